@@ -1,0 +1,106 @@
+"""What released commits stored must keep working. record_release.py made the archives."""
+
+import json
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tokenmill as package
+from staging import FLAGS, contents, identities, require_cache_hit
+from support import BIN, ROOT, oracle, read_summary, run, snakemake, tokenmill
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.partition(".")[0])
+def released(request, tmp_path):
+    """A working directory with two finished runs, gpt and bert, and a staged copy of gpt."""
+    run("tar", "--no-same-owner", "-xf", request.param, "-C", tmp_path)
+    next(tmp_path.glob("scratch/*")).rename(tmp_path / f"scratch/tokenmill-{os.getuid()}")
+    return tmp_path
+
+
+def prepare(folder, name):
+    return snakemake(folder, "prepare", "--configfile", folder / f"{name}.yaml")
+
+
+def stage(folder, trainer, *words):
+    words = ("--scratch", "scratch", "--for", trainer, *words)
+    return shlex.split(tokenmill("stage", "results/gpt/bundle", *words, cwd=folder).stdout)
+
+
+def require_same_traces(folder):
+    for name, which in ("gpt", ["--for", "core"]), ("bert", []):
+        words = ("--iteration", 3, "--json", "--configfile", f"{name}.yaml", *which)
+        found = json.loads(tokenmill("trace", *words, cwd=folder).stdout)
+        recorded = json.loads((folder / f"{name}-trace.json").read_text())
+        for new, old in zip(found["samples"], recorded["samples"], strict=True):
+            pairs = zip(new["documents"], old["documents"], strict=True)
+            assert all(now.items() >= then.items() for now, then in pairs)
+
+
+def test_nothing_is_tokenized_or_fetched_again_and_the_bundle_stays(released):
+    shards, bundle = identities(released / "results/_shards"), released / "results/gpt/bundle"
+    before = bundle.resolve(), contents(bundle)
+    shutil.rmtree(released / "downloads")
+    output = prepare(released, "gpt").output
+    assert "tokenize_shard" not in output and "download_files" not in output
+    assert identities(released / "results/_shards") == shards
+    assert (bundle.resolve(), contents(bundle)) == before
+    require_same_traces(released)
+
+
+@pytest.mark.parametrize("name", ["gpt", "bert"])
+def test_a_fresh_run_gives_the_same_shard_paths_and_bytes(released, name):
+    def stored(results):
+        summary = json.loads((results / name / "summary.json").read_text())
+        shards = [path for source in summary["sources"].values() for path in source["shards"]]
+        data = {path: (results / path.removeprefix("results/")).read_bytes() for path in shards}
+        return data, contents(results / name / "bundle")
+
+    (released / "results").rename(released / "old")
+    prepare(released, name)
+    assert stored(released / "results") == stored(released / "old")
+
+
+def test_the_old_bundle_stages_opens_traces_and_hits_its_cache(released):
+    (copy,) = released.glob("scratch/*/data-*")
+    before = identities(copy)
+    require_cache_hit([*stage(released, "core"), *FLAGS])
+    require_cache_hit([*stage(released, "deepspeed"), *FLAGS], "megatron-deepspeed")
+    assert Path(stage(released, "cepe")[1], "local/index.json").exists()
+    assert identities(copy) == before
+
+    splits = read_summary(released, "gpt")["splits"]
+    for place in copy, released / "results/gpt/bundle":
+        for split, sources in splits.items():
+            tokens = sum(source["tokens"] for source in sources.values())
+            assert sum(map(len, package.open(place, split))) == tokens
+    require_same_traces(released)
+
+
+def test_gc_removes_nothing_that_the_old_runs_need(released):
+    before = identities(released).keys()
+    tokenmill("gc", "--configfile", "bert.yaml", cwd=released)
+    tokenmill("gc", "--scratch", "scratch", cwd=released)
+    assert identities(released).keys() == before
+
+
+def test_the_old_rules_run_with_this_package(released):
+    """People keep copies of workflow/, and include it in workflows of their own."""
+    expected = contents(released / "results/gpt/bundle")
+    for path in released.glob("results/_shards/remote/*/*.npy"):
+        path.unlink()
+    shutil.rmtree(released / "results/gpt/sample")
+    words = ("--configfile", "gpt.yaml", "--config", "publish={scratch: scratch}", "--cores", 2)
+    run(BIN / "snakemake", *words, "--workflow-profile", ROOT / "profiles/default", cwd=released)
+    assert contents(released / "results/gpt/bundle") == expected
+
+
+@pytest.mark.oracle
+def test_megatron_hits_the_old_bundles_cache(released):
+    found = oracle("mcore", *stage(released, "core"), *FLAGS, "--as-rank", 1)
+    assert found["cache_hit"] and found["written"] == []
