@@ -5,8 +5,8 @@ from pathlib import Path
 
 from support import write_jsonl
 from tokenmill.config.model import Source
-from tokenmill.plan.lockfile import LockFile
-from tokenmill.plan.sources import resolve
+from tokenmill.sources.lockfile import LockFile
+from tokenmill.sources.resolve import resolve
 
 
 def listed(**settings):

@@ -15,9 +15,9 @@ import yaml
 
 from tokenmill.config.load import parse_config
 from tokenmill.formats.indexed import Indexed
-from tokenmill.jobs import run_job
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.tokenizer import freeze_tokenizer
+from tokenmill.runner.jobs import run_job
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent

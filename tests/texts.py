@@ -7,9 +7,9 @@ import psutil
 from hypothesis import strategies as st
 
 from support import BIN, read_shard, write_jsonl
-from tokenmill.formats.records.model import Piece, ReadOptions
-from tokenmill.formats.vocabulary import find_marks
+from tokenmill.readers.model import Piece, ReadOptions
 from tokenmill.tokenize.write import ShardJob, write_shard
+from tokenmill.tokenizer.vocabulary import find_marks
 
 FRAGMENTS = [
     *("<s>", "</s>", "<unk>", "<|endoftext|>", "<|im_start|>", "[SEP]", "<0x41>", "<pad>"),

@@ -13,9 +13,9 @@ from tokenmill.config.load import parse_config
 from tokenmill.files import write_json
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.sidecar import ROW_GROUP, SidecarWriter
-from tokenmill.formats.steps import Checked, CheckedShard, CheckedSource, Selection
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Selection
 
 ROWS_PER_SHARD = 2_500_000
 MEAN_TOKENS = 500

@@ -19,9 +19,9 @@ import yaml
 from measure import TOKENMILL, measure
 
 from tokenmill.config.load import parse_config
-from tokenmill.jobs import run_job
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.tokenizer import freeze_tokenizer
+from tokenmill.runner.jobs import run_job
 
 ROOT = Path(__file__).resolve().parents[2]
 CPU_SECONDS, PEAK_MB, MOST_JOBS = 30, 400, 400

@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from tokenmill import locks
-from tokenmill.formats.documents import Documents
+from tokenmill.bundle.documents import Documents
 from tokenmill.formats.shard import Array
 from tokenmill.publish.stage import Staged, staging
 

@@ -11,4 +11,4 @@ if __name__ == "__main__":
     sys.modules["tokenmill"] = package = util.module_from_spec(spec)
     spec.loader.exec_module(package)
     import_module("tokenmill.process").trim_overhead()
-    import_module("tokenmill.jobs").main()
+    import_module("tokenmill.runner.jobs").main()

@@ -21,7 +21,7 @@ from indexing import (
     write_prefix,
 )
 from support import ROOT, oracle, tokenmill
-from tokenmill.index import compiled
+from tokenmill import compiled
 
 pytestmark = pytest.mark.oracle
 

@@ -1,8 +1,8 @@
 # From the frozen plan, RUN gives paths and inputs, NODES where to publish, and NEEDS resources.
 
-from tokenmill.plan.rules.needs import Needs
-from tokenmill.plan.rules.publishing import Publishing
-from tokenmill.plan.rules.run import Run
+from tokenmill.runner.needs import Needs
+from tokenmill.runner.publishing import Publishing
+from tokenmill.runner.run import Run
 
 RUN = Run(workflow, config)
 NODES = Publishing(RUN)

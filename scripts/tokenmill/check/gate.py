@@ -7,8 +7,8 @@ from pathlib import Path
 from tokenmill.errors import TokenmillError, name_some
 from tokenmill.files import digest, read_record, write_bytes, write_json
 from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path
-from tokenmill.formats.steps import Checked, CheckedShard, CheckedSource, Example, Scan
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Example, Scan
 
 EXAMPLES_PER_REASON = 5
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from tokenmill.check.verify import verify_shard
 from tokenmill.files import Stored, write_json
 from tokenmill.formats.receipt import receipt_path, sidecar_path
-from tokenmill.formats.steps import Scan
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Scan
 
 
 def scan(plan: Plan, batch: str) -> None:

@@ -8,7 +8,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.files import checksum, read_record
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, BadShard, Shard
-from tokenmill.formats.steps import CheckedShard
+from tokenmill.plan.records import CheckedShard
 
 LENGTH_BINS = 33
 

@@ -4,12 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError, UsageError, notice, suggest
-from tokenmill.formats.megatron.data_paths import DataPaths, parse_data_paths
-from tokenmill.formats.megatron.flags import KINDS, Trainer, parse_trainer, pick_flags
-from tokenmill.formats.megatron.layout import lay_out
-from tokenmill.formats.megatron.tokenizer_object import read_pasted
-from tokenmill.index.build import refuse_overdraw, write_in_place
-from tokenmill.index.doctor import cached_empty_maps, examine, label
+from tokenmill.trainers.megatron.build import refuse_overdraw, write_in_place
+from tokenmill.trainers.megatron.data_paths import DataPaths, parse_data_paths
+from tokenmill.trainers.megatron.doctor import cached_empty_maps, examine, label
+from tokenmill.trainers.megatron.flags import KINDS, Trainer, parse_trainer, pick_flags
+from tokenmill.trainers.megatron.layout import lay_out
+from tokenmill.trainers.megatron.tokenizer_object import read_pasted
 
 
 def _command_line(args: Namespace) -> tuple[Trainer, DataPaths]:
@@ -23,7 +23,7 @@ def _command_line(args: Namespace) -> tuple[Trainer, DataPaths]:
 def index_command(args: Namespace) -> None:
     trainer, paths = _command_line(args)
     if args.bundle:
-        from tokenmill.training import wrap_as_bundle
+        from tokenmill.trainers.megatron.launch import wrap_as_bundle
 
         wrap_as_bundle(trainer, paths, Path(args.bundle).absolute())
         print(f"Wrote the bundle {args.bundle}")

@@ -23,7 +23,7 @@ def stage_command(args: Namespace) -> None:
 
 
 def exec_command(args: Namespace) -> None:
-    from tokenmill.training import prepare_command
+    from tokenmill.trainers.megatron.launch import prepare_command
 
     if not shutil.which(args.rest[0]):
         raise UsageError(f"{args.rest[0]} is not a program on this node's PATH. Check the command.")

@@ -56,7 +56,7 @@ def _rerun(args: Namespace, plan: Plan, target: str, force: bool) -> str:
 
 
 def status_command(args: Namespace) -> None:
-    from tokenmill.report.status import STATES, inspect
+    from tokenmill.runner.status import STATES, inspect
 
     plan = build_plan(_config(args))[0]
     if last := find_record(plan.paths.last_plan, Plan):

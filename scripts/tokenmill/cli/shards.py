@@ -10,9 +10,9 @@ from tokenmill.report.table import table
 
 
 def tokenize_command(args: Namespace) -> None:
-    from tokenmill.formats.records.model import Piece, ReadOptions, check_encoding
-    from tokenmill.formats.vocabulary import find_marks, load_vocabulary
+    from tokenmill.readers.model import Piece, ReadOptions, check_encoding
     from tokenmill.tokenize.write import ShardJob, write_shard
+    from tokenmill.tokenizer.vocabulary import find_marks, load_vocabulary
 
     output = Path(args.output)
     if not os.path.isfile(args.input):

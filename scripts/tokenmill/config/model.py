@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from tokenmill.formats.megatron.flags import Kind
-from tokenmill.formats.records.model import MAX_RECORD_SIZE, Document, Format, ReadOptions, spelled
+from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions, spelled
+from tokenmill.trainers.megatron.flags import Kind
 
 AMOUNT = "A number, with a unit if you like: 2B tokens, 256MiB."
 Size = Annotated[int, Meta(ge=1, extra={"units": "bytes"}, description=AMOUNT)]

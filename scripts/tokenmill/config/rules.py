@@ -4,11 +4,11 @@ import shlex
 
 from tokenmill.config.model import Config, Source, TrainerSettings, Windows, listed
 from tokenmill.errors import UsageError, suggest
-from tokenmill.formats.megatron.counts import count_samples
-from tokenmill.formats.megatron.flags import MASKED, OLD_BERT, Trainer, parse_trainer, pick_flags
-from tokenmill.formats.megatron.tokenizer_object import read_pasted
-from tokenmill.formats.records.model import check_encoding
+from tokenmill.readers.model import check_encoding
 from tokenmill.slurm import expand_hostlist
+from tokenmill.trainers.megatron.counts import count_samples
+from tokenmill.trainers.megatron.flags import MASKED, OLD_BERT, Trainer, parse_trainer, pick_flags
+from tokenmill.trainers.megatron.tokenizer_object import read_pasted
 from tokenmill.web import is_http
 
 

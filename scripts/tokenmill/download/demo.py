@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokenmill.files import write_bytes
-from tokenmill.plan.presets import DEMO_FILES
+from tokenmill.sources.presets import DEMO_FILES
 
 
 def _docstrings(source: str) -> Iterator[str]:

@@ -12,12 +12,12 @@ from tokenmill import web
 from tokenmill.download.demo import demo_file
 from tokenmill.errors import TokenmillError, notice
 from tokenmill.files import BLOCK, find_record, read_blocks, write_json
-from tokenmill.formats.steps import Fetched, fetched_path, is_fetched
 from tokenmill.locks import exclusive, lock_beside
-from tokenmill.plan.lockfile import LOCK_FILE, describe_object, filesystem_error, open_filesystem
 from tokenmill.plan.model import InputFile
-from tokenmill.plan.presets import DEMO_SCHEME
+from tokenmill.plan.records import Fetched, fetched_path, is_fetched
 from tokenmill.progress import progress
+from tokenmill.sources.lockfile import LOCK_FILE, describe_object, filesystem_error, open_filesystem
+from tokenmill.sources.presets import DEMO_SCHEME
 
 RELIST = f"If it was changed on purpose, delete {LOCK_FILE} to pin it afresh."
 

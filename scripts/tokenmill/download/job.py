@@ -5,8 +5,8 @@ from pathlib import Path
 from tokenmill.download.fetch import fetch
 from tokenmill.errors import TokenmillError, name_some
 from tokenmill.files import Stored, write_json
-from tokenmill.formats.steps import Step
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Step
 from tokenmill.web import Refused
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from tokenmill.files import Writer, drafted
 from tokenmill.formats.shard import Array, write_npy_header
-from tokenmill.formats.steps import FATES
+from tokenmill.plan.records import FATES
 
 CODE = {name: code for code, name in enumerate(FATES)}
 BLOCK = 1 << 22

@@ -9,17 +9,17 @@ from tokenmill.config.model import Config, Source, listed
 from tokenmill.config.rules import megatron_trainer, mixed_on_disk, trainer_words
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.files import digest
-from tokenmill.formats.megatron.counts import count_samples
-from tokenmill.formats.megatron.flags import CORE, OLD_BERT, Trainer, pick_flags
-from tokenmill.formats.megatron.tokenizer_object import tokenizer_object
-from tokenmill.formats.records.model import MAX_RECORD_SIZE, ReadOptions
-from tokenmill.formats.vocabulary import Vocabulary
-from tokenmill.plan.lockfile import LockFile
 from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
 from tokenmill.plan.model import InputFile, Paths, Plan, Shard, SourcePlan, TokenizerPlan
 from tokenmill.plan.shards import cut_by_hash, cut_shards
-from tokenmill.plan.sources import Resolved, resolve
 from tokenmill.plan.tokenizer import compare_tokenizers, plan_tokenizer, supplied_tokenizer
+from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions
+from tokenmill.sources.lockfile import LockFile
+from tokenmill.sources.resolve import Resolved, resolve
+from tokenmill.tokenizer.vocabulary import Vocabulary
+from tokenmill.trainers.megatron.counts import count_samples
+from tokenmill.trainers.megatron.flags import CORE, OLD_BERT, Trainer, pick_flags
+from tokenmill.trainers.megatron.tokenizer_object import tokenizer_object
 from tokenmill.web import is_url
 
 SHARD_FORMAT = 1  # part of every shard's path; raise it when the same input gives other bytes

@@ -3,8 +3,8 @@
 import math
 
 from tokenmill.config.model import Config
-from tokenmill.formats.megatron.counts import part_targets, samples_read
-from tokenmill.formats.megatron.flags import Trainer
+from tokenmill.trainers.megatron.counts import part_targets, samples_read
+from tokenmill.trainers.megatron.flags import Trainer
 from tokenmill.units import apportion
 
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from tokenmill.config.model import Config
 from tokenmill.files import Record, find_record, read_record
-from tokenmill.formats.megatron.flags import Trainer
-from tokenmill.formats.records.model import Piece, ReadOptions
-from tokenmill.formats.steps import Step
+from tokenmill.plan.records import Step
+from tokenmill.readers.model import Piece, ReadOptions
+from tokenmill.trainers.megatron.flags import Trainer
 
 S = TypeVar("S", bound=Step)
 # The families of steps after tokenizing, in order.

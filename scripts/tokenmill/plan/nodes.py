@@ -8,8 +8,8 @@ from tokenmill import slurm
 from tokenmill.config.model import Publish, listed
 from tokenmill.errors import UsageError, name_some
 from tokenmill.files import HOST, write_json
-from tokenmill.formats.steps import NodeResult
 from tokenmill.plan.model import Paths
+from tokenmill.plan.records import NodeResult
 
 
 @dataclass

@@ -1,9 +1,9 @@
 """The exported prefixes of each split, with the weights that keep the mix."""
 
+from tokenmill.bundle.manifest import Part
 from tokenmill.files import digest
-from tokenmill.formats.manifest import Part
-from tokenmill.formats.steps import SPLIT_FATES, Exported, Selection, Step
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import SPLIT_FATES, Exported, Selection, Step
 
 
 def exported_parts(plan: Plan) -> dict[str, list[Part]]:

@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import TypeVar
 
 from tokenmill.files import digest, text_hash
-from tokenmill.formats.records.model import format_by_name, is_compressed_name
 from tokenmill.plan.model import InputFile, Shard
+from tokenmill.readers.model import format_by_name, is_compressed_name
 
 T = TypeVar("T")
 GROUP_FROM = 64  # files; with fewer, each keeps a shard of its own and fails alone

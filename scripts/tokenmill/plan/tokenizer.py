@@ -4,13 +4,13 @@ import json
 import os
 from pathlib import Path
 
+from tokenmill.bundle.manifest import DATA
 from tokenmill.config.model import Config, Tokenizer
 from tokenmill.errors import UsageError
 from tokenmill.files import digest, write_bytes
-from tokenmill.formats.manifest import DATA
-from tokenmill.formats.megatron.flags import CORE, Trainer
-from tokenmill.formats.vocabulary import Marks, Vocabulary, find_marks, load_vocabulary
 from tokenmill.plan.model import Paths, TokenizerPlan
+from tokenmill.tokenizer.vocabulary import Marks, Vocabulary, find_marks, load_vocabulary
+from tokenmill.trainers.megatron.flags import CORE, Trainer
 
 STAGED = f"{DATA}/tokenizer"
 

@@ -4,6 +4,18 @@ from pathlib import Path
 
 import xxhash
 
+from tokenmill.bundle.manifest import (
+    CONTENTS,
+    DATA,
+    MANIFEST,
+    Contents,
+    File,
+    Manifest,
+    Part,
+    Training,
+    data_digest,
+    per_split_flags,
+)
 from tokenmill.errors import TokenmillError
 from tokenmill.files import (
     Stored,
@@ -16,22 +28,10 @@ from tokenmill.files import (
     write_bytes,
     write_json,
 )
-from tokenmill.formats.manifest import (
-    CONTENTS,
-    DATA,
-    MANIFEST,
-    Contents,
-    File,
-    Manifest,
-    Part,
-    Training,
-    data_digest,
-    per_split_flags,
-)
-from tokenmill.formats.megatron.flags import Trainer
-from tokenmill.formats.steps import Bundled, Converted, Exported, Indexes
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_parts, sampled_content
+from tokenmill.plan.records import Bundled, Converted, Exported, Indexes
+from tokenmill.trainers.megatron.flags import Trainer
 
 
 def assemble(

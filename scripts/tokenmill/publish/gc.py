@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokenmill.files import DRAFT, find_record, read_record
-from tokenmill.formats.steps import Step, kept_record
 from tokenmill.plan.model import Paths, Plan
+from tokenmill.plan.records import Step, kept_record
 from tokenmill.publish.stage import Latest
 from tokenmill.publish.users import folders_in_use, records_in
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tokenmill.errors import TokenmillError, describe_os_error
 from tokenmill.files import HOST, write_json
-from tokenmill.formats.steps import Bundled, NodeResult
 from tokenmill.plan.model import Plan
 from tokenmill.plan.nodes import now, record_failure
+from tokenmill.plan.records import Bundled, NodeResult
 from tokenmill.publish.scratch import lasts_one_job
 from tokenmill.publish.stage import staging
 

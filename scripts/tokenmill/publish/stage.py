@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenmill.bundle.manifest import File, Manifest, Training, fill, read_manifest
 from tokenmill.errors import UsageError, describe_os_error, notice
 from tokenmill.files import (
     DRAFT,
@@ -21,12 +22,11 @@ from tokenmill.files import (
     write_bytes,
     write_json,
 )
-from tokenmill.formats.manifest import File, Manifest, Training, fill, read_manifest
-from tokenmill.formats.megatron.flags import to_words
 from tokenmill.locks import exclusive
 from tokenmill.publish.scratch import claim_root, expand, own_folder, own_subfolder
 from tokenmill.publish.store import Store, damaged, require_source
 from tokenmill.publish.users import record_use
+from tokenmill.trainers.megatron.flags import to_words
 
 Content = File | bytes | Path  # a stored file, a description, or a link's destination
 

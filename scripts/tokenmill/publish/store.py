@@ -8,6 +8,7 @@ from pathlib import Path
 
 import xxhash
 
+from tokenmill.bundle.manifest import File
 from tokenmill.errors import TokenmillError
 from tokenmill.files import (
     BLOCK,
@@ -20,7 +21,6 @@ from tokenmill.files import (
     stamp,
     to_json,
 )
-from tokenmill.formats.manifest import File
 from tokenmill.locks import boot_id
 from tokenmill.progress import Advance, progress
 from tokenmill.publish.scratch import own_folder

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tokenmill.errors import TokenmillError
 from tokenmill.files import read_record, write_bytes, write_json
-from tokenmill.formats.steps import NodeResult, Step
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import NodeResult, Step
 from tokenmill.report.page import write_report
 from tokenmill.report.summary import describe_published, node_results
 

@@ -3,14 +3,14 @@
 import math
 from collections import Counter
 
-from tokenmill.formats.megatron.counts import count_samples
-from tokenmill.formats.megatron.flags import CORE, Trainer
-from tokenmill.plan import estimates
-from tokenmill.plan.head import current_receipt, tokenizer_digest
 from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.tokenizer import supplied_tokenizer
 from tokenmill.report.table import table
+from tokenmill.runner.head import current_receipt, tokenizer_digest
+from tokenmill.sources import estimates
+from tokenmill.trainers.megatron.counts import count_samples
+from tokenmill.trainers.megatron.flags import CORE, Trainer
 from tokenmill.units import format_bytes
 
 PASSAGE_BYTES_PER_TOKEN = 10  # as text, and as a number in JSON

@@ -8,7 +8,7 @@ from tokenmill.files import find_record
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, Shard
 from tokenmill.formats.sidecar import read_sidecar
-from tokenmill.formats.steps import Checked
+from tokenmill.plan.records import Checked
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ import msgspec
 import pygal
 import yaml
 
+from tokenmill.bundle.manifest import read_manifest
 from tokenmill.files import read_record, write_bytes
 from tokenmill.formats.fates import open_fates
-from tokenmill.formats.manifest import read_manifest
 from tokenmill.formats.receipt import Receipt, receipt_path
-from tokenmill.formats.reference import load_reference
-from tokenmill.formats.steps import FATES, SPLIT_FATES, Checked, Selection
-from tokenmill.formats.vocabulary import load_vocabulary
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import FATES, SPLIT_FATES, Checked, Selection
 from tokenmill.report.origins import find_origin
 from tokenmill.report.summary import build_summary, node_results
+from tokenmill.tokenizer.reference import load_reference
+from tokenmill.tokenizer.vocabulary import load_vocabulary
 from tokenmill.units import format_bytes
 from tokenmill.web import redact
 

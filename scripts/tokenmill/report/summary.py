@@ -5,7 +5,9 @@ from typing import Any
 
 from tokenmill.errors import TokenmillError
 from tokenmill.files import digest, find_record, write_bytes, write_json
-from tokenmill.formats.steps import (
+from tokenmill.plan.model import Plan
+from tokenmill.plan.parts import exported_parts
+from tokenmill.plan.records import (
     FATES,
     SPLIT_FATES,
     Bundled,
@@ -16,8 +18,6 @@ from tokenmill.formats.steps import (
     Selection,
     Step,
 )
-from tokenmill.plan.model import Plan
-from tokenmill.plan.parts import exported_parts
 from tokenmill.report.table import table
 
 SCHEMA_VERSION = 1

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.bundle.manifest import CacheFiles, read_manifest
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.fates import open_fates
 from tokenmill.formats.indexed import Indexed
-from tokenmill.formats.manifest import CacheFiles, read_manifest
-from tokenmill.formats.megatron.counts import count_samples, samples_of_iteration
-from tokenmill.formats.megatron.flags import MASKED
-from tokenmill.formats.reference import load_reference
 from tokenmill.formats.shard import Array
-from tokenmill.formats.steps import Bundled, Checked, Converted, Exported, Step
-from tokenmill.formats.vocabulary import load_vocabulary
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import sampled_content
+from tokenmill.plan.records import Bundled, Checked, Converted, Exported, Step
 from tokenmill.report.origins import Origin, find_origin
+from tokenmill.tokenizer.reference import load_reference
+from tokenmill.tokenizer.vocabulary import load_vocabulary
+from tokenmill.trainers.megatron.counts import count_samples, samples_of_iteration
+from tokenmill.trainers.megatron.flags import MASKED
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.bundle.manifest import Part
+from tokenmill.bundle.stream import streams_by_source
 from tokenmill.files import Stored, atomic, checksum, digest, drafted, remove, write_json
 from tokenmill.formats.indexed import Indexed, indexed_writer
-from tokenmill.formats.manifest import Part
 from tokenmill.formats.mds import MdsWriter
-from tokenmill.formats.megatron.flags import SPLITS
 from tokenmill.formats.shard import BLOCK_TOKENS, narrowest
-from tokenmill.formats.steps import Checked, Converted, run_step
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_content, exported_parts
-from tokenmill.sample.cepe import write_cepe
-from tokenmill.sample.stream import streams_by_source
+from tokenmill.plan.records import Checked, Converted, run_step
+from tokenmill.trainers.cepe.windows import write_cepe
+from tokenmill.trainers.megatron.flags import SPLITS
 
 Splits = dict[str, list[Part]]
 

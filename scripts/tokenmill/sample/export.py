@@ -14,7 +14,8 @@ from tokenmill.formats.indexed import IndexedWriter, indexed_writer
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array, BadShard, Shard
 from tokenmill.formats.sidecar import read_sentences
-from tokenmill.formats.steps import (
+from tokenmill.plan.model import Plan
+from tokenmill.plan.records import (
     SPLIT_FATES,
     Checked,
     CheckedShard,
@@ -23,7 +24,6 @@ from tokenmill.formats.steps import (
     Tally,
     run_step,
 )
-from tokenmill.plan.model import Plan
 
 ELSEWHERE = 255  # a document of another part
 

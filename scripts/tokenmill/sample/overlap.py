@@ -7,12 +7,12 @@ import numpy as np
 from tokenmill.config.model import Decontaminate
 from tokenmill.errors import TokenmillError
 from tokenmill.files import digest
-from tokenmill.formats.records.reader import read_texts
-from tokenmill.formats.reference import load_reference
 from tokenmill.formats.shard import Array, Shard, save_array
-from tokenmill.formats.steps import Scan, Step, run_step
-from tokenmill.formats.vocabulary import load_vocabulary
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Scan, Step, run_step
+from tokenmill.readers.reader import read_texts
+from tokenmill.tokenizer.reference import load_reference
+from tokenmill.tokenizer.vocabulary import load_vocabulary
 
 BASE = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2^64
 FILTER_BITS = 26

@@ -13,7 +13,8 @@ from tokenmill.formats.fates import CODE, Fates, new_fates
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import read_sidecar
-from tokenmill.formats.steps import (
+from tokenmill.plan.model import Plan
+from tokenmill.plan.records import (
     FATES,
     SPLIT_FATES,
     Checked,
@@ -23,7 +24,6 @@ from tokenmill.formats.steps import (
     Tally,
     run_step,
 )
-from tokenmill.plan.model import Plan
 from tokenmill.sample.dedup import Deduplicator
 from tokenmill.sample.hashing import ranks, split_by_text
 from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated

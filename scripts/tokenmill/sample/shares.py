@@ -2,9 +2,9 @@
 
 from tokenmill.config.rules import mixed_on_disk
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.steps import SelectedSource
 from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import SelectedSource
 
 ROUNDING = 1 + 1e-9
 

@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 import xxhash
 
-from tokenmill.formats.records.model import Block, Drop, ReadOptions
-from tokenmill.formats.records.reader import parse
-from tokenmill.formats.reference import Engine
 from tokenmill.formats.shard import Array, narrowest
-from tokenmill.formats.vocabulary import Marks
+from tokenmill.readers.model import Block, Drop, ReadOptions
+from tokenmill.readers.reader import parse
+from tokenmill.tokenizer.reference import Engine
+from tokenmill.tokenizer.vocabulary import Marks
 
 # The references are some 30 times slower, so comparing one text in 2,048 costs about 2%.
 COMPARE_ONE_IN = 2048

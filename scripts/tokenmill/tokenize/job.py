@@ -6,12 +6,12 @@ from pathlib import Path
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.files import checksum, find_record, link, stamp, write_json
 from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path, sidecar_path
-from tokenmill.formats.records.reader import fingerprint
-from tokenmill.formats.steps import is_fetched, suspect_path
-from tokenmill.formats.vocabulary import load_vocabulary
 from tokenmill.plan.model import Plan, Shard
+from tokenmill.plan.records import is_fetched, suspect_path
 from tokenmill.plan.tokenizer import marks_of
+from tokenmill.readers.reader import fingerprint
 from tokenmill.tokenize.write import ShardJob, write_shard
+from tokenmill.tokenizer.vocabulary import load_vocabulary
 
 
 def _require_inputs(shard: Shard) -> None:

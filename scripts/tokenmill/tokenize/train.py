@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tokenmill.errors import TokenmillError
 from tokenmill.files import text_hash, write_bytes
-from tokenmill.formats.records.reader import read_texts
 from tokenmill.plan.model import Plan
+from tokenmill.readers.reader import read_texts
 
 FILES_PER_SOURCE = 64
 PASSAGE = 2000  # characters; the trainer slows down badly on longer ones

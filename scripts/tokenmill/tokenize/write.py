@@ -13,16 +13,16 @@ import numpy as np
 from tokenmill.errors import InputError, TokenmillError, notice
 from tokenmill.files import checksum, drafted, stamp, write_json
 from tokenmill.formats.receipt import Dropped, Input, Receipt, receipt_path, sidecar_path
-from tokenmill.formats.records.model import Piece, ReadOptions
-from tokenmill.formats.records.reader import fingerprint, read, records_before
-from tokenmill.formats.reference import Engine, load_reference
 from tokenmill.formats.shard import narrowest, shard_writer
 from tokenmill.formats.sidecar import SidecarWriter
-from tokenmill.formats.vocabulary import Marks, Vocabulary
 from tokenmill.progress import Advance, progress
+from tokenmill.readers.model import Piece, ReadOptions
+from tokenmill.readers.reader import fingerprint, read, records_before
 from tokenmill.tokenize.encode import Encoded, Encoder, Task
-from tokenmill.tokenize.engines import fastest_engine
 from tokenmill.tokenize.workers import encode_in_order
+from tokenmill.tokenizer.engines import fastest_engine
+from tokenmill.tokenizer.reference import Engine, load_reference
+from tokenmill.tokenizer.vocabulary import Marks, Vocabulary
 
 EXAMPLES_PER_REASON = 3
 ALWAYS_COMPARED = 1 << 15  # characters at a shard's start, so that small shards are checked too

@@ -1,4 +1,1 @@
-"""All that the rules import.
-
-Every SLURM job parses the Snakefile twice, so there these modules only read the frozen plan.
-"""
+"""The names under which copies of the first release's common.smk import tokenmill.runner."""

@@ -1,0 +1,168 @@
+"""From a file's bytes to runs of whole UTF-8 lines."""
+
+import codecs
+import io
+import re
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain
+from tempfile import SpooledTemporaryFile
+from typing import Any, BinaryIO
+
+from tokenmill.errors import InputError
+from tokenmill.files import read_blocks
+from tokenmill.readers.model import BLOCK, damaged
+
+Chunks = Iterator[bytes]
+HEAD = 1 << 16
+MAGIC = {
+    "gzip": rb"\x1f\x8b",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # or a skippable frame, as pzstd writes
+    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+}
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((name for name, magic in MAGIC.items() if re.match(magic, head)), None)
+
+
+def _codec(name: str) -> tuple[Callable[[], Any], Any]:
+    """A maker of decompressors for one member each, and the error that they raise."""
+    if name == "gzip":
+        from isal import igzip_lib
+
+        return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+    if name == "bzip2":
+        import bz2
+
+        return bz2.BZ2Decompressor, OSError
+    if name == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor, lzma.LZMAError
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    long_window = {int(zstd.DecompressionParameter.window_log_max): 31}
+    return lambda: zstd.ZstdDecompressor(options=long_window), zstd.ZstdError
+
+
+def decompress(path: str, chunks: Chunks, name: str) -> Chunks:
+    """Every member, or an error. The libraries' file readers stop quietly at a damaged one."""
+    new, failure = _codec(name)
+    member: Any = None
+    position = 0
+    for data in chunks:
+        position += len(data)
+        while data or (member is not None and not member.needs_input):
+            if member is None:
+                if not (data := data.lstrip(b"\0")):  # padding between members
+                    break
+                member = new()
+            try:
+                output, data = member.decompress(data, BLOCK), b""
+            except failure as error:
+                cause = f"the {name} data is corrupt before byte {position:,} ({error})"
+                raise damaged(path, cause) from None
+            if output:
+                yield output
+            if member.eof:
+                data = member.unused_data
+                member = None
+    if member is not None:
+        raise damaged(path, f"the {name} data is truncated at byte {position:,}")
+
+
+def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
+    head = b""
+    while len(head) < HEAD and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    return head[:HEAD], chain([head], chunks)
+
+
+def foreign_encoding(head: bytes, given: str | None) -> str | None:
+    """The encoding to convert from, or None for UTF-8 whose lines end in a line feed."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if given and not head.startswith(codecs.BOM_UTF8) and codecs.lookup(given).name != "utf-8":
+        return given
+    for name, pattern in ("utf-16-le", rb"([^\0]\0){4}"), ("utf-16-be", rb"(\0[^\0]){4}"):
+        if re.match(pattern, head):
+            return name
+    for name in ("utf-16-le", "utf-16-be") if b"\0" in head else ():
+        # Cyrillic or Arabic in UTF-16 is valid UTF-8 too, but its spaces are two bytes wide.
+        text = head.decode(name, "replace")
+        spaces = text.count(" ") + text.count("\n")
+        if spaces >= 3 and spaces * 2 > head.count(b" ") + head.count(b"\n"):
+            return name
+    return "utf-8" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else None
+
+
+def to_utf8(path: str, chunks: Chunks, encoding: str | None) -> Chunks:
+    if encoding is None:
+        yield from chunks
+        return
+    errors = "surrogatepass" if encoding.startswith("utf") else "strict"
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
+    try:
+        for chunk in chunks:
+            yield decoder.decode(chunk).encode(errors="surrogatepass")
+        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+    except UnicodeError as error:
+        raise InputError(
+            f"{path}: it is not whole {encoding} text ({error}). Set `encoding`, or mend the file."
+        ) from None
+
+
+def line_start(file: BinaryIO, offset: int) -> int:
+    """The first offset at or after `offset` where a line starts."""
+    if offset == 0:
+        return 0
+    position = file.seek(offset - 1)
+    for block in read_blocks(file, size=HEAD):
+        if (found := block.find(b"\n")) >= 0:
+            return position + found + 1
+        position += len(block)
+    return position
+
+
+def whole_lines(chunks: Chunks, limit: int) -> Iterator[bytes | None]:
+    """Runs of whole lines, and None in place of each line longer than `limit`.
+
+    The last run may lack its line feed. A long line waits on disk, so one that is refused was
+    never held in memory.
+    """
+    with SpooledTemporaryFile(max_size=16 << 20) as start:
+        skipping = False
+        for chunk in _no_longer_than(chunks, limit):
+            end = chunk.find(b"\n")
+            if not skipping and start.tell() + (len(chunk) if end < 0 else end) > limit:
+                skipping = True
+                yield None
+            if end < 0:
+                if not skipping:
+                    start.write(chunk)
+                continue
+            cut = chunk.rfind(b"\n") + 1
+            view = memoryview(chunk)
+            start.seek(0)
+            lines = bytes(view[end + 1 : cut]) if skipping else start.read() + view[:cut]
+            start.seek(0)
+            start.truncate()
+            start.write(view[cut:])
+            skipping = False
+            if lines:
+                yield lines
+        if start.tell() and not skipping:
+            start.seek(0)
+            yield start.read()
+
+
+def _no_longer_than(chunks: Chunks, limit: int) -> Chunks:
+    for chunk in chunks:
+        for at in range(0, len(chunk), limit):
+            yield chunk[at : at + limit]

@@ -1,0 +1,167 @@
+"""Plain text, CSV and TSV. Every line end reads as a line feed."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from tempfile import SpooledTemporaryFile
+
+from tokenmill.errors import InputError
+from tokenmill.readers.model import (
+    Batcher,
+    Drop,
+    MissingField,
+    ReadOptions,
+    Records,
+    damaged,
+    match_key,
+    missing_field,
+    not_utf8,
+    too_large,
+)
+from tokenmill.readers.streams import Chunks, whole_lines
+
+HEADER_WITHIN = 20
+LINE_END = re.compile(rb"\r(?:\r?\n)?")  # CR CR LF is what csv.writer leaves on Windows
+
+
+def _runs(chunks: Chunks, options: ReadOptions) -> Iterator[bytes | None]:
+    for data in whole_lines(chunks, options.max_record_size):
+        if data is not None:
+            data = data if data.endswith(b"\n") else data.rstrip(b"\x1a") + b"\n"
+            data = LINE_END.sub(b"\n", data) if b"\r" in data else data
+        yield data
+
+
+def _lines(chunks: Chunks, options: ReadOptions) -> Iterator[bytes | None]:
+    for data in _runs(chunks, options):
+        yield from [None] if data is None else data.split(b"\n")[:-1]
+
+
+def _refuse_binary(path: str, number: int, data: bytes) -> None:
+    if (found := data.find(b"\0\0\0")) >= 0:
+        number += data.count(b"\n", 0, found)
+        raise damaged(f"{path}, line {number}", "it holds binary data, not text")
+
+
+def _read_whole(path: str, chunks: Chunks, options: ReadOptions) -> Records:
+    """The text waits on disk, so a file that is refused was never held in memory."""
+    records, number = Records(span=1, count=1), 1
+    with SpooledTemporaryFile(max_size=16 << 20) as held:
+        for data in _runs(chunks, options):
+            if data is None or held.tell() + len(data) - 1 > options.max_record_size:
+                records.reject(1, f"{too_large(options)}; `document` can cut the file into several")
+                return records
+            _refuse_binary(path, number, data)
+            number += data.count(b"\n")
+            held.write(data)
+        held.seek(0)
+        records.add(1, held.read().rstrip(b"\n"))
+    return records
+
+
+def read_text(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Records]:
+    if options.document == "file":
+        yield _read_whole(path, chunks, options)
+        return
+    batcher = Batcher("line")
+    held = bytearray()
+    first = size = 0
+
+    def close() -> Iterator[Records]:
+        nonlocal first, size
+        if first and size <= options.max_record_size:
+            batcher.records.add(batcher.at(first, size), bytes(held))
+        held.clear()
+        first = size = 0
+        yield from batcher.full()
+
+    for number, line in enumerate(_lines(chunks, options), 1):
+        if line is not None:
+            _refuse_binary(path, number, line)
+            if not line.strip():
+                yield from close()
+                continue
+        first = first or number
+        if size <= options.max_record_size:
+            size += options.max_record_size + 1 if line is None else len(line) + bool(held)
+            if line is None or size > options.max_record_size:
+                held.clear()
+                batcher.records.reject(batcher.at(first), too_large(options))
+                yield from batcher.full()
+            else:
+                held += b"\n" + line if held else line
+        if options.document == "line":
+            yield from close()
+    yield from close()
+    yield from batcher.rest()
+
+
+def _decoded(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[str]:
+    for number, line in enumerate(_lines(chunks, options), 1):
+        if line is None:
+            raise InputError(f"{path}, line {number}: {too_large(options)}. Raise it.")
+        try:
+            yield line.decode(errors="surrogatepass") + "\n"
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}, line {number}: {not_utf8(error)}.") from None
+
+
+def _find_header(head: list[str], usual: str, field: str) -> tuple[int, str, list[str]]:
+    """The first line that names `field`: its index, its delimiter and its column names."""
+    stated = re.fullmatch(r"sep=(.)\n", head[0])  # Excel's hint
+    for index, line in enumerate(head):
+        for delimiter in stated[1] if stated else usual + ",;\t|":
+            names = next(csv.reader([line], delimiter=delimiter), [])
+            if match_key([name.strip(' "') for name in names], field) is not None:
+                return index, delimiter, [name.strip(' "') for name in names]
+    raise missing_field(field, next(csv.reader(head[:1], delimiter=usual), []))
+
+
+def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> Iterator[Records]:
+    csv.field_size_limit(options.max_record_size)
+    lines = _decoded(path, chunks, options)
+    if not (head := list(islice(lines, HEADER_WITHIN))):
+        return
+    batcher = Batcher("line")
+    number = 1
+    try:
+        above, delimiter, names = _find_header(head, usual, options.text_field)
+        for index, line in enumerate(head[:above]):
+            if line.strip(f'{delimiter}" \n') and not line.startswith("sep="):
+                batcher.records.drops.append(Drop(batcher.at(index + 1), "above_header"))
+        rows = csv.reader(
+            chain(head[above + 1 :], lines),
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE,
+            skipinitialspace=f"{delimiter} " in head[above],
+            strict=True,
+        )
+        width = max(index for index, name in enumerate(names) if name) + 1
+        number = above + 2
+        for cells in rows:
+            at = batcher.at(number, sum(map(len, cells)))
+            if not "".join(cells).strip() and (len(cells) != 1 or width > 1):
+                batcher.records.count -= 1  # a blank line is no record
+            elif [cell.strip() for cell in cells] == names and width > 1:
+                batcher.records.drops.append(Drop(at, "repeated_header"))
+            elif len(cells) < width or any(cells[len(names) :]):
+                cause = f"the row has {len(cells)} cells, but the header has {len(names)}"
+                batcher.records.reject(at, f"{cause}; quote cells that hold {delimiter!r}")
+            else:
+                batcher.records.add_record(at, dict(zip(names, cells, strict=False)), options)
+            yield from batcher.full()
+            number = above + 2 + rows.line_num
+    except MissingField as error:
+        raise InputError(f"{path}, header: {error}.") from None
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(
+                f"{path}, line {number}: {too_large(options)}, or a quote is left open. "
+                "Raise the limit, or mend the row."
+            ) from None
+        raise InputError(
+            f"{path}, line {number}: a quote is left open or misplaced, or the file is truncated "
+            f"({error}). Mend the row, or set `quoted: false` if quotes are plain text here."
+        ) from None
+    yield from batcher.rest()

@@ -1,0 +1,146 @@
+"""Data sets on the Hugging Face hub: listed once, and pinned to a commit."""
+
+import glob
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+from urllib.parse import quote, urljoin
+
+from tokenmill import web
+from tokenmill.errors import TokenmillError, UsageError, suggest
+from tokenmill.sources.local import is_data_name, is_matched, passed_over_notice
+from tokenmill.sources.lockfile import Listing, Origin, Remote
+
+
+def _tree(endpoint: str, repo: str, revision: str, folder: str) -> Iterator[dict[str, Any]]:
+    path = f"{quote(revision, safe='')}/{quote(folder)}".rstrip("/")
+    url = f"{endpoint}/api/datasets/{repo}/tree/{path}?recursive=true"
+    while url:
+        response = web.request("GET", url)
+        try:
+            yield from [entry for entry in response.json() if entry["type"] == "file"]
+        except (ValueError, KeyError, TypeError):
+            raise TokenmillError(
+                f"{web.redact(url)} is not a hub listing. Check the mirror."
+            ) from None
+        following = response.links.get("next", {}).get("url", "")
+        url = following and urljoin(url, following)
+
+
+def _remote(entry: dict[str, Any]) -> Remote:
+    checksum: str | None
+    if lfs := entry.get("lfs"):
+        size, checksum = lfs["size"], f"sha256:{lfs['oid']}"
+    else:
+        size, checksum = entry["size"], f"git:{entry['oid']}" if "oid" in entry else None
+    return Remote(entry["path"], size, checksum, checksum)
+
+
+def _file_url(endpoint: str, repo: str, revision: str, name: str) -> str:
+    return f"{endpoint}/datasets/{repo}/resolve/{quote(revision, safe='')}/{quote(name)}"
+
+
+def _by_patterns(
+    endpoint: str, repo: str, revision: str, patterns: list[str], any_format: bool
+) -> Listing:
+    from fsspec.utils import glob_translate
+
+    trees: dict[str, list[Remote]] = {}
+    found: dict[str, Remote] = {}
+    seen: set[str] = set()
+    for pattern in (pattern.removeprefix("./").strip("/") for pattern in patterns):
+        folder = "/".join(takewhile(lambda part: not glob.has_magic(part), pattern.split("/")[:-1]))
+        if folder not in trees:
+            trees[folder] = [_remote(entry) for entry in _tree(endpoint, repo, revision, folder)]
+        matches, matched = re.compile(glob_translate(pattern)).match, {}
+        for file in trees[folder]:
+            if matches(file.name):
+                wanted = is_matched(file.name, pattern)
+            elif file.name.startswith(f"{pattern}/"):
+                wanted = is_data_name(file.name, any_format)
+            else:
+                continue
+            seen.add(file.name)
+            if wanted:
+                matched[file.name] = file
+        if not matched:
+            example = f" It has files like {trees[folder][-1].name}." if trees[folder] else ""
+            raise UsageError(f"{pattern} matches no data file of {repo}. Check it.{example}")
+        found |= matched
+    return Listing(list(found.values()), notices=passed_over_notice(seen - found.keys()))
+
+
+def _commit(url: str) -> str | None:
+    """A renamed repository redirects first, and only the last reply of the hub names the commit."""
+    for _ in range(5):
+        reply = web.request("HEAD", url, follow=False)
+        if "X-Repo-Commit" in reply.headers or not reply.is_redirect:
+            break
+        url = urljoin(url, reply.headers["Location"])
+    return reply.headers.get("X-Repo-Commit")
+
+
+def _by_name(
+    endpoint: str, repo: str, revision: str, config: str | None, split: str
+) -> list[Remote]:
+    """`datasets` knows how a card maps configs and splits to files. It reads none of them here."""
+    import datasets
+
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
+    datasets.disable_progress_bars()
+    try:
+        splits = datasets.load_dataset_builder(repo, config, revision=revision).config.data_files
+    except Exception as error:  # it raises a dozen kinds
+        cause = web.redact(str(error) or repr(error)).splitlines()[0].rstrip(".")
+        raise UsageError(
+            f"{repo}: {cause}. Check `config`, or name the data with `files`."
+        ) from None
+    if split not in splits:
+        raise UsageError(f"{repo} has no split {split!r}. {suggest(split, map(str, splits))}")
+    names = {re.sub(r"^hf://datasets/[^@]*@[^/]*/", "", str(file)) for file in splits[split]}
+    parents = [name.split("/")[:-1] for name in names]
+    common = takewhile(lambda parts: len(set(parts)) == 1, zip(*parents, strict=False))
+    entries = _tree(endpoint, repo, revision, "/".join(parts[0] for parts in common))
+    files = [_remote(entry) for entry in entries if entry["path"] in names]
+    if len(files) != len(names):
+        raise TokenmillError(f"{repo}: its listing lacks files that its card names. Use `files`.")
+    return files
+
+
+def hub_origin(
+    repo: str,
+    revision: str | None,
+    mirror: str | None,
+    patterns: list[str],
+    config: str | None = None,
+    split: str | None = None,
+    any_format: bool = False,
+) -> Origin:
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", repo):
+        raise UsageError(f"{repo!r} is not a hub id. Write it like allenai/c4.")
+    endpoint, wanted = (mirror or web.hub_endpoint()).rstrip("/"), revision or "main"
+
+    def list_files() -> Listing:
+        if patterns:
+            listing = _by_patterns(endpoint, repo, wanted, patterns, any_format)
+        elif endpoint != web.hub_endpoint():
+            raise UsageError(
+                f"{repo} is looked up by name, and `datasets` does that only at HF_ENDPOINT. "
+                "Set that variable in place of `mirror`, or name the data with `files`."
+            )
+        else:
+            listing = Listing(_by_name(endpoint, repo, wanted, config, split or "train"))
+        listing.revision = _commit(_file_url(endpoint, repo, wanted, listing.files[0].name))
+        if listing.revision is None:
+            listing.revision = wanted
+            listing.notices.append(f"the host names no commit, so only checksums pin {repo}")
+        return listing
+
+    what = " ".join(patterns) or f"config={config or 'default'} split={split or 'train'}"
+    return Origin(
+        f"hub {repo}@{wanted} {what}{' in any format' * any_format}",
+        f"hub/{repo}",
+        list_files,
+        lambda listing, file: _file_url(endpoint, repo, listing.revision or wanted, file.name),
+    )

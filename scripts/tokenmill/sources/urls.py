@@ -1,0 +1,134 @@
+"""Sources given as URLs: one by one, in a list, or on a file system that fsspec knows."""
+
+import glob
+import os
+import re
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from tokenmill import web
+from tokenmill.errors import UsageError
+from tokenmill.files import digest
+from tokenmill.sources.local import is_data_name, is_matched, passed_over_notice
+from tokenmill.sources.lockfile import (
+    Listing,
+    Origin,
+    Remote,
+    describe_object,
+    filesystem_error,
+    open_filesystem,
+)
+
+SIGNATURE = re.compile(
+    r"x-(amz|goog)-.*|signature|expires|policy|key-pair-id|(aws|google)access(key)?id"
+    r"|(access_?|auth_?)?token|api_?key",
+    re.IGNORECASE,
+)
+AZURE_SIGNATURE = re.compile(r"s(ig|[etpvri]|pr|ip|s|rt|k[a-z]+)")
+
+
+def location(url: str) -> str:
+    """A URL's place under the download folder: its host and whole path."""
+    parts = urlsplit(url)
+    *folders, name = unquote(parts.path).split("/")
+    # A signature changes from day to day, while the rest of a query tells files apart.
+    pairs = [pair.partition("=") for pair in parts.query.split("&") if pair]
+    signature = AZURE_SIGNATURE if any(key == "sig" for key, _, _ in pairs) else SIGNATURE
+    rest = ["".join(pair) for pair in pairs if not signature.fullmatch(pair[0])]
+    query = [digest("&".join(rest), length=8)] if rest else []
+    return "/".join(part for part in (_host(url), *folders, *query, name or "index") if part)
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2].replace(":", "_")
+
+
+def mirrored(url: str, mirror: str | None) -> str:
+    parts = urlsplit(url)
+    return url if mirror is None else mirror.rstrip("/") + url.split(parts.netloc, 1)[1]
+
+
+def read_lines(place: str) -> list[str]:
+    data = web.request("GET", place).content if web.is_http(place) else Path(place).read_bytes()
+    text = data.decode(
+        "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
+    )
+    lines = [line.strip() for line in text.splitlines()]
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def url_origin(url: str, mirror: str | None) -> Origin:
+    folder, name = os.path.split(location(url))
+    return Origin(
+        f"url {location(url)}",
+        folder,
+        lambda: Listing([Remote(name)]),
+        lambda listing, file: mirrored(url, mirror),
+    )
+
+
+def list_origins(place: str, mirror: str | None) -> list[Origin]:
+    def urls(source: str) -> list[str]:
+        found = read_lines(source)
+        for line in found or [""]:
+            if not web.is_http(line):
+                raise UsageError(
+                    web.redact(f"{place} lists {line[:60]!r}, not an http(s) URL. List one a line.")
+                )
+        return found
+
+    if not web.is_http(place):  # a local list may be edited, so only its files are pinned
+        return [url_origin(url, mirror) for url in urls(os.path.expanduser(place))]
+
+    def list_files() -> Listing:
+        return Listing([Remote(location(url), url=url) for url in urls(mirrored(place, mirror))])
+
+    return [
+        Origin(
+            f"list {location(place)}",
+            "",
+            list_files,
+            lambda listing, file: mirrored(file.url or "", mirror),
+        )
+    ]
+
+
+def filesystem_origin(url: str, any_format: bool) -> Origin:
+    protocol, _, rest = url.partition("://")
+    authority, _, inside = rest.partition("/")
+    if glob.has_magic(authority):
+        raise UsageError(f"{web.redact(url)} has a pattern in its host or bucket. Name one.")
+    folder = f"{protocol}/{_host(url)}".rstrip("/")
+    fixed = "/".join(takewhile(lambda part: not glob.has_magic(part), inside.split("/")))
+
+    def list_files() -> Listing:
+        filesystem, path = open_filesystem(url)
+        try:
+            patterned = glob.has_magic(path)
+            named = patterned or filesystem.isfile(path)
+            entries = (filesystem.glob if named else filesystem.find)(path, detail=True)
+        except Exception as error:  # each file system has errors of its own
+            raise filesystem_error(url, error) from None
+        # A bucket is part of a file system's paths, while a host is not.
+        bucket = path.rstrip("/").removesuffix(inside.rstrip("/")).strip("/")
+        files = {
+            name.lstrip("/").removeprefix(bucket).lstrip("/"): info
+            for name, info in entries.items()
+            if info["type"] == "file" and not name.endswith("/")
+        }
+        kept = [n for n in files if (is_matched(n, path) if named else is_data_name(n, any_format))]
+        if not kept:
+            raise UsageError(f"{web.redact(url)} matches no data file. Check the URL.")
+        return Listing(
+            [Remote(n, files[n]["size"], version=describe_object(files[n])) for n in kept],
+            notices=passed_over_notice(files.keys() - set(kept)),
+        )
+
+    return Origin(
+        f"files {web.redact(url)}{' in any format' * any_format}",
+        folder,
+        list_files,
+        lambda listing, file: f"{protocol}://{authority}/{file.name}",
+        root=f"{folder}/{fixed}",
+    )

@@ -1,0 +1,1 @@
+"""Read tokenizer files, and turn text into ids with a reference tokenizer or a fast engine."""

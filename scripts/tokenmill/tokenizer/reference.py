@@ -1,0 +1,121 @@
+"""The reference tokenizers, whose ids every shard must equal: sentencepiece and tokenizers."""
+
+import os
+import re
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+
+from tokenmill.errors import UsageError
+from tokenmill.formats.shard import Array
+from tokenmill.tokenizer.vocabulary import Vocabulary, vocab_of
+
+LONG_TEXT = 1 << 16
+BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
+WORD_LOCAL = {"BertNormalizer", "Precompiled", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", None}
+
+
+class Engine(Protocol):
+    name: str
+
+    def encode(self, texts: list[str]) -> list[Array]: ...
+
+
+def use_one_thread() -> None:
+    """The Rust engines size their pools from these. Processes, not threads, share the work."""
+    os.environ.update(
+        RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1", TOKENIZERS_PARALLELISM="false"
+    )
+
+
+def plain_text_spec(vocabulary: Vocabulary) -> dict[str, Any]:
+    """The tokenizer.json in which no text can turn into a special token."""
+    spec = vocabulary.spec()
+    if "merges" not in spec["model"] and isinstance(pieces := vocab_of(spec), list):
+        # T5 lists </s> among its pieces too, where Viterbi would find it. sentencepiece never does.
+        for token in spec["added_tokens"]:
+            if token["special"] and token["id"] < len(pieces):
+                pieces[token["id"]][0] = token["content"] = f"\U0010ffff {token['id']} \U0010ffff"
+    return spec
+
+
+class SentencePiece:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.processor = vocabulary.processor
+        self.name = f"sentencepiece {import_module('sentencepiece').__version__}"
+
+    def encode(self, texts: list[str]) -> list[Array]:
+        return [self.processor.encode(text, return_type="numpy") for text in texts]
+
+    def decode(self, ids: Array) -> str:
+        return str(self.processor.decode(ids.tolist()))
+
+
+class Tokenizers:
+    """Works with tokenizers 0.2x, which transformers needs, and with the 1.x rewrite."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        use_one_thread()
+        library = import_module("tokenizers")
+        self.name = f"tokenizers {library.__version__}"
+        spec = plain_text_spec(vocabulary)
+        try:
+            self.tokenizer = library.Tokenizer.from_str(msgspec.json.encode(spec).decode())
+        except Exception as error:  # the library raises nothing narrower
+            raise UsageError(f"{vocabulary.path}: {self.name} cannot load it ({error}).") from None
+        self.compiled = hasattr(self.tokenizer, "compile")
+        if self.compiled:
+            library.set_max_threads(1)
+            self.tokenizer = self.tokenizer.compile()
+        else:
+            self.tokenizer.encode_special_tokens = True
+        self.splits_at_spaces = _splits_at_spaces(spec)
+
+    def encode(self, texts: list[str]) -> list[Array]:
+        return [
+            np.concatenate([self._encode(part) for part in _parts(text)])
+            if len(text) > LONG_TEXT and self.splits_at_spaces
+            else self._encode(text)
+            for text in texts
+        ]
+
+    def _encode(self, text: str) -> Array:
+        if self.compiled:
+            found = self.tokenizer.encode(
+                text, add_special_tokens=False, encode_special_tokens=True
+            )
+            return np.from_dlpack(found.ids_dlpack)
+        (found,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        return np.array(found.ids, np.uint32)
+
+    def decode(self, ids: Array) -> str:
+        return str(self.tokenizer.decode(ids.tolist(), skip_special_tokens=True))
+
+
+def _splits_at_spaces(spec: dict[str, Any]) -> bool:
+    """Whether a cut before a space keeps the ids. Uncut, 10 MB of text takes 1.4 GB in 0.2x."""
+    splitter = spec.get("pre_tokenizer") or {}
+    steps = splitter.get("pretokenizers", [splitter])
+    kinds = [step.get("type") for step in steps if step.get("type") != "Digits"]
+    return (
+        (spec.get("normalizer") or {}).get("type") in WORD_LOCAL
+        and kinds in (["BertPreTokenizer"], ["WhitespaceSplit", "Metaspace"], ["ByteLevel"])
+        and all(step.get("use_regex", True) for step in steps)
+        and all(step.get("prepend_scheme", "always") == "always" for step in steps)
+        and all(token["special"] for token in spec["added_tokens"])
+    )
+
+
+def _parts(text: str) -> Iterator[str]:
+    start = 0
+    while cut := BETWEEN_WORDS.search(text, start + LONG_TEXT):
+        yield text[start : cut.start()]
+        start = cut.start()
+    yield text[start:]
+
+
+def load_reference(vocabulary: Vocabulary) -> SentencePiece | Tokenizers:
+    return SentencePiece(vocabulary) if vocabulary.is_sentencepiece else Tokenizers(vocabulary)

@@ -1,0 +1,1 @@
+"""CEPE, which trains an encoder for long contexts on windows of tokens."""

@@ -1,0 +1,115 @@
+"""What the test cluster cannot show, with scripts standing in for SLURM's commands."""
+
+import asyncio
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from support import make_texts, snakemake, tokenmill, write_config, write_jsonl
+from tokenmill import slurm
+from tokenmill.config.model import Publish
+from tokenmill.errors import UsageError
+from tokenmill.plan.logs import read_log
+from tokenmill.plan.nodes import find_nodes
+from tokenmill.runner.executor import POLLS_PER_AUDIT, watch
+
+
+@pytest.fixture
+def answer(tmp_path, monkeypatch):
+    (folder := tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def write(command, text, status=0):
+        (folder / command).write_text(f"#!/bin/sh\ncat <<'END'\n{text}\nEND\nexit {status}\n")
+        (folder / command).chmod(0o755)
+
+    return write
+
+
+def test_nodes_are_sorted_by_state_and_take_the_default_partition(answer):
+    states = ["idle", "mixed-", "idle~", "allocated+", "idle*", "down*", "draining", "maint"]
+    rows = [f"g{n} {state} gpu" for n, state in enumerate(states)]
+    answer("sinfo", "\n".join([*rows, "g0 idle main*"]))
+    nodes = find_nodes(Publish(scratch="/s", nodes="all"), True)
+    assert nodes.partitions == {"g0": "main", "g1": "gpu", "g2": "gpu", "g3": "gpu"}
+    assert list(nodes.unreachable) == ["g4", "g5", "g6", "g7"]
+    assert "idle and not responding" in nodes.unreachable["g4"]
+    assert find_nodes(Publish(scratch="/s", nodes=["g[1-2]", "g1"]), True).names == ["g1", "g2"]
+    with pytest.raises(UsageError, match="SLURM has no node g9"):
+        find_nodes(Publish(scratch="/s", nodes="g[1,9]"), True)
+
+
+@pytest.mark.parametrize("hostlist", ["g[1-", "g1 g2", "-g1", ""])
+def test_a_malformed_hostlist_is_refused(hostlist):
+    with pytest.raises(UsageError, match="not a list of nodes"):
+        slurm.expand_hostlist(hostlist)
+
+
+def test_partition_limits_are_those_of_the_largest_node(answer):
+    answer("sinfo", "a* 900 1-02:03:00\na* 500 1-02:03:00\nb 70+ 30:00\nc 8 2:00:00\nd 8 infinite")
+    assert slurm.partition_limits() == {
+        "": (900, 1563),
+        "a": (900, 1563),
+        "b": (70, 30),
+        "c": (8, 120),
+        "d": (8, None),
+    }
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"), [("TIMEOUT", "`runtime`"), ("OUT_OF_MEMORY", "`mem_mb`")]
+)
+def test_a_limit_names_the_resource_to_raise(state, cause):
+    assert cause in slurm.explain(f"SLURM-job '7' failed, SLURM status is: '{state}'. ")
+
+
+@pytest.mark.parametrize(("squeue_status", "failed"), [(0, ["2"]), (1, [])])
+def test_a_job_that_slurm_forgot_fails_but_an_outage_fails_none(
+    tmp_path, answer, squeue_status, failed
+):
+    answer("squeue", "1|RUNNING|x", squeue_status)
+    reported = []
+
+    async def still_running(jobs):
+        executor.next_seconds_between_status_checks += 10
+        for job in jobs:
+            yield job
+
+    async def poll(jobs):
+        for _ in range(POLLS_PER_AUDIT):
+            jobs = [job async for job in executor.check_active_jobs(jobs)]
+        return [job.external_jobid for job in jobs]
+
+    def submitted(id):
+        job = SimpleNamespace(log=[tmp_path / id], is_group=lambda: False)
+        return SimpleNamespace(external_jobid=id, aux={}, job=job)
+
+    executor = SimpleNamespace(
+        run_uuid="run",
+        next_seconds_between_status_checks=10,
+        check_active_jobs=still_running,
+        report_job_error=lambda job, msg: reported.append(job.external_jobid),
+    )
+    settings = {"status_command": "squeue", "requeue": False}
+    watch(executor, SimpleNamespace(init_seconds_before_status_checks=10, **settings))
+    waiting = asyncio.run(poll([submitted("1"), submitted("2")]))
+    assert (reported, waiting + reported) == (failed, ["1", "2"])
+    assert all("no longer known" in read_log(tmp_path / id).error for id in failed)
+    assert executor.next_seconds_between_status_checks == 30
+
+
+def test_a_local_dry_run_and_status_work_where_slurm_is_installed_but_down(tmp_path, model, answer):
+    for command in "sinfo", "squeue":
+        answer(command, "", status=1)
+    write_jsonl(tmp_path / "a.jsonl", make_texts(3))
+    config = {"name": "t", "tokenizer": {"source": model}, "sources": {"a": {"files": "a.jsonl"}}}
+    write_config(tmp_path, config | {"publish": {"scratch": "disk", "nodes": "all"}})
+    assert "stage_here" in snakemake(tmp_path, "-n").output
+
+    (tmp_path / "results").mkdir(exist_ok=True)
+    (tmp_path / "results/.slurm-run").write_text("tokenmill_1")
+    done = tokenmill("status", "--json", cwd=tmp_path)
+    assert "squeue failed" in done.stderr
+    assert json.loads(done.stdout)["shards"][0]["state"] == "missing"
