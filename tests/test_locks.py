@@ -8,12 +8,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 import tokenmill
 from staging import FLAGS, contents, make_bundle, started, wait_for
 from tokenmill import locks
 from tokenmill.errors import TokenmillError
+from tokenmill.files import write_bytes
 from tokenmill.locks import exclusive, is_held
 
 ELSEWHERE = "node9:1:1:00000000+000000"
@@ -225,3 +227,54 @@ def test_a_lock_that_cannot_be_made_is_named(tmp_path):
     with pytest.raises(OSError) as raised, exclusive(path := tmp_path / ("x" * 300)):
         pass
     assert (raised.value.errno, raised.value.filename) == (errno.ENAMETOOLONG, str(path))
+
+
+# The builder sits in native code that keeps the GIL, or is frozen whole. It looks like another
+# host's process, so a waiter can go only by its heartbeat.
+BUILDER = """
+import ctypes, os, sys
+from tokenmill import locks, once
+locks.LEASE_SECONDS, locks._view = 1.0, lambda: "00000000"
+with once("built") as draft:
+    print("building", flush=True)
+    ctypes.PyDLL(None).read(0, ctypes.create_string_buffer(1), 1)
+    draft.parent.mkdir(exist_ok=True)
+    draft.write_text("first")
+"""
+
+
+@pytest.fixture
+def builder(tmp_path):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with started(sys.executable, "-c", BUILDER, cwd=tmp_path, **pipes) as process:
+        assert process.stdout.readline() == "building\n"
+        yield process
+
+
+def test_a_builder_that_holds_the_gil_keeps_beating_and_a_killed_one_stops(builder, tmp_path):
+    lock, beats = tmp_path / ".built.lock", set()
+    wait_for(lambda: beats.add(lock.lstat().st_mtime_ns) or len(beats) > 3)
+    (heart,) = psutil.Process(builder.pid).children()
+    builder.kill()
+    wait_for(lambda: locks._started(heart.pid) is None)
+
+
+def test_a_builder_that_lost_its_lock_publishes_nothing(builder, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.2)
+    (heart,) = psutil.Process(builder.pid).children()
+    heart.suspend()
+    with tokenmill.once(tmp_path / "built") as draft:
+        _, errors = builder.communicate("x")
+        assert "took over the lock" in errors and not (tmp_path / "built").exists()
+        draft.write_text("second")
+    assert contents(tmp_path) == {"built": b"second"}
+
+
+def test_no_file_is_published_under_a_lock_that_was_lost(tmp_path):
+    with exclusive(lock := tmp_path / "lock"):
+        write_bytes(tmp_path / "early", b"")
+        lock.unlink()
+        lock.symlink_to(ELSEWHERE)
+        with pytest.raises(TokenmillError, match="took over the lock"):
+            write_bytes(tmp_path / "late", b"")
+    assert sorted(os.listdir(tmp_path)) == ["early", "lock"]

@@ -4,8 +4,9 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar
 
@@ -18,10 +19,12 @@ BLOCK = 1 << 20
 WRITE_BEHIND = 8 << 20
 HOST = os.uname().nodename.split(".")[0]
 DRAFT = re.compile(r"\..*@(?P<host>[^@]*)@(?P<pid>\d+)\.part")
+SCRATCH_ROOT = f"tokenmill-{os.getuid()}"  # The folder that `stage` makes on a scratch disk.
+_guards: list[Callable[[], None]] = []
 
 
 class Record(msgspec.Struct, kw_only=True):
-    """A stored JSON document. docs/formats.md lists them."""
+    """A stored JSON document. The default of `format` is the newest version that can be read."""
 
     format: int = 1
 
@@ -74,13 +77,34 @@ def draft_of(path: Path) -> Path:
 
 
 @contextmanager
+def guarded_by(guard: Callable[[], None]) -> Iterator[None]:
+    """Within the block, `guard` can stop any file from getting its final name, by raising."""
+    _guards.append(guard)
+    try:
+        yield
+    finally:
+        _guards.remove(guard)
+
+
+def check_guards() -> None:
+    for guard in tuple(_guards):
+        guard()
+
+
+def give_name(draft: Path, path: Path) -> None:
+    """Publish a finished file, unless this process has lost a lock that it works under."""
+    check_guards()
+    os.replace(draft, path)
+
+
+@contextmanager
 def drafted(path: Path) -> Iterator[Path]:
     """Yield a name to build `path` under. It becomes `path` only if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path)
     try:
         yield draft
-        os.replace(draft, path)
+        give_name(draft, path)
     except OSError as error:
         if error.filename in (None, draft, str(draft)):
             error.filename = str(path)
@@ -174,10 +198,18 @@ def write_json(path: Path, value: object) -> Stored:
 R = TypeVar("R", bound=Record)
 
 
+@cache
+def _newest_format(kind: type[Record]) -> int:
+    defaults = zip(
+        reversed(kind.__struct_fields__), reversed(kind.__struct_defaults__), strict=False
+    )
+    return int(dict(defaults)["format"])
+
+
 def read_record(path: Path, kind: type[R]) -> R:
     data = path.read_bytes()
     try:
-        if (version := msgspec.json.decode(data, type=Record).format) > Record().format:
+        if (version := msgspec.json.decode(data, type=Record).format) > _newest_format(kind):
             raise TokenmillError(
                 f"{path}: format {version} comes from a newer tokenmill. Upgrade to read it."
             )

@@ -1,15 +1,19 @@
 """Let one process work while the others wait, on any file system.
 
-A lock is a symbolic link whose text names its owner. It appears whole in one step, so no kill can
-leave a lock without an owner; it needs no data block, so `gc` can lock a full disk; and it needs
-neither flock, which on Lustre and NFS may fail or do nothing, nor the exchanging rename that
-filelock's leases take over with, which they lack.
+A lock is a symbolic link whose text names its owner. A link appears whole in one step, so no kill
+can leave a lock without an owner. It needs no data block, so `gc` can lock a full disk. And it does
+not need flock, which may fail or do nothing on Lustre and NFS.
+
+A waiter on another host cannot see the owner's process, so it watches the link's time, which a
+heartbeat keeps fresh. An owner that was frozen for too long loses the lock, and from then on it
+cannot give any file its final name.
 """
 
 import errno
 import os
 import re
-import threading
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +21,16 @@ from functools import cache
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError, notice
-from tokenmill.files import DRAFT, HOST, digest, draft_of, remove
+from tokenmill.files import (
+    DRAFT,
+    HOST,
+    check_guards,
+    digest,
+    draft_of,
+    give_name,
+    guarded_by,
+    remove,
+)
 
 # A dead owner on this host loses its lock at once; one elsewhere, after this long in silence.
 LEASE_SECONDS = 30.0
@@ -110,26 +123,54 @@ def _acquire(path: Path, me: str, waiting_for: str | None) -> None:
         time.sleep(min(0.5, 0.02 + (now - began) / 20))
 
 
+class LostLock(TokenmillError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"another process took over the lock {path} while this one was frozen or cut off, so "
+            "this one's work is discarded. Run the same command again."
+        )
+
+
+@contextmanager
+def _heartbeat(path: Path, owner: str) -> Iterator[None]:
+    program, pid = Path(__file__).with_name("heartbeat.py"), os.getpid()
+    heart = subprocess.Popen(
+        [sys.executable, "-I", "-S", program, path, owner, str(LEASE_SECONDS / 10), str(pid)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # The owner may survive a Ctrl-C, so its heartbeat must too.
+    )
+    try:
+        yield
+    finally:
+        if os.getpid() == pid:
+            heart.kill()
+            heart.communicate()
+
+
+def owner_of(path: Path) -> str | None:
+    holder = _holder(path)
+    return holder[0] if holder else None
+
+
 @contextmanager
 def exclusive(path: Path, waiting_for: str | None = None) -> Iterator[None]:
-    """Hold the lock `path`."""
+    """Hold the lock `path`. `waiting_for` describes its other users, for a notice."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # The work may change directory, and threads of one process must be told apart.
     path, me, pid = path.absolute(), f"{this_process()}+{os.urandom(3).hex()}", os.getpid()
-    released = threading.Event()
 
-    def beat() -> None:
-        while not released.wait(LEASE_SECONDS / 10):
-            with suppress(OSError):
-                os.utime(path, follow_symlinks=False)
+    def require_ownership() -> None:
+        if owner_of(path) != me:
+            raise LostLock(path)
 
     _acquire(path, me, waiting_for)
     try:
-        threading.Thread(target=beat, daemon=True).start()
-        yield
+        with _heartbeat(path, me), guarded_by(require_ownership):
+            yield
     finally:
-        released.set()
-        if os.getpid() == pid and (holder := _holder(path)) and holder[0] == me:
+        if os.getpid() == pid and owner_of(path) == me:
             path.unlink(missing_ok=True)
 
 
@@ -142,7 +183,10 @@ def remove_dead_drafts(path: Path) -> None:
     stem = draft_of(path).name.rsplit("@", 2)[0]
     for name in os.listdir(path.parent):
         if DRAFT.fullmatch(name) and name.rsplit("@", 2)[0] == stem:
-            remove(path.with_name(name))
+            # Removing a folder takes time, in which its writer must not publish what is left.
+            doomed = path.with_name(f"{stem}@removed-{os.getpid()}@{name.rsplit('@', 1)[1]}")
+            with suppress(FileNotFoundError):
+                remove(path.with_name(name).replace(doomed))
 
 
 def _sync(draft: Path) -> None:
@@ -159,18 +203,21 @@ def once(path: Path) -> Iterator[Path | None]:
     path = path.absolute()
     if not path.exists():
         with exclusive(lock_beside(path)):
+            # This comes before the second look, so that an owner who has just lost the lock has
+            # either published by then or has no draft left to publish.
+            remove_dead_drafts(path)
             if not path.exists():
-                remove_dead_drafts(path)
                 # The draft keeps the final name, since writers such as np.save read its suffix.
                 (folder := draft_of(path)).mkdir()
                 try:
                     yield (draft := folder / path.name)
+                    check_guards()
                     if not draft.exists():
                         raise TokenmillError(
                             f"{path} was not built. Write it to the path that once() yields."
                         )
                     _sync(draft)
-                    draft.rename(path)
+                    give_name(draft, path)
                 finally:
                     remove(folder)
                 return

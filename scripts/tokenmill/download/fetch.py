@@ -11,7 +11,7 @@ from pathlib import Path
 from tokenmill import web
 from tokenmill.download.demo import demo_file
 from tokenmill.errors import TokenmillError, notice
-from tokenmill.files import BLOCK, find_record, read_blocks, write_json
+from tokenmill.files import BLOCK, find_record, give_name, read_blocks, write_json
 from tokenmill.locks import exclusive, lock_beside
 from tokenmill.plan.model import InputFile
 from tokenmill.plan.records import Fetched, fetched_path, is_fetched
@@ -144,7 +144,7 @@ class Transfer:
             notice(f"{self.file.name} does not match its checksum; fetching it again")
         with self.part.open("rb") as file:
             os.fsync(file.fileno())
-        self.part.replace(self.path)
+        give_name(self.part, self.path)
 
 
 def matches_checksum(path: Path, checksum: str | None) -> bool:

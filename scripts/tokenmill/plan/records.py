@@ -1,6 +1,5 @@
 """The records through which stages meet. Each job after tokenizing leaves one."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +10,6 @@ from tokenmill.bundle.manifest import Part, Training
 from tokenmill.files import Record, Stored, find_record, write_json
 from tokenmill.locks import exclusive, lock_beside
 
-SCRATCH_ROOT = f"tokenmill-{os.getuid()}"  # what `stage` makes in a scratch folder
 # What becomes of a document, one byte each in a run's fates.npy.
 SPLIT_FATES = ("train", "valid", "test", "retrieval")
 FATES = (*SPLIT_FATES, "too_short", "too_long", "duplicate", "contaminated", "over_budget")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.plan.records import SCRATCH_ROOT
+from tokenmill.files import SCRATCH_ROOT
 
 VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
 

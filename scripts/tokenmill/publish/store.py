@@ -17,6 +17,7 @@ from tokenmill.files import (
     atomic,
     checksum,
     find_record,
+    give_name,
     read_blocks,
     stamp,
     to_json,
@@ -134,6 +135,7 @@ class Store:
         if total.hexdigest() != file.checksum:
             part.unlink()
             return False
-        part.replace(self.path(file))  # a new inode: a running trainer keeps the one it opened
+        # The copy is a new inode, so a running trainer keeps reading the one that it opened.
+        give_name(part, self.path(file))
         self._vouch(file)
         return True

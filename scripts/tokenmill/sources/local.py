@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from tokenmill.errors import UsageError, name_some, suggest
-from tokenmill.plan.records import SCRATCH_ROOT
+from tokenmill.files import SCRATCH_ROOT
 from tokenmill.readers.model import format_by_name
 
 NOT_DATA = re.compile(
