@@ -9,7 +9,7 @@ demo: .venv/ready
 	$(BIN)/snakemake --cores all
 
 test: .venv/ready
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 test-all: test test-oracle test-cluster
 

@@ -1,4 +1,5 @@
 import io
+import os
 
 import pytest
 import sentencepiece
@@ -42,3 +43,16 @@ def encode(model):
     """The reference ids of a text under `model`, with the default EOS."""
     processor = sentencepiece.SentencePieceProcessor(model_file=str(model))
     return lambda text: [*processor.encode(text), 2]
+
+
+@pytest.fixture
+def answer(tmp_path, monkeypatch):
+    """Makes a script that stands in for one of SLURM's commands, and prints a fixed text."""
+    (folder := tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def write(command, text, status=0):
+        (folder / command).write_text(f"#!/bin/sh\ncat <<'END'\n{text}\nEND\nexit {status}\n")
+        (folder / command).chmod(0o755)
+
+    return write

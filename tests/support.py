@@ -16,7 +16,8 @@ import yaml
 from tokenmill.config.load import parse_config
 from tokenmill.formats.indexed import Indexed
 from tokenmill.plan.build import build_plan
-from tokenmill.plan.tokenizer import freeze_tokenizer
+from tokenmill.plan.steps import steps_through
+from tokenmill.runner.head import freeze, frozen_path
 from tokenmill.runner.jobs import run_job
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -92,16 +93,14 @@ def prepare(folder, config):
     """
     with contextlib.chdir(folder):
         settings = parse_config(json.loads(json.dumps({"name": "t", **config}, default=str)))
-        plan, vocabulary = build_plan(settings)
-        freeze_tokenizer(vocabulary, Path(plan.tokenizer.folder))
+        plan, tokenizer, _ = build_plan(settings)
+        freeze(plan, tokenizer, frozen_path(plan))
         for step in plan.named("download"):
             run_job(plan, *step.split("/"))
         for shard in plan.shards:
             run_job(plan, "tokenize", shard, "1")
-        for step in plan.steps:
-            if not step.startswith(("download/", "summary/")):
-                run_job(plan, *step.split("/"))
-        run_job(plan, "summary", "index")
+        for step in [*steps_through(plan, "index"), "summary/index"]:
+            run_job(plan, *step.split("/"))
         return json.loads(plan.paths.summary.read_text())
 
 

@@ -24,9 +24,9 @@ ELSEWHERE = "node9:1:1:00000000+000000"
 # work.txt. If `killed` is asked for, the first rank that gets far enough dies in mid-work.
 RANKS = """
 import errno, fcntl, os, signal, sys, time, traceback
-import psutil, tokenmill.api, tokenmill.trainers.megatron.launch
+import psutil, tokenmill.api, tokenmill.publish.command
 from tokenmill.cli.main import main
-from tokenmill.index import job as portable
+from tokenmill.trainers.megatron import portable
 from tokenmill.publish.store import Store
 
 flock, fate, *words = sys.argv[1:]
@@ -56,9 +56,9 @@ def rank():
                 work("built")
                 draft.write_text("whole")
         return os.write(1, open("built", "rb").read() + b"\\n")
-    vouch, build = Store._vouch, portable.build_indexes
-    Store._vouch = lambda store, file: (work(file.checksum), vouch(store, file))
-    portable.build_indexes = lambda *given: (work("index"), build(*given))[1]
+    record, build = Store._record_verified, portable.build_caches
+    Store._record_verified = lambda store, file: (work(file.checksum), record(store, file))
+    portable.build_caches = lambda *given: (work("index"), build(*given))[1]
     sys.argv[1:] = words
     main()
     sys.stdout.flush()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import BIN, read_shard, write_jsonl
 from tokenmill.readers.model import Piece, ReadOptions
 from tokenmill.tokenize.write import ShardJob, write_shard
-from tokenmill.tokenizer.vocabulary import find_marks
+from tokenmill.tokenizer.vocabulary import find_special_ids
 
 FRAGMENTS = [
     *("<s>", "</s>", "<unk>", "<|endoftext|>", "<|im_start|>", "[SEP]", "<0x41>", "<pad>"),
@@ -25,8 +25,8 @@ awkward_texts = st.lists(awkward_text, min_size=1, max_size=8)
 
 def shard_of(folder, texts, vocabulary, **settings):
     source = write_jsonl(folder / "a.jsonl", texts)
-    marks = find_marks(vocabulary, False, True)
-    job = ShardJob([Piece(str(source))], ReadOptions(), vocabulary, marks, **settings)
+    special = find_special_ids(vocabulary, False, True)
+    job = ShardJob([Piece(str(source))], ReadOptions(), vocabulary, special, **settings)
     return write_shard(job, folder / "a.npy"), read_shard(folder / "a.npy")
 
 

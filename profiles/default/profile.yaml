@@ -1,8 +1,7 @@
 # Always loaded, on top of any --profile. Keep its keys out of other profiles: these win.
 nolock: true # the head holds a lock of its own, which a killed head does not keep
 rerun-incomplete: true # never wait for a SLURM job of a killed head
-# An output that exists is whole. Forcing one that is an ancient() input would also make Snakemake
-# skip every job after it, and report success.
+# An output that exists is whole, so the outputs of a killed head's jobs need not be made again.
 ignore-incomplete: true
 rerun-triggers: [mtime, params] # new code or a moved environment must re-tokenize nothing
 keep-going: true # one bad file must not stop the other shards

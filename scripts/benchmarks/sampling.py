@@ -47,7 +47,11 @@ def write_sidecars(plan: Plan, rows: int) -> None:
                 hash=texts * 0x9E3779B97F4A7C15, tokens=tokens, file=lines * 0, line=lines
             )
         writer.close()
-        shards.append(CheckedShard(str(path), documents=ROWS_PER_SHARD, bases=[0]))
+        shards.append(
+            CheckedShard(
+                str(path.relative_to(plan.paths.shards)), documents=ROWS_PER_SHARD, bases=[0]
+            )
+        )
     source = CheckedSource(shards, documents=rows)
     write_json(plan.paths.marker("check"), Checked(vocab_size=1000, sources={"text": source}))
 

@@ -90,8 +90,8 @@ def status(folder: Path, tokenizer: str) -> None:
     config |= {"sources": {"many": {"files": "many"}}, "shards": {"size": 30}}
     (folder / "many.yaml").write_text(yaml.safe_dump(config))
     with chdir(folder), redirect_stderr(io.StringIO()):
-        plan, vocabulary = build_plan(parse_config(config))
-        freeze_tokenizer(vocabulary, Path(plan.tokenizer.folder))
+        plan, loaded, _ = build_plan(parse_config(config))
+        freeze_tokenizer(loaded.vocabulary, Path(plan.tokenizer.folder))
         for shard in plan.shards:
             run_job(plan, "tokenize", shard, "1")
     cost = measure(TOKENMILL, "status", "--configfile", "many.yaml", cwd=folder)

@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tokenmill.bundle.assemble import assemble, fill_bundle
 from tokenmill.files import atomic
-from tokenmill.publish.bundle import assemble, fill_bundle
 
 FILES = 4
 BLOCK = 1 << 20
@@ -31,7 +31,7 @@ def make_bundle(folder, megabytes):
             for _ in range(megabytes // FILES):
                 out.write(block)
         data[f"train/{out.path.name}"] = out.stored()
-    fill_bundle(folder, assemble("benchmark", data, {}, {}, "copy")[1])
+    fill_bundle(folder, assemble("benchmark", data, {}, {}, [], {})[1])
     return sum(file.size for file in data.values())
 
 

@@ -1,4 +1,4 @@
-"""The Python interface: tokenmill.stage, tokenmill.open and tokenmill.once."""
+"""The Python interface: stage a bundle, open its documents, and do a piece of work only once."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

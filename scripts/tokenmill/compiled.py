@@ -1,4 +1,4 @@
-"""Sequential loops run as plain Python on small inputs, and compiled on large ones."""
+"""Compile a loop with numba only when there is enough work to repay the time that takes."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from functools import cache
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
-PYTHON_STEPS = 1_000_000  # about as long as it takes to load numba
-steps_asked: Counter[str] = Counter()  # of each loop, in this process
+PYTHON_STEPS = 1_000_000  # This many steps of Python take about as long as loading numba.
+# The steps of each loop that this process has asked for so far.
+steps_asked: Counter[str] = Counter()
 
 
 @cache
@@ -17,7 +18,7 @@ def _compile(loop: Callable[..., Any]) -> Any:
     # No fastmath: a fused multiply-add would change which part a blend picks.
     try:
         return numba.njit(loop, cache=True, nogil=True)
-    except RuntimeError:  # nowhere to keep the compiled code
+    except RuntimeError:  # numba found no folder in which it may keep the compiled code.
         return numba.njit(loop, nogil=True)
 
 

@@ -22,6 +22,33 @@ class UsageError(TokenmillError):
 class InputError(TokenmillError):
     """A corpus file cannot be read as it stands."""
 
+    path: str | None = None
+
+
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise UsageError(message)
+
+
+@contextmanager
+def about(place: str) -> Iterator[None]:
+    """Start the message of any error in the block with `place`, such as a key of the config."""
+    try:
+        yield
+    except TokenmillError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+@contextmanager
+def blamed_on(path: str) -> Iterator[None]:
+    """Record which file an InputError in the block is about, for code that must act on it."""
+    try:
+        yield
+    except InputError as error:
+        error.path = path
+        raise
+
 
 def notice(message: str) -> None:
     print(f"notice: {message}", file=sys.stderr)

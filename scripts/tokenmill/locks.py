@@ -44,7 +44,7 @@ def boot_id() -> str:
 
 
 def _view() -> str:
-    """The same for processes that can see each other. A container may share only the host name."""
+    """A digest that is equal for processes that can see each other, as containers may not."""
     namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
     return digest(HOST, boot_id(), namespace, os.getuid(), length=8)
 
@@ -105,10 +105,10 @@ def _acquire(path: Path, me: str, waiting_for: str | None) -> None:
                 continue
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
-        if holder[0] == me:  # NFS repeated the request
+        if holder[0] == me:  # NFS may repeat a request that had succeeded.
             return None
         now, running = time.monotonic(), is_running(holder[0])
-        if holder != seen:  # silence is timed on this clock, since hosts' clocks differ
+        if holder != seen:  # Silence is timed on this host's clock, since hosts' clocks differ.
             seen, since = holder, now
         if running is False or (running is None and now - since > LEASE_SECONDS):
             # Waiters break it one at a time, or a slow one would remove its successor's.
@@ -160,9 +160,11 @@ def exclusive(path: Path, waiting_for: str | None = None) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The work may change directory, and threads of one process must be told apart.
     path, me, pid = path.absolute(), f"{this_process()}+{os.urandom(3).hex()}", os.getpid()
+    released = False
 
     def require_ownership() -> None:
-        if owner_of(path) != me:
+        # Another thread may ask just as the lock is released, and a forked child long after.
+        if owner_of(path) != me and not released and os.getpid() == pid:
             raise LostLock(path)
 
     _acquire(path, me, waiting_for)
@@ -170,6 +172,7 @@ def exclusive(path: Path, waiting_for: str | None = None) -> Iterator[None]:
         with _heartbeat(path, me), guarded_by(require_ownership):
             yield
     finally:
+        released = True
         if os.getpid() == pid and owner_of(path) == me:
             path.unlink(missing_ok=True)
 
@@ -190,7 +193,7 @@ def remove_dead_drafts(path: Path) -> None:
 
 
 def _sync(draft: Path) -> None:
-    """Or a crash of the machine could leave a file with its final name and no content."""
+    """Without this, a crash of the machine could leave an empty file under the final name."""
     for path in [draft, *draft.rglob("*")]:
         if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:

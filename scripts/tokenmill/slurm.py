@@ -10,24 +10,31 @@ from typing import NamedTuple
 from tokenmill.errors import TokenmillError, UsageError, name_some, notice
 
 USABLE_STATES = {"idle", "mixed", "allocated", "completing", "planned", "reserved"}
-OVERDUE = "did not start in time"
-CAUSES = {
-    r"'TIMEOUT'|DUE TO TIME LIMIT": "ran out of time. Raise `runtime` with --set-resources",
-    r"'OUT_OF_MEMORY'|[Ee]xceeded (job |step )?memory|oom[-_]kill": (
-        "ran out of memory. Raise `mem_mb` with --set-resources"
+# The ways that a job can end: what shows each in a report of the job, and what to tell the user.
+ENDINGS = {
+    "time": (
+        r"'TIMEOUT'|DUE TO TIME LIMIT",
+        "ran out of time. Raise `runtime` with --set-resources",
     ),
-    r"'(NODE|BOOT)_FAIL'": "lost its node. Run again",
-    r"'PREEMPTED'": "was preempted. Run again",
-    r"'DEADLINE'": f"{OVERDUE}: its node is down, or busy past `publish.wait_minutes`",
-    r"'CANCELLED'": "was cancelled. Run again",
-    r"'FORGOTTEN'": "is no longer known to SLURM. Run again",
+    "memory": (
+        r"'OUT_OF_MEMORY'|[Ee]xceeded (job |step )?memory|oom[-_]kill",
+        "ran out of memory. Raise `mem_mb` with --set-resources",
+    ),
+    "node": (r"'(NODE|BOOT)_FAIL'", "lost its node. Run again"),
+    "preempted": (r"'PREEMPTED'", "was preempted. Run again"),
+    "deadline": (
+        r"'DEADLINE'",
+        "did not start in time: its node is down, or busy past `publish.wait_minutes`",
+    ),
+    "cancelled": (r"'CANCELLED'", "was cancelled. Run again"),
+    "forgotten": (r"'FORGOTTEN'", "is no longer known to SLURM. Run again"),
 }
 
 
 class Job(NamedTuple):
     id: str
     state: str
-    comment: str  # Snakemake puts the rule and its wildcards here
+    comment: str  # Snakemake puts the rule and its wildcards here.
 
 
 class Limits(NamedTuple):
@@ -106,13 +113,18 @@ def run_jobs(run: str, ended_too: bool = False) -> list[Job]:
     return [Job(*row.split("|", 2)) for row in rows]
 
 
+def ending_of(report: str) -> str | None:
+    return next((name for name, (sign, _) in ENDINGS.items() if re.search(sign, report)), None)
+
+
 def explain(report: str) -> str:
     """How a job ended, from the executor's message and SLURM's own log. It follows "job N"."""
     if refused := re.search(r"(?s)sbatch failed. The error message was '(.*?)'\.\n", report):
         reason = "; ".join(refused[1].replace("sbatch: error: ", "").splitlines())
         return f"refused the job: {reason}. Check the profile's account, partition and resources"
-    known = (cause for pattern, cause in CAUSES.items() if re.search(pattern, report))
-    return next(known, f"failed: {report.splitlines()[0].partition('. ')[0].rstrip('.')}")
+    if ending := ending_of(report):
+        return ENDINGS[ending][1]
+    return f"failed: {report.splitlines()[0].partition('. ')[0].rstrip('.')}"
 
 
 def cancel_orphans(run: str) -> None:
@@ -121,6 +133,6 @@ def cancel_orphans(run: str) -> None:
         names = name_some(job.id for job in jobs)
         notice(f"cancelling SLURM jobs left by an interrupted run here: {names}")
         ask("scancel", f"--name={run}", f"--user={os.getuid()}")
-        deadline = time.monotonic() + 120  # a job on a dead node may take long to go
+        deadline = time.monotonic() + 120  # A job on a dead node may take long to go.
         while run_jobs(run) and time.monotonic() < deadline:
             time.sleep(1)

@@ -61,7 +61,8 @@ def new_session() -> "Session":
     import requests
 
     session = requests.Session()
-    session.headers["Accept-Encoding"] = "identity"  # or sizes and ranges are of other bytes
+    # If the server compressed a reply, its size and ranges would not be the file's.
+    session.headers["Accept-Encoding"] = "identity"
     return session
 
 

@@ -14,7 +14,7 @@ from support import run
 from tokenmill import progress, web
 from tokenmill.download.fetch import fetch
 from tokenmill.errors import TokenmillError
-from tokenmill.plan.model import InputFile
+from tokenmill.sources.model import InputFile
 
 DATA, OTHER = (random.Random(seed).randbytes(10_000) for seed in (0, 1))
 PATH = "/a.jsonl"
@@ -184,7 +184,7 @@ FETCH_WITHOUT_FLOCK = """
 import fcntl, sys
 fcntl.flock = fcntl.lockf = lambda *_: None
 from tokenmill.download.fetch import fetch
-from tokenmill.plan.model import InputFile
+from tokenmill.sources.model import InputFile
 fetch(InputFile("a", "raw/a.jsonl", 10_000, "v1", sys.argv[1]))
 """
 

@@ -1,12 +1,12 @@
 """How files become shards, and what real Snakemake redoes when one of them changes."""
 
-import contextlib
 import gzip
 import json
 import re
 import shutil
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -24,19 +24,16 @@ from support import (
     write_config,
     write_jsonl,
 )
-from tokenmill.config.load import parse_config
 from tokenmill.errors import TokenmillError
-from tokenmill.plan.build import build_plan
-from tokenmill.plan.model import InputFile
 from tokenmill.plan.shards import cut_shards
-from tokenmill.sources.resolve import clear_suspects
+from tokenmill.sources.model import InputFile
 
 SIZE = 2_000_000_000
 
 
 def shards_of(sizes):
     files = [InputFile(name, name, sizes[name], "1") for name in sorted(sizes)]
-    return dict(cut_shards("s", files, SIZE))
+    return cut_shards("s", files, SIZE, Path("absent"))
 
 
 def redone(before, after):
@@ -142,8 +139,6 @@ def test_a_file_mended_on_a_host_without_validators_is_fetched_again(tmp_path, m
         with pytest.raises(TokenmillError, match="line 1"):
             prepare(tmp_path, config)
         host.put("/a.jsonl", jsonl(["a"]))
-        with contextlib.chdir(tmp_path):
-            clear_suspects(build_plan(parse_config(config))[0])
         assert source_documents(tmp_path, prepare(tmp_path, config), "s") == [encode("a")]
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import shutil
 import subprocess
 
@@ -150,7 +151,6 @@ def test_gc_in_results_keeps_all_that_any_run_or_trainer_needs(tmp_path, model):
         write_config(tmp_path, config := small_config(str(model), **changes))
         with contextlib.chdir(tmp_path):
             plan = build_plan(parse_config(config))[0]
-            write_json(plan.paths.last_plan, plan)
         return bundle, {tmp_path / plan.paths.shard(shard) for shard in plan.shards}
 
     results = tmp_path / "results"
@@ -177,3 +177,25 @@ def test_gc_in_results_keeps_all_that_any_run_or_trainer_needs(tmp_path, model):
     kept = identities(new), identities(results / "_shards").keys()
     prepare(sources={"a": {"files": ["a.jsonl"]}}, flags=[*FLAGS, "--seed", "5"])
     assert (identities(new), identities(results / "_shards").keys()) == kept
+
+
+def test_gc_spares_another_runs_shards_however_the_folder_is_spelled(tmp_path, model):
+    make_bundle(tmp_path, model, name="other", shards={"dtype": "int64"})
+    make_bundle(tmp_path, model)
+    before = identities(tmp_path / "results")
+    (tmp_path / "link").symlink_to("results")
+    for spelling in tmp_path / "results", "./link/":
+        write_config(tmp_path, small_config(model, pathvars={"results": spelling}))
+        tokenmill("gc", cwd=tmp_path)
+        assert identities(tmp_path / "results") == before
+
+
+def test_a_plan_with_keys_of_a_later_release_is_read(tmp_path, model):
+    make_bundle(tmp_path, model)
+    write_config(tmp_path, small_config(model))
+    plan = json.loads((path := tmp_path / "results/t/plan.json").read_text())
+    for section in plan, plan["config"], plan["config"]["sample"], plan["config"]["sources"]["a"]:
+        section["later"] = 1
+    write_json(path, plan)
+    assert "train sample 0" in tokenmill("trace", "--sample", 0, cwd=tmp_path).stdout
+    tokenmill("gc", cwd=tmp_path)

@@ -11,11 +11,10 @@ import shutil
 import pytest
 
 from support import make_texts, oracle, prepare, run, tokenmill, write_config, write_jsonl
-from tokenmill.config.load import parse_config
 from tokenmill.errors import TokenmillError
-from tokenmill.files import read_record, write_json
-from tokenmill.plan.build import build_plan
+from tokenmill.files import read_record
 from tokenmill.plan.model import Plan
+from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Checked
 from tokenmill.report import page
 from tokenmill.report.trace import Tracer
@@ -85,9 +84,6 @@ def test_trace_follows_bert_samples(tmp_path, model, encode, kind):
     )
     write_config(tmp_path, config)
     prepare(tmp_path, config)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path)
-        write_json(tmp_path / "results/t/plan.json", build_plan(parse_config(config))[0])
     samples = [
         *trace(tmp_path, "--iteration", 3),
         *trace(tmp_path, "--split", "valid", "--sample", 0),
@@ -146,13 +142,15 @@ def test_stragglers_are_marked(folder, monkeypatch):
 
     def with_one_slow(path, kind):
         receipt = read_record(path, kind)
-        receipt.seconds = 60.0 if str(path).startswith(slow) else 0.1
+        receipt.seconds = 60.0 if slow in str(path) else 0.1
         return receipt
 
     monkeypatch.setattr(page, "read_record", with_one_slow)
-    assert [row["shard"] for row in page._throughput(checked) if row["straggler"]] == [
-        os.path.basename(slow)
-    ]
+    assert [
+        row["shard"]
+        for row in page._throughput(Paths("t", str(folder / "results"), "logs"), checked)
+        if row["straggler"]
+    ] == [os.path.basename(slow)]
 
 
 def test_plan_tells_what_a_run_will_take_and_writes_nothing(tmp_path, model):

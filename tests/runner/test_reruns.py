@@ -123,7 +123,9 @@ def test_touched_inputs_and_a_new_mix_seed_and_flags_tokenize_nothing(folder, mo
     snakemake(folder, "--set-resources", "tokenize_shard:mem_mb=3000")
     assert tokenized_since(before, folder) == [] and len(shards(folder)) == 4
     assert bundle(folder)["data/train/a-000.bin"] != expected["data/train/a-000.bin"]
-    assert read_manifest(folder / "results/t/bundle").pick("gpt").trainer.sequence_length == 16
+    assert read_manifest(folder / "results/t/bundle").pick("gpt").trainer.flags["--seq-length"] == [
+        "16"
+    ]
     (staged,) = folder.glob("scratch/*/data-*")
     assert contents(staged) == contents(folder / "results/t/bundle/data")
 

@@ -1,9 +1,6 @@
 """What the test cluster cannot show, with scripts standing in for SLURM's commands."""
 
-import asyncio
 import json
-import os
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,21 +8,7 @@ from support import make_texts, snakemake, tokenmill, write_config, write_jsonl
 from tokenmill import slurm
 from tokenmill.config.model import Publish
 from tokenmill.errors import UsageError
-from tokenmill.plan.logs import read_log
 from tokenmill.plan.nodes import find_nodes
-from tokenmill.runner.executor import POLLS_PER_AUDIT, watch
-
-
-@pytest.fixture
-def answer(tmp_path, monkeypatch):
-    (folder := tmp_path / "bin").mkdir()
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-
-    def write(command, text, status=0):
-        (folder / command).write_text(f"#!/bin/sh\ncat <<'END'\n{text}\nEND\nexit {status}\n")
-        (folder / command).chmod(0o755)
-
-    return write
 
 
 def test_nodes_are_sorted_by_state_and_take_the_default_partition(answer):
@@ -63,41 +46,6 @@ def test_partition_limits_are_those_of_the_largest_node(answer):
 )
 def test_a_limit_names_the_resource_to_raise(state, cause):
     assert cause in slurm.explain(f"SLURM-job '7' failed, SLURM status is: '{state}'. ")
-
-
-@pytest.mark.parametrize(("squeue_status", "failed"), [(0, ["2"]), (1, [])])
-def test_a_job_that_slurm_forgot_fails_but_an_outage_fails_none(
-    tmp_path, answer, squeue_status, failed
-):
-    answer("squeue", "1|RUNNING|x", squeue_status)
-    reported = []
-
-    async def still_running(jobs):
-        executor.next_seconds_between_status_checks += 10
-        for job in jobs:
-            yield job
-
-    async def poll(jobs):
-        for _ in range(POLLS_PER_AUDIT):
-            jobs = [job async for job in executor.check_active_jobs(jobs)]
-        return [job.external_jobid for job in jobs]
-
-    def submitted(id):
-        job = SimpleNamespace(log=[tmp_path / id], is_group=lambda: False)
-        return SimpleNamespace(external_jobid=id, aux={}, job=job)
-
-    executor = SimpleNamespace(
-        run_uuid="run",
-        next_seconds_between_status_checks=10,
-        check_active_jobs=still_running,
-        report_job_error=lambda job, msg: reported.append(job.external_jobid),
-    )
-    settings = {"status_command": "squeue", "requeue": False}
-    watch(executor, SimpleNamespace(init_seconds_before_status_checks=10, **settings))
-    waiting = asyncio.run(poll([submitted("1"), submitted("2")]))
-    assert (reported, waiting + reported) == (failed, ["1", "2"])
-    assert all("no longer known" in read_log(tmp_path / id).error for id in failed)
-    assert executor.next_seconds_between_status_checks == 30
 
 
 def test_a_local_dry_run_and_status_work_where_slurm_is_installed_but_down(tmp_path, model, answer):

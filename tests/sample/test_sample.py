@@ -1,7 +1,7 @@
 """Holdouts, budgets, drops and the ledger that joins them."""
 
 import json
-from pathlib import Path
+import os
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from support import make_texts, prepare, split_documents, write_jsonl
 from tokenmill.config.load import parse_config
 from tokenmill.errors import TokenmillError
 from tokenmill.plan.build import build_plan
+from tokenmill.plan.staleness import Survey
 from tokenmill.sample import dedup, export
 from tokenmill.sample.overlap import run_hashes
 
@@ -225,17 +226,23 @@ def test_decontamination_drops_training_documents_that_share_a_run(run, tmp_path
 def test_export_verifies_checksums_again(run, tmp_path, monkeypatch):
 
     summary, _ = run()
-    copy = export._copy_shard
+    copy, plans = export._copy_shard, []
 
-    def corrupt_first(found, *rest):
-        np.load(Path(found.path), mmap_mode="r+")[-2] += 1
-        copy(found, *rest)
+    def corrupt_first(plan, found, *rest):
+        before = (path := plan.paths.checked_shard(found)).stat()
+        np.load(path, mmap_mode="r+")[-2] += 1
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        plans.append(plan)
+        copy(plan, found, *rest)
 
     monkeypatch.setattr(export, "_copy_shard", corrupt_first)
     with pytest.raises(
         TokenmillError, match=f"{summary['sources']['a']['shards'][0]}: its checksum"
     ):
         run(tokens=9000)
+    monkeypatch.chdir(tmp_path)
+    causes = map(Survey(plans[0]).cause, plans[0].named("scan"))
+    assert any("changed after it was checked" in str(cause) for cause in causes)
 
 
 def test_all_of_redpajama_makes_few_enough_prefixes(tmp_path, model, monkeypatch):

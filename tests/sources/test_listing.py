@@ -16,7 +16,7 @@ from tokenmill import web
 from tokenmill.config.model import Source
 from tokenmill.download.fetch import fetch
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.plan.records import suspect_path
+from tokenmill.sources.fetched import suspect_path
 from tokenmill.sources.lockfile import LockFile
 from tokenmill.sources.resolve import resolve
 

@@ -49,3 +49,22 @@ def test_a_split_that_nothing_has_is_refused():
     touch("data/train.jsonl", "data/validation.jsonl")
     with pytest.raises(UsageError, match="name the split's own files"):
         names(files="data", split="train")
+
+
+def test_a_file_that_links_list_again_is_read_once_under_its_own_name():
+    touch("data/v2/a.jsonl", "elsewhere/b.jsonl")
+    Path("data/latest").symlink_to("v2")
+    Path("data/a-link.jsonl").symlink_to("v2/a.jsonl")
+    Path("data/b.jsonl").symlink_to("../elsewhere/b.jsonl")
+    found = listed(files="data")
+    assert [file.name for file in found.files] == ["b.jsonl", "v2/a.jsonl"]
+    assert "data/latest/a.jsonl is data/v2/a.jsonl" in found.notices[-1]
+    assert names(files="data/latest") == ["a.jsonl"]
+
+
+def test_root_sets_the_names_and_must_hold_a_file():
+    touch("web/2023/a.jsonl", "web/2024/a.jsonl")
+    assert names(files="web", root="web/2023/") == ["a.jsonl", "../2024/a.jsonl"]
+    assert names(files="web/2024", root=".") == ["web/2024/a.jsonl"]
+    with pytest.raises(UsageError, match="`root` is web/2032, but none of the files"):
+        listed(files="web", root="web/2032")

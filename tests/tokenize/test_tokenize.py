@@ -32,7 +32,7 @@ from tokenmill.formats.sidecar import read_sentences
 from tokenmill.readers.reader import parse
 from tokenmill.tokenize import write
 from tokenmill.tokenizer import engines
-from tokenmill.tokenizer.vocabulary import find_marks, load_vocabulary
+from tokenmill.tokenizer.vocabulary import find_special_ids, load_vocabulary
 
 WORDS = {f"w{number}": number for number in range(69_990)}
 
@@ -114,9 +114,9 @@ def test_marks_appear_exactly_as_asked(tmp_path, model, encode, flags, before, a
 def test_a_mark_that_the_tokenizer_lacks_is_refused(tmp_path, model):
     (tmp_path / "vocab.txt").write_text("[UNK]\nword\n")
     with pytest.raises(UsageError, match="has no EOS token"):
-        find_marks(load_vocabulary(tmp_path / "vocab.txt"), False, True)
+        find_special_ids(load_vocabulary(tmp_path / "vocab.txt"), False, True)
     with pytest.raises(UsageError, match=r"no token '<\\\\s>'.*Did you mean '<"):
-        find_marks(load_vocabulary(model), False, "<\\s>")
+        find_special_ids(load_vocabulary(model), False, "<\\s>")
 
 
 @pytest.mark.parametrize("content", [b"", b"<html>", b'{"model": {"type": "BPE"', b"\n\x15junk"])
@@ -245,7 +245,7 @@ def test_a_record_lost_on_the_way_fails_the_shard(tmp_path, model, monkeypatch):
 def test_a_damaged_settings_file_is_named(tmp_path, wide_tokenizer):
     settings = Path(wide_tokenizer).with_name("tokenizer_config.json")
     settings.write_text('\ufeff{"eos_token": "<s>", "model_max_length": Infinity}')
-    assert find_marks(load_vocabulary(wide_tokenizer), False, True).eos == 69_991
+    assert find_special_ids(load_vocabulary(wide_tokenizer), False, True).eos == 69_991
     settings.write_text("")
     with pytest.raises(UsageError, match=r"tokenizer_config\.json is not a JSON object"):
-        find_marks(load_vocabulary(wide_tokenizer), False, True)
+        find_special_ids(load_vocabulary(wide_tokenizer), False, True)

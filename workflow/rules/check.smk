@@ -3,7 +3,7 @@
 
 rule scan_shards:
     input:
-        RUN.batch,
+        RUN.inputs("scan/{batch}"),
     output:
         RUN.marker("scan/{batch}"),
     log:
@@ -23,7 +23,7 @@ rule scan_shards:
 # A retry would find the same bad shards.
 rule gate_shards:
     input:
-        RUN.markers("scan"),
+        RUN.inputs("check"),
     output:
         RUN.marker("check"),
     log:

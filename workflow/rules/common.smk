@@ -1,4 +1,4 @@
-# From the frozen plan, RUN gives paths and inputs, NODES where to publish, and NEEDS resources.
+# RUN gives each rule its paths and inputs, NODES the nodes to publish to, and NEEDS its resources.
 
 from tokenmill.runner.needs import Needs
 from tokenmill.runner.publishing import Publishing

@@ -3,7 +3,7 @@
 
 rule build_index:
     input:
-        RUN.markers("export", "convert"),
+        RUN.inputs("index/{trainer}"),
     output:
         RUN.marker("index/{trainer}"),
     log:
@@ -22,7 +22,7 @@ rule build_index:
 
 rule link_bundle:
     input:
-        RUN.markers("export", "convert", "index"),
+        RUN.inputs("bundle"),
     output:
         RUN.marker("bundle"),
     log:

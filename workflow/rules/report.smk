@@ -3,7 +3,7 @@
 
 rule write_summary:
     input:
-        RUN.summarized,
+        RUN.inputs("summary/{stage}"),
     output:
         RUN.marker("summary/{stage}"),
     log:
@@ -20,7 +20,7 @@ rule write_summary:
 
 rule write_report:
     input:
-        RUN.marker("summary/index"),
+        RUN.inputs("report"),
     output:
         report(str(RUN.paths.report), caption="../report/data.rst", category="Data"),
     log:

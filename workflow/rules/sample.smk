@@ -3,7 +3,7 @@
 
 rule find_overlap:
     input:
-        rules.gate_shards.output,
+        RUN.inputs("overlap/{batch}"),
     output:
         RUN.marker("overlap/{batch}"),
     log:
@@ -22,8 +22,7 @@ rule find_overlap:
 
 rule select_documents:
     input:
-        rules.gate_shards.output,
-        RUN.markers("overlap"),
+        RUN.inputs("select"),
     output:
         RUN.marker("select"),
     log:
@@ -42,7 +41,7 @@ rule select_documents:
 
 rule export_part:
     input:
-        rules.select_documents.output,
+        RUN.inputs("export/{part}"),
     output:
         RUN.marker("export/{part}"),
     log:
@@ -61,7 +60,7 @@ rule export_part:
 
 rule convert_sample:
     input:
-        RUN.markers("export"),
+        RUN.inputs("convert/{format}"),
     output:
         RUN.marker("convert/{format}"),
     log:

@@ -3,9 +3,9 @@
 
 rule train_tokenizer:
     input:
-        ancient(RUN.training_downloads),
+        RUN.inputs("train_tokenizer"),
     output:
-        str(RUN.plan.tokenizer.path),
+        RUN.tokenizer_to_train,
     log:
         RUN.log("train_tokenizer"),
     conda:
@@ -21,10 +21,9 @@ rule train_tokenizer:
 
 rule tokenize_shard:
     input:
-        download=ancient(RUN.shard_download),
-        tokenizer=ancient(RUN.trained_tokenizer),
+        RUN.inputs("tokenize/{shard}"),
     output:
-        str(RUN.paths.shard("{shard}")),
+        RUN.shard("{shard}"),
     log:
         str(RUN.paths.shard_log("{shard}")),
     conda:

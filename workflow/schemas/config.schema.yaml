@@ -218,6 +218,11 @@ $defs:
         - type: string
         - type: 'null'
         default: null
+      root:
+        anyOf:
+        - type: string
+        - type: 'null'
+        default: null
       max_files:
         anyOf:
         - type: integer
@@ -455,16 +460,15 @@ $defs:
     type: object
     properties:
       kind:
-        anyOf:
-        - enum:
-          - megatron-bert-2021
-          - megatron-core
-          - megatron-core-bert
-          - megatron-core-t5
-          - megatron-deepspeed
-          - megatron-deepspeed-bert
-        - enum:
-          - cepe
+        enum:
+        - megatron-core
+        - megatron-core-bert
+        - megatron-core-t5
+        - megatron-deepspeed
+        - megatron-deepspeed-bert
+        - megatron-bert-2021
+        - cepe
+        type: string
       version:
         anyOf:
         - type: string
@@ -520,12 +524,12 @@ $defs:
         minimum: 1
         default: 512
       counts:
-        $ref: '#/$defs/Windows'
+        $ref: '#/$defs/WindowCounts'
     required:
     - kind
     additionalProperties: false
-  Windows:
-    title: Windows
+  WindowCounts:
+    title: WindowCounts
     type: object
     properties:
       train:

@@ -1,4 +1,4 @@
-"""A split of a bundle, as a sequence of documents."""
+"""What tokenmill.open returns: one split of a bundle, as a sequence of documents."""
 
 from bisect import bisect_right
 from collections.abc import Sequence

@@ -1,21 +1,22 @@
-"""A bundle's manifest, and the cache files that it gives for any place that a node stages it in."""
+"""A bundle's manifest lists its files, and holds each trainer's flags and cache descriptions.
+
+Megatron hashes the data's path into its cache names, and that path differs between nodes. So the
+manifest has placeholders for it, which `stage` fills in.
+"""
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from tokenmill.errors import TokenmillError, UsageError, suggest
 from tokenmill.files import Record, digest, read_record
-from tokenmill.trainers.megatron.caches import fill_name
-from tokenmill.trainers.megatron.data_paths import Blend
-from tokenmill.trainers.megatron.flags import CORE, SPLITS, Trainer
 
-# Stand-ins for a node's own folders, in flags and descriptions.
+# Placeholders for a node's own folders, in flags and descriptions.
 DATA = "<tokenmill:data>"
 CACHE = "<tokenmill:cache>"
+SPLITS = ("train", "valid", "test")
 MANIFEST = "manifest.json"
 CONTENTS = "splits.json"
 
@@ -34,8 +35,8 @@ class Part(msgspec.Struct, frozen=True):
     documents: int
     tokens: int
     weight: float
-    start: int = 0  # its first document, where splits share a prefix
-    by_sequence: bool = False  # `start` and `documents` count sequences, as GPT does
+    start: int = 0  # The number of its first document, when several splits share the prefix.
+    by_sequence: bool = False  # If set, `start` and `documents` count sequences, as GPT does.
 
 
 class Contents(Record):
@@ -45,33 +46,38 @@ class Contents(Record):
 class CacheFiles(msgspec.Struct, frozen=True):
     split: str
     phase: int
-    prefix: str  # empty for a blend, whose parts are the other caches of its split and phase
-    arrays: dict[str, File]  # by the trainer's name for each, with {hash}
+    # This is empty for a blend, whose parts are the other caches of its split and phase.
+    prefix: str
+    # Keyed by the trainer's file name, in which {hash} stands for the description's hash.
+    arrays: dict[str, File]
     description: str | None
     description_name: str | None
 
 
-class Training(msgspec.Struct, frozen=True):
+class TrainerFlags(msgspec.Struct, frozen=True):
+    """A trainer, and the flags of its command line that decide what it reads."""
+
+    kind: str
+    version: str | None = None
+    flags: dict[str, list[str]] = {}
+    pasted: str | None = None  # A cache description that the user copied from a fork, as JSON.
+
+
+class Prepared(msgspec.Struct, frozen=True):
     """All that one trainer needs besides the data."""
 
-    trainer: Trainer
+    trainer: TrainerFlags
     data_flags: dict[str, list[str]]
-    tokenizer_flags: dict[str, list[str]] = {}  # for a trainer that names no tokenizer itself
+    # These lead to the staged tokenizer, for a trainer that names none itself.
+    tokenizer_flags: dict[str, list[str]] = {}
     caches: list[CacheFiles] = []
-    beside: dict[str, str] = {}  # prefixes that old BERT needs in the cache folder, beside its maps
+    # The old BERTs keep their maps beside the data, so these prefixes are also put in the cache
+    # folder, under these names.
+    beside: dict[str, str] = {}
 
-    def data_prefix(self, spelled: str) -> str:
+    def data_prefix(self, typed: str) -> str:
         """Where under the data folder a prefix in the flags is."""
-        return self.beside.get(spelled.removeprefix(f"{CACHE}/"), spelled.removeprefix(f"{DATA}/"))
-
-    def cache_files(self, data: str, cache: str) -> Iterator[tuple[str, File | bytes]]:
-        """Each file's name on a node with these folders, and its content. Descriptions last."""
-        escape = self.trainer.kind in CORE
-        for entry in self.caches:
-            text = entry.description and fill(entry.description, data, cache, escape)
-            yield from ((fill_name(name, text), file) for name, file in entry.arrays.items())
-            if text and entry.description_name:
-                yield fill_name(entry.description_name, text), text.encode(errors="surrogateescape")
+        return self.beside.get(typed.removeprefix(f"{CACHE}/"), typed.removeprefix(f"{DATA}/"))
 
 
 def fill(text: str, data: str, cache: str, for_json: bool = False) -> str:
@@ -81,32 +87,25 @@ def fill(text: str, data: str, cache: str, for_json: bool = False) -> str:
     return re.sub("|".join(places), lambda match: places[match[0]], text)
 
 
-def per_split_flags(splits: dict[str, list[Part]], unweighted: str = "") -> dict[str, list[str]]:
-    flags = {}
-    for split in SPLITS:
-        if parts := splits.get(split):
-            weights = (
-                [part.weight for part in parts] if len(parts) > 1 and split != unweighted else None
-            )
-            blend = Blend([f"{DATA}/{part.prefix}" for part in parts], weights)
-            flags[f"--{split}-data-path"] = blend.words()
-    return flags
+def to_words(flags: dict[str, list[str]]) -> list[str]:
+    return [word for name, values in flags.items() for word in (name, *values)]
 
 
 class Manifest(Record, kw_only=True):
     name: str
-    data: list[File]  # under data/
+    data: list[File]  # Their paths are relative to data/.
     data_digest: str
     cache_digest: str
-    trainers: dict[str, Training]
-    default_flags: dict[str, list[str]] = {}  # where the data is, when there is no trainer
+    trainers: dict[str, Prepared]
+    # These say where the data is, for a bundle that has no trainer.
+    default_flags: dict[str, list[str]] = {}
     data_mode: str = "copy"
 
     @property
     def digest(self) -> str:
         return digest(self.data_digest, self.cache_digest, self.data_mode, self.name)
 
-    def pick(self, name: str | None) -> Training | None:
+    def pick(self, name: str | None) -> Prepared | None:
         if name is not None and name not in self.trainers:
             known = suggest(name, self.trainers) if self.trainers else "It has none."
             raise UsageError(f"the bundle has no trainer {name!r}. {known}")
@@ -134,9 +133,9 @@ def read_manifest(bundle: Path) -> Manifest:
         )
     manifest = read_record(bundle / MANIFEST, Manifest)
     files, paths = list(manifest.data), []
-    for training in manifest.trainers.values():
-        paths += [*training.beside, *training.beside.values()]
-        for entry in training.caches:
+    for prepared in manifest.trainers.values():
+        paths += [*prepared.beside, *prepared.beside.values()]
+        for entry in prepared.caches:
             files += entry.arrays.values()
             paths += [*entry.arrays, entry.description_name or "none"]
     digests = [manifest.data_digest, *(file.checksum for file in files)]
@@ -149,7 +148,7 @@ def read_manifest(bundle: Path) -> Manifest:
         )
     listed = {file.path for file in manifest.data}
     beside = [
-        prefix for training in manifest.trainers.values() for prefix in training.beside.values()
+        prefix for prepared in manifest.trainers.values() for prefix in prepared.beside.values()
     ]
     # Other data under a known digest would change a staged copy in place.
     if manifest.data_digest != data_digest(manifest.data) or not listed.issuperset(

@@ -1,4 +1,4 @@
-"""A source's exported tokens in one split, as one stream across its prefixes."""
+"""Read one source's exported tokens as a single stream, across the prefixes that hold them."""
 
 from bisect import bisect_right
 from collections.abc import Iterator

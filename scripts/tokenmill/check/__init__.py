@@ -1,1 +1,1 @@
-"""Verify shards and add up the ledger."""
+"""The check: verify every shard, and see that each source's records are all accounted for."""

@@ -1,33 +1,46 @@
-"""The job behind the rule gate_shards: set bad shards aside, or add up each source's ledger."""
+"""The job behind the rule gate_shards: set bad shards aside, or else add up each source's counts.
+
+The counts are the ledger: every listed file must be in a shard, and every record that was read
+must be a document or a drop with a reason.
+"""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError, name_some
-from tokenmill.files import digest, read_record, write_bytes, write_json
+from tokenmill.files import Stored, read_record, write_bytes
 from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path
-from tokenmill.plan.model import Plan
+from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Example, Scan
 
 EXAMPLES_PER_REASON = 5
 
 
-def _set_aside(plan: Plan, scans: dict[str, Scan]) -> None:
+def _set_aside(plan: Plan, shards: Iterable[CheckedShard]) -> None:
     problems = []
-    for step, scan in scans.items():
-        for shard in scan.shards:
-            if shard.problem:
-                problems.append(shard.problem)
-                path = Path(shard.path)
-                with suppress(FileNotFoundError):
-                    path.replace(set_aside_path(path))
-                for stale in kept_path(path), receipt_path(path), plan.paths.marker(step):
-                    stale.unlink(missing_ok=True)
+    for shard in shards:
+        if shard.problem:
+            problems.append(shard.problem)
+            path = plan.paths.checked_shard(shard)
+            with suppress(FileNotFoundError):
+                path.replace(set_aside_path(path))
+            for stale in kept_path(path), receipt_path(path):
+                stale.unlink(missing_ok=True)
     if problems:
         raise TokenmillError(
             f"{len(problems)} bad shards were set aside as *.npy.bad. Run the same command again "
             "to rebuild just them.\n" + "\n".join(problems)
+        )
+
+
+def _require_own_receipt(path: Path, shard: PlannedShard, receipt: Receipt) -> None:
+    read, listed = [piece.path for piece in receipt.inputs], [file.path for file in shard.files]
+    if (read, receipt.stamp) != (listed, shard.stamp):
+        raise TokenmillError(
+            f"{path} should hold {name_some(listed)} as listed for this run, but its receipt is "
+            f"for another version of {name_some(read)}. Run the same command again to rebuild it."
         )
 
 
@@ -37,10 +50,11 @@ def _add_up(
     source = CheckedSource([])
     dropped: Counter[str] = Counter()
     shown: Counter[str] = Counter()
-    seen: Counter[str] = Counter()  # lines or rows of each file, in the shards so far
+    seen: Counter[str] = Counter()  # The lines or rows of each file that earlier shards cover.
     for shard in plan.sources[name].shards:
-        checked = found[str(plan.paths.shard(shard))]
-        receipt = read_record(receipt_path(Path(checked.path)), Receipt)
+        checked = found[f"{shard}.npy"]
+        receipt = read_record(receipt_path(path := plan.paths.shard(shard)), Receipt)
+        _require_own_receipt(path, plan.shards[shard], receipt)
         checked.bases = [seen[piece.path] for piece in receipt.inputs]
         seen.update({piece.path: piece.span for piece in receipt.inputs})
         for drop in receipt.drops:
@@ -62,7 +76,12 @@ def _add_up(
         dropped.update(receipt.dropped)
         notices += receipt.notices
     source.dropped = dict(sorted(dropped.items()))
-    if empty := [path for path, lines in seen.items() if not lines]:
+    if len(seen) != (listed := plan.sources[name].files):
+        raise TokenmillError(
+            f"sources.{name} lists {listed:,} files, but its shards' receipts cover {len(seen):,}. "
+            "This is a fault in tokenmill; please report it."
+        )
+    if empty := [file for file, lines in seen.items() if not lines]:
         notices.append(f"sources.{name}: no record is in {name_some(empty)}")
     return source, receipt.vocab_size
 
@@ -77,11 +96,10 @@ def _list_bad_records(path: Path, bad: list[Example]) -> None:
     write_bytes(path, text.encode())
 
 
-def gate(plan: Plan) -> None:
-    scans = {step: plan.read(step, Scan) for step in plan.named("scan")}
-    _set_aside(plan, scans)
-    found = {shard.path: shard for scan in scans.values() for shard in scan.shards}
-    result = Checked(settings=plan.steps["check"], vocab_size=0, sources={})
+def gate(plan: Plan) -> Checked:
+    found = {shard.path: shard for scan in plan.read_all("scan", Scan) for shard in scan.shards}
+    _set_aside(plan, found.values())
+    result = Checked(vocab_size=0, sources={})
     bad: list[Example] = []
     for name in plan.sources:
         result.sources[name], result.vocab_size = _add_up(plan, name, found, result.notices, bad)
@@ -90,7 +108,7 @@ def gate(plan: Plan) -> None:
             f"the tokenizer has {result.vocab_size:,} ids, not {train.vocab_size:,}: its text "
             "held no more"
         )
-    listing = plan.paths.run / "bad_records.tsv"
+    listing = plan.paths.bad_records
     _list_bad_records(listing, bad)
     for name, source in result.sources.items():
         count, allowed = (
@@ -104,17 +122,12 @@ def gate(plan: Plan) -> None:
                 f"first is {first.file}, {first.unit} {first.line}: {first.cause}. {listing} lists "
                 "them all. Mend them, or raise the limit."
             )
-        if count:
-            result.notices.append(
-                f"sources.{name}: {count} bad records were dropped; see {listing}"
-            )
         if not source.documents:
             raise TokenmillError(
                 f"sources.{name} has no document: {source.records:,} records were "
                 "read, and dropped "
                 f"as {source.dropped}. Check its files and `where`, or remove the source."
             )
-    result.content = digest(
-        [(s.path, s.checksum, s.sidecar_checksum, s.bases) for s in found.values()]
-    )
-    write_json(plan.paths.marker("check"), result)
+    if bad:
+        result.files.append(Stored.of(listing, ""))
+    return result

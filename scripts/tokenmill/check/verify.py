@@ -1,4 +1,4 @@
-"""Verify and count one shard. Without a receipt, as for CEPE's own, only its layout is known."""
+"""Verify and count one shard. If it has no receipt, only its layout can be checked."""
 
 from pathlib import Path
 
@@ -33,7 +33,8 @@ def _check_ids(
 ) -> None:
     ends = np.cumsum(lengths)
     limit = receipt.vocab_size if receipt else 1 << 31
-    unsigned = tokens.view(tokens.dtype.str.replace("i", "u"))  # negative ids turn huge
+    # Read as unsigned, a negative id is huge, so one comparison finds both faults.
+    unsigned = tokens.view(tokens.dtype.str.replace("i", "u"))
     if len(tokens) and int(unsigned.max()) >= limit:
         at = int(np.argmax(unsigned >= limit))
         document = first + int(np.searchsorted(ends, at, side="right"))

@@ -1,1 +1,1 @@
-"""Argument parsing and printing."""
+"""The command line: this package parses arguments and prints, and does nothing else."""

@@ -1,4 +1,4 @@
-"""`tokenmill index` and `tokenmill doctor`."""
+"""`tokenmill index` and `tokenmill doctor`, for people who have Megatron data already."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -23,7 +23,7 @@ def _command_line(args: Namespace) -> tuple[Trainer, DataPaths]:
 def index_command(args: Namespace) -> None:
     trainer, paths = _command_line(args)
     if args.bundle:
-        from tokenmill.trainers.megatron.launch import wrap_as_bundle
+        from tokenmill.trainers.megatron.wrap import wrap_as_bundle
 
         wrap_as_bundle(trainer, paths, Path(args.bundle).absolute())
         print(f"Wrote the bundle {args.bundle}")

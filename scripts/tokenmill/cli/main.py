@@ -63,7 +63,7 @@ def _tokenizes(parser: argparse.ArgumentParser) -> None:
     add("--bos-token", metavar="TOKEN", help="use this token as BOS")
     add("--eos-token", metavar="TOKEN", help="use this token as EOS")
     add("--text-field", default="text", metavar="F", help="dotted for nested fields")
-    add("--format", choices=("json", "parquet", "arrow", "text", "csv", "tsv"))
+    add("--format", help="such as json, text or csv; default: by content and name")
     add("--document", choices=("file", "line", "paragraph"), default="file", help="of text files")
     add("--encoding", metavar="E", help="of text without a byte-order mark; default: UTF-8")
     add("--max-bad-records", type=_whole(0), default=0, metavar="N")
@@ -150,7 +150,8 @@ def main() -> None:
     if args.command is None:
         print(import_module("importlib.metadata").version("tokenmill"))
         return
-    args.environment = dict(os.environ)  # as the user's own programs must get it
+    # The user's own programs must get the environment as it was before trim_overhead.
+    args.environment = dict(os.environ)
     trim_overhead()
     try:
         with exit_on_error():

@@ -1,4 +1,4 @@
-"""`tokenmill stage` and `tokenmill exec`."""
+"""`tokenmill stage` and `tokenmill exec`, which run on a node that will train."""
 
 import os
 import shlex
@@ -23,7 +23,7 @@ def stage_command(args: Namespace) -> None:
 
 
 def exec_command(args: Namespace) -> None:
-    from tokenmill.trainers.megatron.launch import prepare_command
+    from tokenmill.publish.command import prepare_command
 
     if not shutil.which(args.rest[0]):
         raise UsageError(f"{args.rest[0]} is not a program on this node's PATH. Check the command.")

@@ -12,10 +12,11 @@ import msgspec
 from tokenmill.config.load import default_config_file, load_config, parse_overlay
 from tokenmill.config.model import Config
 from tokenmill.errors import TokenmillError, UsageError, notice
-from tokenmill.files import find_record, read_record, remove, to_json
+from tokenmill.files import find_record, remove, to_json
 from tokenmill.locks import exclusive
-from tokenmill.plan.build import build_plan, paths_of
-from tokenmill.plan.model import Plan
+from tokenmill.plan.build import build_plan
+from tokenmill.plan.model import Plan, last_plan
+from tokenmill.plan.paths import Paths
 from tokenmill.units import format_bytes
 
 ENTRIES_SHOWN = 20
@@ -39,11 +40,10 @@ def _config(args: Namespace) -> Config:
 def plan_command(args: Namespace) -> None:
     from tokenmill.report.forecast import forecast
 
-    plan, vocabulary = build_plan(_config(args))
-    for text in plan.notices:
+    plan, tokenizer, changes = build_plan(_config(args))
+    for text in *changes, *plan.notices:
         notice(text)
-    train = plan.config.tokenizer.train
-    print(forecast(plan, len(vocabulary.ids()) if vocabulary else train.vocab_size if train else 0))
+    print(forecast(plan, tokenizer))
 
 
 def _rerun(args: Namespace, plan: Plan, target: str, force: bool) -> str:
@@ -58,7 +58,7 @@ def _rerun(args: Namespace, plan: Plan, target: str, force: bool) -> str:
 def status_command(args: Namespace) -> None:
     from tokenmill.runner.status import STATES, inspect
 
-    plan = build_plan(_config(args))[0]
+    plan = build_plan(_config(args)).plan
     if last := find_record(plan.paths.last_plan, Plan):
         plan.profile_flags = last.profile_flags
     sections = msgspec.to_builtins(inspect(plan, args.verify))
@@ -73,7 +73,7 @@ def status_command(args: Namespace) -> None:
         totals = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
         print(f"{section.capitalize()}: {totals or 'none yet'}")
         quiet = {"nodes": (), "shards": ("done",), "steps": ("done", "missing")}[section]
-        shown = [entry for entry in entries if entry["state"] not in quiet]
+        shown = [entry for entry in entries if entry["state"] not in quiet or entry["cause"]]
         shown.sort(
             key=lambda entry: ("failed", "corrupt", "running", "missing", "done").index(
                 entry["state"]
@@ -91,12 +91,12 @@ def status_command(args: Namespace) -> None:
 def trace_command(args: Namespace) -> None:
     from tokenmill.report.trace import Tracer
 
-    last = paths_of(_config(args)).last_plan
-    if not last.exists():
-        raise TokenmillError(f"{last.parent} has not been run yet. Run `prepare` first.")
+    paths = Paths.of(_config(args))
+    if (last := last_plan(paths)) is None:
+        raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
     if args.iteration and args.split != "train":
         raise UsageError("--iteration counts training steps. For other splits, use --sample.")
-    tracer = Tracer(read_record(last, Plan), args.trainer)
+    tracer = Tracer(last, args.trainer)
     samples = tracer.samples_of(args.iteration) if args.iteration else [args.sample]
     found = ((sample, tracer.excerpts(args.split, sample)) for sample in samples)
     if args.json:
@@ -126,7 +126,7 @@ def gc_command(args: Namespace) -> None:
 
     scratch = args.scratch
     if scratch is None:
-        plan = build_plan(_config(args))[0]
+        plan = build_plan(_config(args)).plan
         scratch = plan.config.publish and plan.config.publish.scratch
         if os.path.isdir(plan.paths.results):
             with exclusive(plan.paths.head_lock, "the run in this folder to finish"):
@@ -136,7 +136,7 @@ def gc_command(args: Namespace) -> None:
     except UsageError:
         if args.scratch:
             raise
-        root = None  # its variables are set only on the nodes
+        root = None  # The scratch path uses variables that are set only on the nodes.
     if root and os.path.lexists(root):
         with exclusive(scratch_lock(own_folder(root)), "a process that is staging here"):
             sweep(gc.unused_on_scratch(root, args.all), root)

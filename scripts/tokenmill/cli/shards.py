@@ -1,18 +1,19 @@
-"""`tokenmill tokenize` and `tokenmill check`."""
+"""`tokenmill tokenize` and `tokenmill check`, which work on single files without a config."""
 
 import os
 from argparse import Namespace
 from pathlib import Path
+from typing import get_args
 
-from tokenmill.errors import TokenmillError, UsageError, notice
+from tokenmill.errors import TokenmillError, UsageError, notice, suggest
 from tokenmill.formats.receipt import receipt_path, shards_with_receipts
-from tokenmill.report.table import table
+from tokenmill.table import table
 
 
 def tokenize_command(args: Namespace) -> None:
-    from tokenmill.readers.model import Piece, ReadOptions, check_encoding
+    from tokenmill.readers.model import Format, Piece, ReadOptions, check_encoding
     from tokenmill.tokenize.write import ShardJob, write_shard
-    from tokenmill.tokenizer.vocabulary import find_marks, load_vocabulary
+    from tokenmill.tokenizer.vocabulary import find_special_ids, load_vocabulary
 
     output = Path(args.output)
     if not os.path.isfile(args.input):
@@ -21,13 +22,17 @@ def tokenize_command(args: Namespace) -> None:
         raise UsageError(f"{output} must be a new name that ends in .npy. The input comes first.")
     if args.no_eos and args.eos_token:
         raise UsageError("--no-eos and --eos-token contradict each other. Keep one.")
+    if args.format not in (None, *get_args(Format)):
+        raise UsageError(
+            f"--format {args.format} is unknown. {suggest(args.format, get_args(Format))}"
+        )
     check_encoding(args.encoding)
     vocabulary = load_vocabulary(args.tokenizer)
     job = ShardJob(
         [Piece(args.input)],
         ReadOptions(args.text_field, args.format, args.document, args.encoding),
         vocabulary,
-        find_marks(vocabulary, args.bos_token or args.bos, args.eos_token or not args.no_eos),
+        find_special_ids(vocabulary, args.bos_token or args.bos, args.eos_token or not args.no_eos),
         dtype=args.dtype,
         reference_only=args.engine == "reference",
         max_bad_records=args.max_bad_records,
@@ -44,7 +49,7 @@ def tokenize_command(args: Namespace) -> None:
 
 
 def _shards_in(folder: Path) -> list[Path]:
-    """A receipt shows a shard that is gone. A run's own folder holds other arrays."""
+    """Includes deleted shards that left a receipt, and leaves out a run's other .npy files."""
     runs = {plan.parent for plan in folder.rglob("plan.json") if (plan.parent / "steps").is_dir()}
     found = {*folder.rglob("[!.]*.npy"), *shards_with_receipts(folder)}
     return sorted(path for path in found if runs.isdisjoint(path.parents))

@@ -1,4 +1,4 @@
-"""`tokenmill run` and `tokenmill init`."""
+"""`tokenmill run`, which becomes Snakemake, and `tokenmill init`, which writes a config."""
 
 import os
 import re

@@ -10,13 +10,14 @@ import msgspec
 import yaml
 from msgspec import inspect
 
-from tokenmill.config.model import AMOUNT, NAME_PATTERN, Config
+from tokenmill.config.model import Config
 from tokenmill.config.rules import check_config
 from tokenmill.errors import UsageError, notice, suggest
+from tokenmill.sections import AMOUNT, NAME_PATTERN
 from tokenmill.units import BYTE_UNITS, COUNT_UNITS, parse_amount
 
 UNITS = {"bytes": (BYTE_UNITS, "2GB or 256MiB"), "count": (COUNT_UNITS, "4096, 500M or 2B")}
-UNSET = (None, "null")  # --config gives every nested value as text
+UNSET = (None, "null")  # Snakemake's --config gives every nested value as text.
 
 
 def bundled(name: str) -> Path:
@@ -58,7 +59,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} does not exist. `tokenmill init` writes a config.") from None
     except UsageError as error:
         raise UsageError(f"{path}, {error}") from None
-    except (yaml.YAMLError, ValueError) as error:  # a value such as 2024-13-01 is the latter
+    except (yaml.YAMLError, ValueError) as error:  # A date such as 2024-13-01 raises ValueError.
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
@@ -176,10 +177,12 @@ def load_config(files: Sequence[Path], overlay: Mapping[str, Any]) -> Config:
 
 
 def config_schema() -> str:
-    def allow_units(node: dict[str, Any]) -> dict[str, Any]:
+    def as_the_loader_reads(node: dict[str, Any]) -> dict[str, Any]:
+        if "properties" in node:
+            return node | {"additionalProperties": False}
         return node | {"type": ["number", "string"]} if node.get("description") == AMOUNT else node
 
-    schema = json.loads(json.dumps(msgspec.json.schema(Config)), object_hook=allow_units)
+    schema = json.loads(json.dumps(msgspec.json.schema(Config)), object_hook=as_the_loader_reads)
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
     header = "# Generated from scripts/tokenmill/config/model.py by `make schema`.\n"
     return header + yaml.safe_dump(schema, sort_keys=False)

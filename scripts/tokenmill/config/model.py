@@ -1,29 +1,23 @@
 """Every setting, with its type and default. workflow/schemas is generated from this."""
 
 import codecs
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
-from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions, spelled
-from tokenmill.trainers.megatron.flags import Kind
-
-AMOUNT = "A number, with a unit if you like: 2B tokens, 256MiB."
-Size = Annotated[int, Meta(ge=1, extra={"units": "bytes"}, description=AMOUNT)]
-Count = Annotated[int, Meta(ge=0, extra={"units": "count"}, description=AMOUNT)]
-Positive = Annotated[int, Meta(ge=1, extra={"units": "count"}, description=AMOUNT)]
-Fraction = Annotated[float, Meta(ge=0, lt=1)]
-Weight = Annotated[float, Meta(gt=0, lt=1e30)]
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
-Value = str | int | float | bool
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-class Section(Struct, forbid_unknown_fields=True, kw_only=True):
-    pass
+from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions, as_text
+from tokenmill.sections import (
+    NAME_PATTERN,
+    Count,
+    Fraction,
+    Positive,
+    Section,
+    Size,
+    Value,
+    Weight,
+    listed,
+)
+from tokenmill.trainers.settings import TrainerSettings
 
 
 class TrainTokenizer(Section, kw_only=True):
@@ -56,7 +50,7 @@ class Reading(Section, kw_only=True):
     max_record_size: Size = MAX_RECORD_SIZE
 
     def read_options(self, usual_field: str = "text") -> ReadOptions:
-        where = {key: sorted(map(spelled, listed(value))) for key, value in self.where.items()}
+        where = {key: sorted(map(as_text, listed(value))) for key, value in self.where.items()}
         encoding = codecs.lookup(self.encoding or "utf-8").name
         return ReadOptions(
             self.text_field or usual_field,
@@ -77,6 +71,7 @@ class Source(Reading, kw_only=True):
     split: str | None = None
     revision: str | None = None
     mirror: str | None = None
+    root: str | None = None
     max_files: Annotated[int, Meta(ge=1)] | Literal["auto"] | None = None
     skip: list[str] = []
     max_bad_records: Count = 0
@@ -118,25 +113,6 @@ class Sample(Section, kw_only=True):
     dedup: bool = False
     decontaminate: Decontaminate | None = None
     part_size: Size = 16_000_000_000
-
-
-class Windows(Section, kw_only=True):
-    train: Count = 0
-    test: Count = 0
-    retrieval: Count = 0
-
-
-class TrainerSettings(Section, kw_only=True):
-    kind: Kind | Literal["cepe"]
-    version: str | None = None
-    args: str | list[Value] = ""
-    description: str | dict[str, Any] | None = None
-    tokenizer_object: str | dict[str, Any] | None = None
-    mode: Literal["concat", "ab"] = "concat"
-    previous: Positive = 4096
-    decoder: Positive = 4096
-    passage: Positive = 512
-    counts: Windows = field(default_factory=Windows)
 
 
 class PackedMds(Section, kw_only=True):

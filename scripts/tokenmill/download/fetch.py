@@ -1,4 +1,4 @@
-"""Fetch one file: resume what is there, verify it, and only then give it its name."""
+"""Fetch one file. It resumes an earlier attempt, and gets its final name only once verified."""
 
 import hashlib
 import os
@@ -13,10 +13,10 @@ from tokenmill.download.demo import demo_file
 from tokenmill.errors import TokenmillError, notice
 from tokenmill.files import BLOCK, find_record, give_name, read_blocks, write_json
 from tokenmill.locks import exclusive, lock_beside
-from tokenmill.plan.model import InputFile
-from tokenmill.plan.records import Fetched, fetched_path, is_fetched
 from tokenmill.progress import progress
+from tokenmill.sources.fetched import Fetched, fetched_path, is_fetched, suspect_path
 from tokenmill.sources.lockfile import LOCK_FILE, describe_object, filesystem_error, open_filesystem
+from tokenmill.sources.model import InputFile
 from tokenmill.sources.presets import DEMO_SCHEME
 
 RELIST = f"If it was changed on purpose, delete {LOCK_FILE} to pin it afresh."
@@ -79,7 +79,9 @@ class Transfer:
                 size: int | None = int(span[2])
             else:
                 size = web.stated_size(response)
-            self._expect(size)  # first, or a proxy's error page would wipe what has come
+            # The size is checked first, so that a proxy's error page cannot wipe the part that has
+            # come.
+            self._expect(size)
             if response.status_code != 206:
                 self._restart(web.validator(response))
             try:
@@ -103,7 +105,7 @@ class Transfer:
                 yield from read_blocks(source)
         except TokenmillError:
             raise
-        except Exception as error:  # each file system has errors of its own
+        except Exception as error:  # Each of fsspec's file systems raises its own errors.
             raise filesystem_error(self.url, error) from None
 
     def _attempt(self) -> bool:
@@ -113,7 +115,8 @@ class Transfer:
         source = self._http() if web.is_http(self.url) else self._filesystem()
         try:
             with progress(self.file.name, self.file.size) as advance, closing(source):
-                first = next(source, b"")  # by now the server has agreed to resume, or not
+                # Only after the first block is it known whether the server resumes or starts over.
+                first = next(source, b"")
                 advance(self.held)
                 with self.part.open("ab") as out:
                     for block in chain([first], source):
@@ -159,16 +162,22 @@ def matches_checksum(path: Path, checksum: str | None) -> bool:
     return total.hexdigest() == wanted
 
 
-def fetch(file: InputFile) -> None:
+def fetch(file: InputFile, again: bool = False) -> None:
     path = Path(file.path)
     with exclusive(lock_beside(path), f"another run that is fetching {file.name}"):
-        if is_fetched(path, file.stamp):
-            return
-        fetched_path(path).unlink(missing_ok=True)
-        transfer = Transfer(file)
-        if transfer.url.startswith(DEMO_SCHEME):
-            demo_file(transfer.url.removeprefix(DEMO_SCHEME), path)
-        elif not (file.checksum and path.exists() and matches_checksum(path, file.checksum)):
-            transfer.run()
-        write_json(fetched_path(path), Fetched(version=file.stamp, size=path.stat().st_size))
-        transfer.record.unlink(missing_ok=True)
+        # If its host marks no versions, only fetching can tell whether a bad file was mended.
+        again |= suspect_path(path).exists() and file.stamp.endswith(":")
+        if again or not is_fetched(path, file.stamp):
+            _fetch(file, path, keep_if_sound=not again)
+        suspect_path(path).unlink(missing_ok=True)
+
+
+def _fetch(file: InputFile, path: Path, keep_if_sound: bool) -> None:
+    fetched_path(path).unlink(missing_ok=True)
+    transfer, verifiable = Transfer(file), keep_if_sound and file.checksum and path.exists()
+    if transfer.url.startswith(DEMO_SCHEME):
+        demo_file(transfer.url.removeprefix(DEMO_SCHEME), path)
+    elif not (verifiable and matches_checksum(path, file.checksum)):
+        transfer.run()
+    write_json(fetched_path(path), Fetched(version=file.stamp, size=path.stat().st_size))
+    transfer.record.unlink(missing_ok=True)

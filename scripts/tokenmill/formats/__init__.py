@@ -1,1 +1,1 @@
-"""The only code that knows a byte layout."""
+"""The byte layouts that tokenmill stores: shards, sidecars, receipts, fates, .bin/.idx and MDS."""

@@ -12,8 +12,8 @@ from typing import BinaryIO
 import numpy as np
 
 from tokenmill.files import Writer, drafted
+from tokenmill.formats.fate_names import FATES
 from tokenmill.formats.shard import Array, write_npy_header
-from tokenmill.plan.records import FATES
 
 CODE = {name: code for code, name in enumerate(FATES)}
 BLOCK = 1 << 22

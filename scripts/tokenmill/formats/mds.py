@@ -48,7 +48,8 @@ class MdsWriter:
             else:
                 values.append(value.astype("<i4").tobytes())
         data = b"".join(sizes + values)
-        if self.samples and self.size + len(data) > SHARD_SIZE - 4096:  # room for the settings
+        # The shard's settings need some room too.
+        if self.samples and self.size + len(data) > SHARD_SIZE - 4096:
             self._flush()
         self.samples.append(data)
         self.size += len(data) + 4

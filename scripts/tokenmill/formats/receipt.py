@@ -1,4 +1,4 @@
-"""A shard's receipt, and the names of the files that stand beside a shard."""
+"""A shard's receipt says what it was made from and what it holds. It is JSON, beside the shard."""
 
 from pathlib import Path
 
@@ -21,12 +21,12 @@ class Dropped(msgspec.Struct, frozen=True):
 class Input(msgspec.Struct):
     path: str
     fingerprint: str = ""
-    span: int = 0  # lines or rows, up to the last record at least
+    span: int = 0  # The lines or rows that were read, up to the last record at least.
     unit: str = "line"
 
 
 class Receipt(Record, kw_only=True):
-    stamp: str = ""  # the inputs' sizes and times, as the plan saw them
+    stamp: str = ""  # A digest of the inputs' sizes and times, as the plan saw them.
     tokenizer: str
     vocab_size: int
     bos: int | None
@@ -38,7 +38,8 @@ class Receipt(Record, kw_only=True):
     tokens: int = 0
     text_bytes: int = 0
     dropped: dict[str, int] = {}
-    drops: list[Dropped] = []  # every bad record, and a few examples of each other reason
+    # Every bad record is listed, and a few examples of each other reason.
+    drops: list[Dropped] = []
     repaired: int = 0
     compared: int = 0
     notices: list[str] = []
@@ -46,6 +47,17 @@ class Receipt(Record, kw_only=True):
     checksum: str = ""
     sidecar_checksum: str = ""
     seconds: float = 0.0
+
+
+class ReceiptHeader(Record, kw_only=True):
+    """The fields that identify a shard. The head reads only these, for speed."""
+
+    stamp: str
+    tokenizer: str
+    inputs: list[Input]
+    size: int
+    checksum: str
+    sidecar_checksum: str
 
 
 def receipt_path(shard: Path) -> Path:

@@ -1,4 +1,4 @@
-"""The shard: one true 1-D .npy holding [n][n lengths][tokens]."""
+"""A shard is the tokenized form of some input: a 1-D .npy file of [n][n lengths][tokens]."""
 
 import io
 import mmap
@@ -16,7 +16,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.files import Stored, Writer, atomic, read_blocks
 
 Array = NDArray[Any]
-BLOCK_TOKENS = 1 << 18  # small enough to stay in the CPU's cache between passes
+BLOCK_TOKENS = 1 << 18  # A block this small stays in the CPU's cache between passes.
 BLOCK_DOCUMENTS = 1 << 16
 
 
@@ -90,9 +90,10 @@ class Shard:
             data = np.load(path, mmap_mode="r", allow_pickle=False)
         except FileNotFoundError:
             raise BadShard(path, "the shard is missing") from None
-        except OSError as error:  # says nothing of the shard, which must not be set aside for it
+        except OSError as error:
+            # A failing disk does not show that the shard is bad, so it must not be set aside.
             raise OSError(error.errno, error.strerror, str(path)) from None
-        except Exception as error:  # a damaged header can fail anywhere in numpy's parser
+        except Exception as error:  # A damaged header can fail anywhere in numpy's parser.
             cause = "is truncated" if "mmap length" in str(error) else "is not a plain .npy array"
             raise BadShard(path, f"the file {cause}") from None
         # CEPE writes an empty input as the float64 array [0].
@@ -126,7 +127,7 @@ class Shard:
                 total.update(self.tokens[start:stop].data)
             yield first, lengths, self.tokens[start:stop]
             if stop - released > 32 * BLOCK_TOKENS:
-                self.map.madvise(mmap.MADV_DONTNEED)  # SLURM counts mapped pages as memory in use
+                self.map.madvise(mmap.MADV_DONTNEED)  # SLURM counts mapped pages as memory in use.
                 released = stop
         if checksum and total.hexdigest() != checksum:
             raise BadShard(self.path, "its checksum differs from the one in its receipt")

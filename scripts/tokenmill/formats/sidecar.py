@@ -12,7 +12,7 @@ import numpy as np
 from tokenmill.formats.shard import Array
 
 COLUMNS = {"hash": "uint64", "tokens": "int32", "file": "int32", "line": "int64"}
-SENTENCES = "sentences"  # their lengths; only with `unit: sentence`
+SENTENCES = "sentences"  # With `unit: sentence`, this column has the sentences' lengths.
 ROW_GROUP = 1 << 17
 
 

@@ -1,1 +1,1 @@
-"""Build the arrays of Megatron's index caches."""
+"""The stage that builds each trainer's index caches, so that no GPU waits for them."""

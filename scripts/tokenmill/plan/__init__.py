@@ -1,1 +1,1 @@
-"""From settings to a frozen plan: files, shards, steps and every path."""
+"""Decide what a run will do, and tell what it has done: its shards, steps, paths and records."""

@@ -10,7 +10,7 @@ STARTED = re.compile(r"started on (\S+), process (\d+)(?:, SLURM job (\S+))?")
 @dataclass(frozen=True)
 class Log:
     text: str
-    host: str | None  # None if the job never began
+    host: str | None  # This is None if the job never began.
     pid: int
     job: str | None
     error: str | None

@@ -1,36 +1,26 @@
-"""The frozen plan that jobs read, and every path of a run."""
+"""The plan: all that the head decided about a run, frozen into one file that its jobs read."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from tokenmill.bundle.manifest import TrainerFlags
 from tokenmill.config.model import Config
 from tokenmill.files import Record, find_record, read_record
+from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Step
 from tokenmill.readers.model import Piece, ReadOptions
-from tokenmill.trainers.megatron.flags import Trainer
+from tokenmill.sources.estimates import text_bytes
+from tokenmill.sources.model import InputFile
+from tokenmill.trainers.interface import Configured
 
 S = TypeVar("S", bound=Step)
-# The families of steps after tokenizing, in order.
-STAGES = {
-    "check": ("scan", "check"),
-    "sample": ("overlap", "select", "export", "convert"),
-    "index": ("index", "bundle"),
-}
 
 
-class InputFile(Struct, omit_defaults=True):
-    name: str  # relative to its source, wherever that is; sampling ranks documents by it
-    path: str
-    size: int | None
-    stamp: str  # size and mtime, or a remote file's pinned version
-    url: str | None = None
-    checksum: str | None = None
-
-
-class Shard(Struct, omit_defaults=True):
+class PlannedShard(Struct, omit_defaults=True):
     source: str
     files: list[InputFile]
     stamp: str
@@ -46,6 +36,13 @@ class Shard(Struct, omit_defaults=True):
     def pieces(self) -> list[Piece]:
         return [Piece(file.path, self.start, self.stop) for file in self.files]
 
+    @property
+    def text_bytes(self) -> float:
+        """An estimate, from the files' sizes."""
+        if len(self.files) == 1:
+            return text_bytes(self.files[0], self.size)
+        return sum(map(text_bytes, self.files))
+
 
 class SourcePlan(Struct):
     options: ReadOptions
@@ -55,117 +52,76 @@ class SourcePlan(Struct):
     files_available: int
     skipped: list[str] = []
     revision: str | None = None
+    root: str | None = None  # The folder that its files' names are relative to.
 
 
 class TokenizerPlan(Struct):
-    folder: str  # a frozen copy, or where the trained model goes
+    folder: str  # It holds a copy of the user's tokenizer, or will hold the trained one.
     main: str
-    digest: str | None  # None for a trained one
-    flags: dict[str, list[str]]  # how a trainer would name the staged copy
+    digest: str | None  # This is None for a tokenizer that tokenmill trains.
 
     @property
     def path(self) -> Path:
         return Path(self.folder, self.main)
 
-
-class Paths(Struct):
-    name: str
-    results: str
-    logs: str
-
     @property
-    def run(self) -> Path:
-        return Path(self.results, self.name)
-
-    @property
-    def shards(self) -> Path:
-        """Runs in one folder share shards. No run's name can start with an underscore."""
-        return Path(self.results, "_shards")
-
-    @property
-    def tokenizers(self) -> Path:
-        return Path(self.results, "_tokenizers")
-
-    @property
-    def head_lock(self) -> Path:
-        return Path(self.results, ".lock")
-
-    @property
-    def last_plan(self) -> Path:
-        return self.run / "plan.json"
-
-    @property
-    def sample(self) -> Path:
-        return self.run / "sample"
-
-    @property
-    def fates(self) -> Path:
-        return self.sample / "fates.npy"
-
-    @property
-    def bundle(self) -> Path:
-        return self.run / "bundle"
-
-    @property
-    def bundles(self) -> Path:
-        return self.run / "bundles"
-
-    @property
-    def summary(self) -> Path:
-        return self.run / "summary.json"
-
-    @property
-    def report(self) -> Path:
-        return self.run / "report.html"
-
-    @property
-    def outcome(self) -> Path:
-        """The text that the head prints last."""
-        return self.run / "outcome.txt"
-
-    def shard(self, shard: str) -> Path:
-        return self.shards / f"{shard}.npy"
-
-    def shard_log(self, shard: str) -> Path:
-        return Path(self.logs, "tokenize", f"{shard}.log")
-
-    def marker(self, step: str) -> Path:
-        return self.run / "steps" / f"{step}.json"
-
-    def log(self, step: str) -> Path:
-        return Path(self.logs, self.name, f"{step}.log")
-
-    def node_result(self, node: str) -> Path:
-        return self.run / "nodes" / f"{node}.json"
+    def name(self) -> str:
+        """Tells tokenizers apart, wherever the results folder is."""
+        return os.path.basename(self.folder)
 
 
 class Plan(Record, kw_only=True):
+    format: int = 2
     config: Config
     paths: Paths
     tokenizer: TokenizerPlan
     sources: dict[str, SourcePlan]
-    shards: dict[str, Shard]
-    batches: dict[str, list[str]]  # shards that one job checks
-    trainers: dict[str, Trainer]  # the Megatron ones
+    shards: dict[str, PlannedShard]
+    batches: dict[str, list[str]]  # The shards that each scanning job reads.
+    downloads: dict[str, str] = {}  # For each download, a shard that has its files.
+    trainers: dict[str, TrainerFlags]
     evaluation_files: list[InputFile]
-    steps: dict[str, str] = {}  # each step's key: a digest of the settings that it depends on
+    steps: dict[str, str] = {}  # Each step's key, which is a digest of its version and settings.
+    forced: set[str] = set()  # The steps that must be redone, whatever work they could reuse.
     notices: list[str] = []
-    profile_flags: list[str] = []  # as the run was started, for the commands that `status` suggests
+    profile_flags: list[str] = []  # As the run was started, for the commands that `status` offers.
 
-    def named(self, family: str) -> list[str]:
-        return [step for step in self.steps if step.partition("/")[0] == family]
+    def configured_trainers(self) -> list[Configured]:
+        settings = self.config.trainers
+        return [Configured(name, settings[name], flags) for name, flags in self.trainers.items()]
+
+    def named(self, kind: str) -> list[str]:
+        """The steps of one kind."""
+        return [step for step in self.steps if step.partition("/")[0] == kind]
+
+    def _located(self, record: S) -> S:
+        record.files = [self.paths.as_found(file, record.format) for file in record.files]
+        return record
 
     def read(self, step: str, kind: type[S]) -> S:
-        return read_record(self.paths.marker(step), kind)
+        return self._located(read_record(self.paths.marker(step), kind))
 
-    def read_all(self, family: str, kind: type[S]) -> Iterator[S]:
-        return (self.read(step, kind) for step in self.named(family))
+    def read_all(self, kind_name: str, kind: type[S]) -> Iterator[S]:
+        return (self.read(step, kind) for step in self.named(kind_name))
+
+    def find_at(self, path: Path, kind: type[S]) -> S | None:
+        found = find_record(path, kind)
+        return found and self._located(found)
 
     def find(self, step: str, kind: type[S]) -> S | None:
         """The step's record, if it is there and was made with this plan's settings."""
-        found = find_record(self.paths.marker(step), kind)
+        found = self.find_at(self.paths.marker(step), kind)
         return found if found and found.settings == self.steps.get(step) else None
 
-    def downloads(self, download: str) -> list[InputFile]:
-        shard = next(shard for shard in self.shards.values() if shard.download == download)
-        return [file for file in shard.files if file.url]
+    def files_of(self, download: str) -> list[InputFile]:
+        return [file for file in self.shards[self.downloads[download]].files if file.url]
+
+
+def last_plan(paths: Paths) -> Plan | None:
+    """The plan of a run's last start, with its paths under the results folder as it is now."""
+    if not paths.last_plan.exists():
+        return None
+    plan = read_record(paths.last_plan, Plan)
+    folder = paths.tokenizers / plan.tokenizer.name
+    tokenizer = structs.replace(plan.tokenizer, folder=str(folder))
+    return structs.replace(plan, paths=paths, tokenizer=tokenizer)

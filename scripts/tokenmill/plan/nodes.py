@@ -5,18 +5,21 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tokenmill import slurm
-from tokenmill.config.model import Publish, listed
+from tokenmill.config.model import Publish
 from tokenmill.errors import UsageError, name_some
-from tokenmill.files import HOST, write_json
-from tokenmill.plan.model import Paths
+from tokenmill.files import HOST, find_record, write_json
+from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import NodeResult
+from tokenmill.sections import listed
 
 
 @dataclass
 class Nodes:
-    here: bool = False  # just this machine, with no job pinned
-    partitions: dict[str, str] = field(default_factory=dict)  # of each node that can be reached
-    unreachable: dict[str, str] = field(default_factory=dict)  # with the reason
+    here: bool = False  # If set, only this machine gets a copy, and no job is pinned to a node.
+    # The partition of each node that can take a job.
+    partitions: dict[str, str] = field(default_factory=dict)
+    # The other nodes, each with the reason.
+    unreachable: dict[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -29,7 +32,7 @@ def named_nodes(settings: Publish) -> list[str]:
 
 
 def find_nodes(settings: Publish, submits: bool) -> Nodes:
-    """`submits`: whether jobs go to SLURM. If not, `srun` reaches the nodes of an allocation."""
+    """If `submits` is false, no job goes to SLURM, and `srun` reaches an allocation's nodes."""
     allocation = os.environ.get("SLURM_JOB_NODELIST")
     everywhere = settings.nodes == "all"
     names = named_nodes(settings)
@@ -74,3 +77,8 @@ def now() -> str:
 
 def record_failure(paths: Paths, node: str, error: str) -> None:
     write_json(paths.node_result(node), NodeResult(node=node, time=now(), error=error))
+
+
+def node_results(paths: Paths) -> list[NodeResult]:
+    found = (find_record(path, NodeResult) for path in sorted(paths.run.glob("nodes/*.json")))
+    return [result for result in found if result]

@@ -1,9 +1,15 @@
-"""The exported prefixes of each split, with the weights that keep the mix."""
+"""Read the exported sample from its records, for the steps that come after the export.
 
-from tokenmill.bundle.manifest import Part
-from tokenmill.files import digest
+A part is one export job's run of a source's documents. It has a prefix in each split.
+"""
+
+from tokenmill.bundle.manifest import Part, Prepared
+from tokenmill.bundle.sample import ExportedSample
+from tokenmill.formats.fate_names import SPLIT_FATES
+from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import SPLIT_FATES, Exported, Selection, Step
+from tokenmill.plan.records import Converted, Exported, Selection
+from tokenmill.trainers.interface import Configured
 
 
 def exported_parts(plan: Plan) -> dict[str, list[Part]]:
@@ -27,12 +33,27 @@ def exported_parts(plan: Plan) -> dict[str, list[Part]]:
     return splits
 
 
+def exported_sample(plan: Plan) -> ExportedSample:
+    selection = plan.read("select", Selection)
+    return ExportedSample(
+        plan.paths.sample,
+        exported_parts(plan),
+        {name: source.share for name, source in selection.sources.items()},
+        weight_shares(plan.config) is not None,
+        plan.config.sample.seed,
+        selection.vocab_size,
+        plan.tokenizer.path,
+    )
+
+
 def exported_content(plan: Plan) -> list[tuple[str, str]]:
-    return [
-        (f.path, f.checksum) for export in plan.read_all("export", Exported) for f in export.files
-    ]
+    """The name and checksum of every exported file."""
+    files = (file for export in plan.read_all("export", Exported) for file in export.files)
+    return [(plan.paths.as_recorded(file).path, file.checksum) for file in files]
 
 
-def sampled_content(plan: Plan) -> str:
-    """A digest of the shards as last checked, and of their documents' fates."""
-    return digest(plan.read("check", Step).content, plan.read("select", Step).content)
+def prepare_trainer(plan: Plan, trainer: Configured) -> Prepared:
+    """The trainer's flags for the exported sample, before any cache is built."""
+    folder = trainer.demand.conversion
+    conversion = plan.read(f"convert/{folder}", Converted).conversion if folder else None
+    return trainer.backend.prepare(trainer, exported_sample(plan), conversion)

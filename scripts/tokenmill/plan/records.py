@@ -1,28 +1,28 @@
-"""The records through which stages meet. Each job after tokenizing leaves one."""
-
-from collections.abc import Callable
-from pathlib import Path
-from typing import TypeVar
+"""The records through which steps meet. A job returns one, and the next jobs read it."""
 
 import msgspec
 
-from tokenmill.bundle.manifest import Part, Training
-from tokenmill.files import Record, Stored, find_record, write_json
-from tokenmill.locks import exclusive, lock_beside
-
-# What becomes of a document, one byte each in a run's fates.npy.
-SPLIT_FATES = ("train", "valid", "test", "retrieval")
-FATES = (*SPLIT_FATES, "too_short", "too_long", "duplicate", "contaminated", "over_budget")
+from tokenmill.bundle.manifest import Part, Prepared
+from tokenmill.bundle.sample import Conversion
+from tokenmill.files import Record, Stored
 
 
 class Step(Record, kw_only=True):
-    settings: str = ""  # the plan's key for this step; the head discards a record with another
-    content: str = ""  # a digest of what the step was made from, so that it can be reused
-    files: list[Stored] = []
+    """What every step's record holds. plan/staleness.py tells from it whether a step is current."""
+
+    format: int = 2
+    settings: str = ""  # The plan's key for this step.
+    made_from: str = ""  # A digest of the results of the steps that it read.
+    result: str = ""  # A digest of this record, without its files' times.
+    content: str = ""  # A digest of just what decides its files' bytes, so that they can be reused.
+    files: list[Stored] = []  # On disk, their paths are relative to the results folder.
     notices: list[str] = []
 
-    def intact(self) -> bool:
-        return all(file.untouched() for file in self.files)
+
+class Doubt(Record, kw_only=True):
+    """Why a later step found that a record, which looks current, no longer holds."""
+
+    cause: str
 
 
 class Tally(msgspec.Struct):
@@ -31,16 +31,17 @@ class Tally(msgspec.Struct):
 
 
 class CheckedShard(msgspec.Struct):
-    path: str
+    path: str  # In a record, only its last three parts count: see Paths.checked_shard.
     problem: str | None = None
     checksum: str = ""
     sidecar_checksum: str = ""
     documents: int = 0
     tokens: int = 0
     chunks: int = 0
-    lengths: list[int] = []  # documents by the bit length of their length
+    lengths: list[int] = []  # A histogram: entry N counts the documents whose length has N bits.
     chunks_by_length: list[int] = []
-    bases: list[int] = []  # for each input, the lines or rows of its file that precede it
+    # For each input, the number of its file's lines or rows that earlier shards hold.
+    bases: list[int] = []
 
 
 class Scan(Step, kw_only=True):
@@ -74,7 +75,7 @@ class Checked(Step, kw_only=True):
 
 
 class SelectedSource(msgspec.Struct):
-    first: int  # its first document's place in fates.npy
+    first: int  # Its first document's place in fates.npy.
     fates: dict[str, Tally]
     share: float = 0.0
     wanted_tokens: int | None = None
@@ -82,6 +83,7 @@ class SelectedSource(msgspec.Struct):
 
 
 class Selection(Step, kw_only=True):
+    vocab_size: int = 0
     budget: int | None
     sources: dict[str, SelectedSource]
 
@@ -90,8 +92,8 @@ class Exported(Step, kw_only=True):
     """One run of a source's documents, as a prefix for each split that has any."""
 
     source: str
-    start: int
-    stop: int
+    start: int = 0  # Its first document's place in fates.npy.
+    stop: int = 0
     prefixes: dict[str, str]
     tallies: dict[str, Tally]
 
@@ -101,38 +103,19 @@ class Converted(Step, kw_only=True):
 
     folder: str
     ledger: dict[str, dict[str, int]] = {}
-    parts: dict[str, Part] = {}  # for the joined prefix: where each split lies in it
+    parts: dict[str, Part] = {}  # Where each split lies, if they all share one prefix.
+
+    @property
+    def conversion(self) -> Conversion:
+        return msgspec.convert(self, Conversion, from_attributes=True)
 
 
 class Indexes(Step, kw_only=True):
-    training: Training
+    training: Prepared
 
 
 class Bundled(Step, kw_only=True):
     folder: str
-
-
-class Fetched(Record, kw_only=True):
-    """What a downloaded file, or the part of it that is there, is a copy of."""
-
-    version: str
-    size: int | None = None  # None until it is whole
-    validator: str | None = None
-
-
-def fetched_path(file: Path) -> Path:
-    return file.with_name(f".{file.name}.fetched")
-
-
-def suspect_path(file: Path) -> Path:
-    """Exists when a file without a checksum could not be read, so its server is asked again."""
-    return file.with_name(f".{file.name}.suspect")
-
-
-def is_fetched(file: Path, version: str) -> bool:
-    record = find_record(fetched_path(file), Fetched)
-    size = file.stat().st_size if file.exists() else -1
-    return record is not None and (record.version, record.size) == (version, size)
 
 
 class NodeResult(Record, kw_only=True):
@@ -143,23 +126,3 @@ class NodeResult(Record, kw_only=True):
     data: str = ""
     copied: int = 0
     flags: dict[str, list[str]] = {}
-
-
-S = TypeVar("S", bound=Step)
-
-
-def kept_record(marker: Path) -> Path:
-    return marker.with_name(f".{marker.name}")
-
-
-def run_step(marker: Path, settings: str, content: str, kind: type[S], build: Callable[[], S]) -> S:
-    """Build a step, unless what it last built came from the same content and is untouched."""
-    with exclusive(lock_beside(marker), "a job that is doing the same step"):
-        step = find_record(kept_record(marker), kind)
-        if step is None or step.content != content or not step.intact():
-            kept_record(marker).unlink(missing_ok=True)
-            step = build()
-        step.settings, step.content = settings, content
-        write_json(kept_record(marker), step)
-        write_json(marker, step)
-    return step

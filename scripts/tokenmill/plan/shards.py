@@ -1,19 +1,28 @@
-"""Cut a source's files into shards, so that a new file touches only its own."""
+"""Cut a source's files into shards and name them, so that a new file touches only its own shard.
+
+A name is a file's stem and a short digest of its path. Among 100,000 files with one stem, two
+short digests are likely to be equal, so a name that two inputs would share gets a long digest.
+"""
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from tokenmill.files import digest, text_hash
-from tokenmill.plan.model import InputFile, Shard
+from tokenmill.files import digest, find_record, text_hash
+from tokenmill.formats.receipt import ReceiptHeader, receipt_path
+from tokenmill.plan.model import PlannedShard
 from tokenmill.readers.model import format_by_name, is_compressed_name
+from tokenmill.sources.model import InputFile
 
 T = TypeVar("T")
-GROUP_FROM = 64  # files; with fewer, each keeps a shard of its own and fails alone
-TINY = 1 / 32  # of a shard's size
-FILES_PER_GROUP = 512  # on average, at most
+# In a source with no more files than this, each has a shard of its own, and so fails alone.
+GROUP_FROM = 64
+TINY = 1 / 32  # A file under this share of `shards.size` is grouped.
+FILES_PER_GROUP = 512  # A group holds at most this many files, on average.
 
 
 def cut_by_hash(
@@ -30,49 +39,93 @@ def cut_by_hash(
         yield run
 
 
-def _label(path: str, *cut_at: int) -> str:
+class Names(NamedTuple):
+    short: str
+    long: str
+
+
+def _names(stem: str, hashed: str, digits: int, ending: str = "") -> Names:
+    return Names(f"{stem}-{hashed[:digits]}{ending}", f"{stem}-{hashed}{ending}")
+
+
+def _file_names(path: str, *cut_at: int, ending: str = "") -> Names:
     stem = re.sub(r"(\.[A-Za-z][A-Za-z0-9]*)+$", "", os.path.basename(path))
     safe = re.sub(r"[^A-Za-z0-9._-]+", "_", stem)[:60].lstrip(".-")
-    return f"{safe or 'file'}-{digest(path, *cut_at, length=8)}"
+    return _names(safe or "file", digest(path, *cut_at, length=32), 8, ending)
+
+
+def _group_names(paths: list[str]) -> Names:
+    return _names("group", digest(paths, length=32), 12)
 
 
 def _shard(
-    source: str, files: list[InputFile], label: str, start: int = 0, stop: int | None = None
-) -> Shard:
+    source: str, files: list[InputFile], start: int = 0, stop: int | None = None
+) -> PlannedShard:
     stamp = digest([(file.path, file.stamp) for file in files], start, stop)
-    remote = [file.path for file in files if file.url]
-    download = (
-        (label if len(files) == 1 else f"group-{digest(remote, length=12)}") if remote else None
-    )
-    return Shard(source, files, stamp, start, stop, download)
+    return PlannedShard(source, files, stamp, start, stop)
 
 
-def _split(source: str, file: InputFile, size: int) -> Iterator[tuple[str, Shard]]:
-    label, total = _label(file.path), file.size or 0
-    splits = format_by_name(file.path) in ("json", "parquet") and not is_compressed_name(file.path)
-    if total <= size or not splits:
-        yield label, _shard(source, [file], label)
+def _ranges(source: str, file: InputFile, size: int) -> Iterator[tuple[Names, PlannedShard]]:
+    total = file.size or 0
+    if (
+        total <= size
+        or is_compressed_name(file.path)
+        or format_by_name(file.path) not in ("json", "parquet")
+    ):
+        yield _file_names(file.path), _shard(source, [file])
         return
     for number, start in enumerate(range(0, total, size)):
         stop = start + size if start + size < total else None
-        yield f"{_label(file.path, size)}-{number:05d}", _shard(source, [file], label, start, stop)
+        names = _file_names(file.path, size, ending=f"-{number:05d}")
+        yield names, _shard(source, [file], start, stop)
 
 
-def cut_shards(source: str, files: list[InputFile], size: int) -> Iterator[tuple[str, Shard]]:
-    """Each shard in input order. Runs share shards, so a name stands for one set of records."""
-
+def _cut(source: str, files: list[InputFile], size: int) -> Iterator[tuple[Names, PlannedShard]]:
     def is_tiny(file: InputFile) -> bool:
         return len(files) > GROUP_FROM and file.size is not None and file.size < size * TINY
 
     def share(file: InputFile) -> float:
         return max((file.size or 0) / size, 1 / FILES_PER_GROUP)
 
-    for tiny, run in groupby(files, is_tiny):
-        neighbours = list(run)
-        groups = cut_by_hash(neighbours, lambda file: file.path, share)
-        for group in groups if tiny else ([file] for file in neighbours):
-            if tiny:
-                name = f"group-{digest([file.path for file in group], length=12)}"
-                yield name, _shard(source, group, _label(group[0].path))
-            else:
-                yield from _split(source, group[0], size)
+    for tiny, neighbours in groupby(files, is_tiny):
+        if tiny:
+            for group in cut_by_hash(list(neighbours), lambda file: file.path, share):
+                yield _group_names([file.path for file in group]), _shard(source, group)
+        else:
+            for file in neighbours:
+                yield from _ranges(source, file, size)
+
+
+def cut_shards(
+    source: str, files: list[InputFile], size: int, folder: Path
+) -> dict[str, PlannedShard]:
+    """The shards by name, in input order. Other runs may have put shards in `folder` already."""
+    present = set(os.listdir(folder)) if folder.is_dir() else set()
+
+    def inputs_of(name: str) -> list[str] | None:
+        path = receipt_path(folder / f"{name}.npy") if present else None
+        receipt = path and path.name in present and find_record(path, ReceiptHeader)
+        return [piece.path for piece in receipt.inputs] if receipt else None
+
+    cut = list(_cut(source, files, size))
+    claims = Counter(names.short for names, _ in cut)
+    shards = {}
+    for names, shard in cut:
+        if (owner := inputs_of(names.short)) is not None:
+            keeps_short = owner == [file.path for file in shard.files]
+        else:
+            keeps_short = claims[names.short] == 1 and inputs_of(names.long) is None
+        shards[names.short if keeps_short else names.long] = shard
+    return shards
+
+
+def name_downloads(shards: Iterable[PlannedShard]) -> None:
+    """Give each shard that has remote files the name of the job that fetches them."""
+    wanted = []
+    for shard in shards:
+        if remote := [file.path for file in shard.files if file.url]:
+            alone = len(shard.files) == 1
+            wanted.append((_file_names(remote[0]) if alone else _group_names(remote), shard))
+    claims = Counter(names.short for names in {names for names, _ in wanted})
+    for names, shard in wanted:
+        shard.download = names.short if claims[names.short] == 1 else names.long

@@ -1,61 +1,64 @@
-"""Pin the tokenizer by content, and see that each trainer will use the same one."""
+"""Know the run's tokenizer by its content, and keep a copy of it for the jobs to read."""
 
 import json
-import os
+from functools import lru_cache
 from pathlib import Path
 
-from tokenmill.bundle.manifest import DATA
 from tokenmill.config.model import Config, Tokenizer
-from tokenmill.errors import UsageError
-from tokenmill.files import digest, write_bytes
-from tokenmill.plan.model import Paths, TokenizerPlan
-from tokenmill.tokenizer.vocabulary import Marks, Vocabulary, find_marks, load_vocabulary
-from tokenmill.trainers.megatron.flags import CORE, Trainer
+from tokenmill.files import digest, stamp, write_bytes
+from tokenmill.plan.model import Plan, TokenizerPlan
+from tokenmill.plan.paths import Paths
+from tokenmill.tokenizer.vocabulary import (
+    DataTokenizer,
+    SpecialIds,
+    Vocabulary,
+    find_special_ids,
+    load_vocabulary,
+)
 
-STAGED = f"{DATA}/tokenizer"
 
-
-def marks_of(vocabulary: Vocabulary, settings: Tokenizer) -> Marks:
+def special_ids_of(vocabulary: Vocabulary, settings: Tokenizer) -> SpecialIds:
     bos, eos = settings.bos_token or settings.bos, settings.eos_token or settings.eos
-    return find_marks(vocabulary, bos, eos)
+    return find_special_ids(vocabulary, bos, eos)
 
 
-def _flags(main: str, lowercase: bool = False) -> dict[str, list[str]]:
-    bert = "BertWordPieceLowerCase" if lowercase else "BertWordPieceCase"
-    file = f"{STAGED}/{main}"
-    kind, flags = {
-        "tokenizer.model": ("Llama2Tokenizer", {"--tokenizer-model": file}),
-        "tokenizer.json": ("HuggingFaceTokenizer", {"--tokenizer-model": STAGED}),
-        "vocab.json": (
-            "GPT2BPETokenizer",
-            {"--vocab-file": file, "--merge-file": f"{STAGED}/merges.txt"},
-        ),
-        "vocab.txt": (bert, {"--vocab-file": file}),
-    }[main]
-    return {"--tokenizer-type": [kind]} | {name: [value] for name, value in flags.items()}
+def _training_key(config: Config) -> str:
+    """The files are left out: more files must not change the ids of those already tokenized."""
+    train = config.tokenizer.train
+    return digest(config.name, train, (train and train.sources) or sorted(config.sources))
 
 
-def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, Vocabulary | None, str]:
-    """Also gives the vocabulary, unless it is still to be trained, and the shards' key for it."""
+def trained_tokenizer(config: Config, paths: Paths) -> TokenizerPlan:
+    folder = paths.tokenizers / f"trained-{_training_key(config)}"
+    return TokenizerPlan(str(folder), "tokenizer.model", None)
+
+
+def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, DataTokenizer | None, str]:
+    """Also returns the tokenizer, unless it is to be trained, and its part of the shards' key."""
     settings = config.tokenizer
-    if train := settings.train:
-        # Trained once: more files later must not change the ids of those already tokenized.
-        key = digest(config.name, train, train.sources or sorted(config.sources))
-        main = "tokenizer.model"
-        plan = TokenizerPlan(str(paths.tokenizers / f"trained-{key}"), main, None, _flags(main))
-        marks = settings.bos, settings.eos, settings.bos_token, settings.eos_token
-        return plan, None, digest(key, marks)
+    if settings.train:
+        asked = settings.bos, settings.eos, settings.bos_token, settings.eos_token
+        return trained_tokenizer(config, paths), None, digest(_training_key(config), asked)
     vocabulary = load_vocabulary(settings.source or "")
-    key = digest(vocabulary.digest, marks_of(vocabulary, settings))
-    flags = _flags(vocabulary.main, vocabulary.main == "vocab.txt" and vocabulary.lowercase)
+    special = special_ids_of(vocabulary, settings)
     folder = paths.tokenizers / digest(vocabulary.digest, vocabulary.settings)
-    return TokenizerPlan(str(folder), vocabulary.main, vocabulary.digest, flags), vocabulary, key
+    planned = TokenizerPlan(str(folder), vocabulary.main, vocabulary.digest)
+    return planned, DataTokenizer(vocabulary, special), digest(vocabulary.digest, special)
 
 
-def supplied_tokenizer(trainer: Trainer, tokenizer: TokenizerPlan) -> dict[str, list[str]]:
-    """A megatron-core trainer that names no tokenizer is given the staged one."""
-    named = trainer.has("--tokenizer-type") or trainer.pasted or trainer.kind not in CORE
-    return {} if named else tokenizer.flags
+def frozen_tokenizer(plan: Plan) -> DataTokenizer:
+    vocabulary = load_vocabulary(plan.tokenizer.path)
+    return DataTokenizer(vocabulary, special_ids_of(vocabulary, plan.config.tokenizer))
+
+
+@lru_cache(1)
+def _digest_of(path: Path, file_stamp: str | None) -> str | None:
+    return load_vocabulary(path).digest if file_stamp else None
+
+
+def tokenizer_digest(plan: Plan) -> str | None:
+    """None while the tokenizer is still to be trained."""
+    return plan.tokenizer.digest or _digest_of(plan.tokenizer.path, stamp(plan.tokenizer.path))
 
 
 def freeze_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
@@ -70,37 +73,3 @@ def freeze_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
     for name, data in files.items():
         if not (folder / name).exists() or (folder / name).read_bytes() != data:
             write_bytes(folder / name, data)
-
-
-def compare_tokenizers(trainer: Trainer, vocabulary: Vocabulary) -> str | None:
-    """Refuse a trainer whose tokenizer is not the data's. Returns a notice if it cannot be read."""
-    ours = vocabulary.ids()
-    kind = trainer.text("--tokenizer-type") or ""
-    if kind == "NullTokenizer":
-        if trainer.integer("--vocab-size") <= max(ours.values()):
-            raise UsageError(
-                f"--vocab-size {trainer.text('--vocab-size')} is too small for the data's "
-                f"tokenizer. Make it {max(ours.values()) + 1} or more."
-            )
-        return None
-    by_vocab = kind.startswith(("Bert", "GPT2"))
-    typed = trainer.text("--vocab-file" if by_vocab else "--tokenizer-model")
-    if typed is None:
-        return None
-    try:
-        if kind != "HuggingFaceTokenizer" and not os.path.exists(typed):
-            raise UsageError(typed)
-        merges = trainer.text("--merge-file")
-        theirs = load_vocabulary(typed, Path(merges) if merges else None)
-        find_marks(theirs, False, False)
-    except UsageError:
-        return f"{typed} cannot be read here, so it was not compared with the data's tokenizer"
-    pieces = {id: piece for piece, id in theirs.ids().items()}
-    for piece, id in ours.items():
-        # One form of a tokenizer may lack the other's special tokens, which text never yields.
-        if pieces.get(id, piece if piece[:1] + piece[-1:] in ("<>", "[]") else None) != piece:
-            raise UsageError(
-                f"the trainer's tokenizer {typed} differs from the data's, {vocabulary.path}: id "
-                f"{id} is {pieces.get(id)!r} there and {piece!r} here. Use the same one in both."
-            )
-    return None

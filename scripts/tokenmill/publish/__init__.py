@@ -1,1 +1,1 @@
-"""Bundle a run and stage it on nodes."""
+"""The last stage: gather a run's data into a bundle, and copy that to each node's own disk."""

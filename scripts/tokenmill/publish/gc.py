@@ -5,19 +5,19 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokenmill.files import DRAFT, find_record, read_record
-from tokenmill.plan.model import Paths, Plan
-from tokenmill.plan.records import Step, kept_record
+from msgspec import structs
+
+from tokenmill.files import DRAFT, find_record
+from tokenmill.plan.model import Plan, last_plan
+from tokenmill.plan.paths import Paths
+from tokenmill.plan.records import Step
 from tokenmill.publish.stage import Latest
 from tokenmill.publish.users import folders_in_use, records_in
 
 STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")
 STORED = re.compile(r"([0-9a-f]{32})(\.json|\.part)?")
 OF_SHARD = re.compile(
-    r"\.?(.+-[0-9a-f]{8,12}(?:-\d{5,})?\.npy)(\.kept|\.bad|\.sidecar\.parquet|\.receipt\.json)?"
-)
-SAMPLED = re.compile(
-    r"(train|valid|test|retrieval)/.+-\d{3}\.(bin|idx)|(overlap|mds|flat|parquet|joined|cepe-[^/]+)/.+"
+    r"\.?(.+-[0-9a-f]{8,32}(?:-\d{5,})?\.npy)(\.kept|\.bad|\.sidecar\.parquet|\.receipt\.json)?"
 )
 
 
@@ -57,22 +57,24 @@ def _unused_in_run(plan: Plan) -> list[Path]:
             unused.append(path)
     last = paths.last_plan.read_bytes()
     unused += [path for path in records_in(paths.run / "plans") if path.read_bytes() != last]
-    markers = [paths.marker(step) for step in plan.steps]
-    records = [find_record(path, Step) for path in [*markers, *map(kept_record, markers)]]
-    made = {Path(file.path) for record in records if record for file in record.files}
-    for path in _files(paths.sample):
-        if path not in made and SAMPLED.fullmatch(path.relative_to(paths.sample).as_posix()):
-            unused.append(path)
-    return unused + [
-        path for path in sorted(paths.run.glob("index/*/caches/*.npy")) if path not in made
-    ]
+    # A step that is no longer in the plan leaves its record, which lists the files that it made.
+    planned = {
+        path for step in plan.steps for path in (paths.marker(step), paths.kept_record(step))
+    }
+    made: dict[bool, set[Path]] = {True: set(), False: set()}
+    for path in _files(paths.marker("any").parent):
+        if path.suffix == ".json" and (record := plan.find_at(path, Step)):
+            made[path in planned].update(Path(file.path) for file in record.files)
+    left = sorted(made[False] - made[True])
+    return unused + [path for path in left if path.is_relative_to(paths.run) and path.exists()]
 
 
 def unused_in_results(paths: Paths, current: Plan) -> list[Path]:
     """What neither the config, nor the last plan of any run in this folder, refers to."""
-    last = [read_record(path, Plan) for path in sorted(Path(paths.results).glob("[!_]*/plan.json"))]
+    names = sorted(path.parent.name for path in Path(paths.results).glob("[!_]*/plan.json"))
+    last = [plan for name in names if (plan := last_plan(structs.replace(paths, name=name)))]
     unused = [path for plan in last for path in _unused_in_run(plan)]
-    shards = {plan.paths.shard(shard) for plan in (*last, current) for shard in plan.shards}
+    shards = {paths.shard(shard) for plan in (*last, current) for shard in plan.shards}
     for path in _files(paths.shards):
         if (match := OF_SHARD.fullmatch(path.name)) and path.with_name(match[1]) not in shards:
             unused.append(path)

@@ -1,4 +1,4 @@
-"""The jobs behind the rules stage_here and stage_on_node."""
+"""The jobs behind the rules stage_here and stage_on_node: copy the bundle to one node."""
 
 import os
 import subprocess
@@ -25,10 +25,11 @@ def _stage(plan: Plan, node: str) -> NodeResult:
             "Remove `publish`, and start the trainer with `tokenmill exec`, which stages "
             "in its job."
         )
-    with staging(plan.read("bundle", Bundled).folder, scratch) as stager:
+    bundle = plan.paths.bundle_of(plan.read("bundle", Bundled))
+    with staging(bundle, scratch, verify="stage" in plan.forced) as stager:
         trainers = stager.manifest.trainers
         stager.stage_data(list(trainers.values()))
-        flags = {name: stager.stage_caches(training).flags for name, training in trainers.items()}
+        flags = {name: stager.stage_caches(prepared).flags for name, prepared in trainers.items()}
         return NodeResult(
             node=node,
             time=now(),

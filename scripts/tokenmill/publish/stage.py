@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.bundle.manifest import File, Manifest, Training, fill, read_manifest
+from tokenmill.bundle.manifest import File, Manifest, Prepared, fill, read_manifest, to_words
 from tokenmill.errors import UsageError, describe_os_error, notice
 from tokenmill.files import (
     DRAFT,
@@ -26,9 +26,10 @@ from tokenmill.locks import exclusive
 from tokenmill.publish.scratch import claim_root, expand, own_folder, own_subfolder
 from tokenmill.publish.store import Store, damaged, require_source
 from tokenmill.publish.users import record_use
-from tokenmill.trainers.megatron.flags import to_words
+from tokenmill.trainers.interface import backend_of
 
-Content = File | bytes | Path  # a stored file, a description, or a link's destination
+# A staged file is a file of the node's store, a cache's description, or a link to this path.
+Content = File | bytes | Path
 
 
 class Latest(Record, kw_only=True):
@@ -40,8 +41,8 @@ class Latest(Record, kw_only=True):
 
 @dataclass(frozen=True)
 class Staged:
-    flags: list[str]  # the trainer's data flags
-    data: Path  # the folder that holds the data and the tokenizer, as this process sees it
+    flags: list[str]  # The trainer's data flags.
+    data: Path  # The folder that holds the data and the tokenizer, as this process sees it.
 
 
 class Stager:
@@ -68,14 +69,17 @@ class Stager:
         return {self.bundle / "data" / file.path: file for file in self.manifest.data}
 
     def stage(self, trainer: str | None) -> Staged:
-        training = self.manifest.pick(trainer)
-        self.stage_data([training] if training else [])
-        return self.stage_caches(training)
+        prepared = self.manifest.pick(trainer)
+        self.stage_data([prepared] if prepared else [])
+        return self.stage_caches(prepared)
 
-    def stage_data(self, trainings: list[Training]) -> None:
-        """Also fetches the arrays of `trainings`, so that one check covers all the space."""
+    def stage_data(self, all_prepared: list[Prepared]) -> None:
+        """Also fetches the arrays of `all_prepared`, so that one check covers all the space."""
         arrays = {
-            self.bundle / f.path: f for t in trainings for c in t.caches for f in c.arrays.values()
+            self.bundle / f.path: f
+            for t in all_prepared
+            for c in t.caches
+            for f in c.arrays.values()
         }
         self.store.fetch(arrays if self.shared else self.data_files() | arrays, self.verify)
         if not self.shared:
@@ -86,22 +90,22 @@ class Stager:
             if self.verify and checksum(path) != file.checksum:
                 raise damaged(path)
 
-    def stage_caches(self, training: Training | None) -> Staged:
-        if training is None:
+    def stage_caches(self, prepared: Prepared | None) -> Staged:
+        if prepared is None:
             return self._staged(self.manifest.default_flags, "")
-        name = f"cache-{digest(training, self.manifest.data_digest, self.seen_data)}"
+        name = f"cache-{digest(prepared, self.manifest.data_digest, self.seen_data)}"
         seen = str(self.seen_root / name)
         contents: dict[str, Content] = {}
         by_path = {file.path: file for file in self.manifest.data}
-        for stem, prefix in training.beside.items():
+        for stem, prefix in prepared.beside.items():
             for end in ".bin", ".idx":
                 contents[stem + end] = (
                     self.data / (prefix + end) if self.shared else by_path[prefix + end]
                 )
-        contents |= training.cache_files(self.seen_data, seen)
+        contents |= backend_of(prepared.trainer.kind).cache_files(prepared, self.seen_data, seen)
         if contents:
             self._lay_out(self.root / name, contents)
-        return self._staged(training.data_flags | training.tokenizer_flags, seen)
+        return self._staged(prepared.data_flags | prepared.tokenizer_flags, seen)
 
     def _staged(self, flags: dict[str, list[str]], cache: str) -> Staged:
         return Staged([fill(word, self.seen_data, cache) for word in to_words(flags)], self.data)
@@ -135,10 +139,10 @@ class Stager:
         """Have `gc` spare what was staged, for as long as this process lives."""
         try:
             record_use(own_folder(self.root / "users").parent, self.folders)
-        except OSError as error:  # a full disk must not stop a trainer whose copy is sound
+        except OSError as error:  # A full disk must not stop a trainer whose copy is sound.
             notice(f"`gc` will not see that this copy is in use: {describe_os_error(error)}")
         if self.shared and self.bundle.parent.name == "bundles":
-            with suppress(OSError):  # the bundle may be another user's
+            with suppress(OSError):  # The bundle may belong to another user.
                 record_use(self.bundle.parent, [self.bundle.name])
 
     def remember(self) -> None:
@@ -172,7 +176,7 @@ def staging(
     """One process at a time works in a scratch folder. The others wait, then find the work done."""
     if seen_as is not None and not os.path.isabs(seen_as):
         raise UsageError(f"--as {seen_as!r} is not absolute. Give the container's whole path.")
-    source = Path(bundle).resolve()  # the link may move on while this runs
+    source = Path(bundle).resolve()  # A new run may point the link elsewhere meanwhile.
     manifest = read_manifest(source)
     root = claim_root(expand(str(scratch)))
     with exclusive(scratch_lock(root), "another process that is staging here"):

@@ -27,12 +27,14 @@ from tokenmill.progress import Advance, progress
 from tokenmill.publish.scratch import own_folder
 from tokenmill.units import format_bytes
 
-STREAMS = 4  # files copied at once
+STREAMS = 4  # This many files are copied at once.
 
 
 class Verified(Record, kw_only=True):
     stamp: str
-    boot: str  # copies are not synced, which would halve their speed, so a reboot rereads them
+    # Syncing copies to disk would halve their speed. So a copy is read again after a reboot, which
+    # may have lost part of it.
+    boot: str
 
 
 def damaged(source: Path) -> TokenmillError:
@@ -59,7 +61,7 @@ class Store:
     def path(self, file: File, suffix: str = "") -> Path:
         return self.folder / f"{file.checksum}{suffix}"
 
-    def _vouch(self, file: File) -> None:
+    def _record_verified(self, file: File) -> None:
         with atomic(self.path(file, ".json"), sync=False) as out:
             out.write(to_json(Verified(stamp=stamp(self.path(file)) or "", boot=boot_id())))
 
@@ -71,7 +73,7 @@ class Store:
             return True
         if checksum(path) != file.checksum:
             return False
-        self._vouch(file)
+        self._record_verified(file)
         return True
 
     def fetch(self, sources: dict[Path, File], reread: bool) -> None:
@@ -101,7 +103,7 @@ class Store:
             try:
                 for copy in as_completed([pool.submit(self._get, *pair, count) for pair in needed]):
                     copy.result()
-            finally:  # an error or Ctrl-C must not wait for the other files
+            finally:  # An error or Ctrl-C must not wait for the other files.
                 stopped.set()
 
     def _get(self, source: Path, file: File, advance: Advance) -> None:
@@ -137,5 +139,5 @@ class Store:
             return False
         # The copy is a new inode, so a running trainer keeps reading the one that it opened.
         give_name(part, self.path(file))
-        self._vouch(file)
+        self._record_verified(file)
         return True

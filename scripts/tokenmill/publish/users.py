@@ -1,4 +1,4 @@
-"""Who is using a staged copy or a bundle, so that `gc` spares it."""
+"""Record which processes use a staged copy or a bundle, so that `gc` spares it."""
 
 import os
 import re

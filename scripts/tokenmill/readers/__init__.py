@@ -1,1 +1,1 @@
-"""Corpus files in, documents out."""
+"""Read corpus files of every format, and give back their documents in blocks."""

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files."""
+"""Read Parquet and Arrow files, a few rows at a time."""
 
 import os
 from collections.abc import Iterator
@@ -72,7 +72,8 @@ def _row_groups(file: Any, piece: Piece) -> dict[int, tuple[int, int]]:
         group = file.metadata.row_group(index)
         columns = [group.column(column) for column in range(group.num_columns)]
         first = min(part.dictionary_page_offset or part.data_page_offset for part in columns)
-        start = max(start, first)  # pieces must keep the rows in order
+        # Row groups may be stored in any order, but pieces must keep the rows in theirs.
+        start = max(start, first)
         if piece.start <= start and (piece.stop is None or start < piece.stop):
             groups[index] = (first, first + sum(part.total_compressed_size for part in columns))
     return groups

@@ -1,4 +1,4 @@
-"""JSON lines and JSON arrays."""
+"""Read JSON lines and JSON arrays."""
 
 import codecs
 import io
@@ -20,9 +20,9 @@ from tokenmill.readers.model import (
     JsonLines,
     ReadOptions,
     Records,
+    as_text,
     damaged,
     not_utf8,
-    spelled,
     too_large,
 )
 from tokenmill.readers.streams import Chunks, whole_lines
@@ -36,7 +36,7 @@ def read_lines(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Bloc
             yield Records(span=1, count=1, drops=[Drop(1, "bad_record", too_large(options))])
             continue
         if not data.endswith(b"\n"):
-            data = data.rstrip(b"\x1a") + b"\n"  # DOS ended files with Ctrl-Z
+            data = data.rstrip(b"\x1a") + b"\n"  # DOS programs end a file with Ctrl-Z.
             # `max_bad_records` must not excuse a cut: any number of records may be missing.
             if data.endswith(b"\0\n"):
                 raise damaged(path, "it is truncated: it ends in zero bytes")
@@ -84,7 +84,7 @@ def parse_lines(data: bytes, options: ReadOptions) -> Records:
         return _parse_one_by_one(data, options)
     records = Records(lines=list(range(1, len(rows) + 1)), span=len(rows), count=len(rows))
     for value_of, wanted in zip(getters, options.where.values(), strict=True):
-        gone = {line for line in records.lines if spelled(value_of(rows[line - 1])) not in wanted}
+        gone = {line for line in records.lines if as_text(value_of(rows[line - 1])) not in wanted}
         records.drops += [Drop(line, "filtered") for line in sorted(gone)]
         records.lines = [line for line in records.lines if line not in gone]
     kept = [rows[line - 1] for line in records.lines] if getters else rows
@@ -99,14 +99,15 @@ def _parse_one_by_one(data: bytes, options: ReadOptions) -> Records:
     decoder, (text_of, *getters) = _fast_decoder((options.text_field, *options.where))
     filters = list(zip(getters, options.where.values(), strict=True))
     for number, line in enumerate(lines, 1):
-        line = line.removeprefix(codecs.BOM_UTF8)  # `cat` leaves marks inside a file
+        # Joining files with `cat` leaves their byte-order marks inside the result.
+        line = line.removeprefix(codecs.BOM_UTF8)
         if not line or line.isspace():
             continue
         records.count += 1
         # What the fast path takes must pass here too, or a line's fate would depend on its block.
         with suppress(ValueError, RecursionError):
             row = decoder.decode(line)
-            if all(spelled(value_of(row)) in wanted for value_of, wanted in filters):
+            if all(as_text(value_of(row)) in wanted for value_of, wanted in filters):
                 records.texts.append(text_of(row))
                 records.lines.append(number)
             else:

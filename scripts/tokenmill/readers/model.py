@@ -1,4 +1,4 @@
-"""What every reader takes and gives."""
+"""The types that all readers share: how to read, which part of a file, and the records found."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -61,7 +61,9 @@ class Records(msgspec.Struct, tag=True):
     texts: list[str] = []
     lines: list[int] = []
     span: int = 0
-    count: int = 0  # records met, counted apart from what becomes of them
+    # The records that were met. They are counted apart from texts and drops, so that a lost one
+    # shows.
+    count: int = 0
     drops: list[Drop] = []
     repaired: int = 0
     unit: str = "line"
@@ -89,7 +91,7 @@ class Records(msgspec.Struct, tag=True):
             return self.reject(line, f"the record is a {type(record).__name__}, not an object")
         try:
             for field, wanted in options.where.items():
-                if spelled(lookup(record, field)) not in wanted:
+                if as_text(lookup(record, field)) not in wanted:
                     return self.drops.append(Drop(line, "filtered"))
             return self.add(line, lookup(record, options.text_field))
         except MissingField as error:
@@ -145,7 +147,7 @@ def check_encoding(name: str | None) -> None:
         raise UsageError(f"the encoding {name!r} is unknown. Try cp1252.") from None
 
 
-def spelled(value: object) -> str:
+def as_text(value: object) -> str:
     """A value as `where` compares it, so that CSV's "1" equals JSON's 1."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -190,7 +192,8 @@ class Batcher:
 
     def full(self) -> Iterator[Records]:
         drops = self.records.drops
-        if self.size >= BLOCK or (drops and drops[-1].cause):  # a bad record may end the job
+        # A bad record is passed on at once, since it may end the job.
+        if self.size >= BLOCK or (drops and drops[-1].cause):
             yield from self.rest()
 
     def rest(self) -> Iterator[Records]:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import xxhash
 
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, blamed_on
 from tokenmill.files import read_blocks
 from tokenmill.progress import Advance
 from tokenmill.readers import json_records, streams, text_records
@@ -85,7 +85,7 @@ def _extent(file: BinaryIO, piece: Piece, layout: Layout) -> tuple[int, int]:
 
 def read(piece: Piece, options: ReadOptions, advance: Advance = lambda _: None) -> Iterator[Block]:
     path = piece.path
-    with open(path, "rb") as file:
+    with blamed_on(path), open(path, "rb") as file:
         layout = _sniff(path, file, options)
         if layout.kind in COLUMNAR:
             from tokenmill.readers import columnar
@@ -142,7 +142,7 @@ def read_texts(path: str, options: ReadOptions, skip_faults: bool = False) -> It
 def fingerprint(piece: Piece, options: ReadOptions) -> str:
     """A checksum of the bytes that decide this piece's records."""
     total = xxhash.xxh3_128()
-    with open(piece.path, "rb") as file:
+    with blamed_on(piece.path), open(piece.path, "rb") as file:
         layout = _sniff(piece.path, file, options)
         if layout.kind == "parquet":
             from tokenmill.readers.columnar import parquet_extents

@@ -1,4 +1,4 @@
-"""From a file's bytes to runs of whole UTF-8 lines."""
+"""Turn a file's bytes into runs of whole UTF-8 lines: decompress, decode and cut them."""
 
 import codecs
 import io
@@ -17,7 +17,8 @@ Chunks = Iterator[bytes]
 HEAD = 1 << 16
 MAGIC = {
     "gzip": rb"\x1f\x8b",
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # or a skippable frame, as pzstd writes
+    # The second pattern is a skippable frame, with which pzstd starts its files.
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "xz": rb"\xfd7zXZ\x00",
 }
@@ -58,7 +59,7 @@ def decompress(path: str, chunks: Chunks, name: str) -> Chunks:
         position += len(data)
         while data or (member is not None and not member.needs_input):
             if member is None:
-                if not (data := data.lstrip(b"\0")):  # padding between members
+                if not (data := data.lstrip(b"\0")):  # Zeros may pad the gap between members.
                     break
                 member = new()
             try:

@@ -1,4 +1,4 @@
-"""Plain text, CSV and TSV. Every line end reads as a line feed."""
+"""Read plain text, CSV and TSV. Every kind of line end becomes a line feed."""
 
 import csv
 import re
@@ -22,7 +22,7 @@ from tokenmill.readers.model import (
 from tokenmill.readers.streams import Chunks, whole_lines
 
 HEADER_WITHIN = 20
-LINE_END = re.compile(rb"\r(?:\r?\n)?")  # CR CR LF is what csv.writer leaves on Windows
+LINE_END = re.compile(rb"\r(?:\r?\n)?")  # On Windows, csv.writer often leaves CR CR LF.
 
 
 def _runs(chunks: Chunks, options: ReadOptions) -> Iterator[bytes | None]:
@@ -109,7 +109,7 @@ def _decoded(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[str]:
 
 def _find_header(head: list[str], usual: str, field: str) -> tuple[int, str, list[str]]:
     """The first line that names `field`: its index, its delimiter and its column names."""
-    stated = re.fullmatch(r"sep=(.)\n", head[0])  # Excel's hint
+    stated = re.fullmatch(r"sep=(.)\n", head[0])  # Excel may name the delimiter in the first line.
     for index, line in enumerate(head):
         for delimiter in stated[1] if stated else usual + ",;\t|":
             names = next(csv.reader([line], delimiter=delimiter), [])
@@ -142,7 +142,7 @@ def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> I
         for cells in rows:
             at = batcher.at(number, sum(map(len, cells)))
             if not "".join(cells).strip() and (len(cells) != 1 or width > 1):
-                batcher.records.count -= 1  # a blank line is no record
+                batcher.records.count -= 1  # A blank line is not a record.
             elif [cell.strip() for cell in cells] == names and width > 1:
                 batcher.records.drops.append(Drop(at, "repeated_header"))
             elif len(cells) < width or any(cells[len(names) :]):

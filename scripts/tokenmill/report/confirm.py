@@ -5,14 +5,15 @@ from pathlib import Path
 from tokenmill.errors import TokenmillError
 from tokenmill.files import read_record, write_bytes, write_json
 from tokenmill.plan.model import Plan
+from tokenmill.plan.nodes import node_results
 from tokenmill.plan.records import NodeResult, Step
 from tokenmill.report.page import write_report
-from tokenmill.report.summary import describe_published, node_results
+from tokenmill.report.summary import describe_published
 
 
 def confirm(plan: Plan, marker: str, *nodes: str) -> None:
-    for result in node_results(plan):
-        if result.node not in nodes:  # no longer asked for
+    for result in node_results(plan.paths):
+        if result.node not in nodes:  # The config no longer names this node.
             plan.paths.node_result(result.node).unlink()
     results = [read_record(plan.paths.node_result(node), NodeResult) for node in nodes]
     write_report(plan)

@@ -1,52 +1,40 @@
-"""What a run will take, before anything is downloaded. A ~ marks an estimate."""
+"""`tokenmill plan`: estimate what a run will take, before anything is downloaded."""
 
 import math
 from collections import Counter
 
 from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
 from tokenmill.plan.model import Plan
-from tokenmill.plan.tokenizer import supplied_tokenizer
-from tokenmill.report.table import table
-from tokenmill.runner.head import current_receipt, tokenizer_digest
+from tokenmill.plan.staleness import Survey
+from tokenmill.plan.steps import split_step
 from tokenmill.sources import estimates
-from tokenmill.trainers.megatron.counts import count_samples
-from tokenmill.trainers.megatron.flags import CORE, Trainer
+from tokenmill.table import table
+from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.units import format_bytes
-
-PASSAGE_BYTES_PER_TOKEN = 10  # as text, and as a number in JSON
-DEFAULTS = {"--seed": "1234", "--eval-iters": "100", "--eval-interval": "1000"}
 
 
 def _about(value: float) -> str:
     return f"~{int(float(f'{value:.3g}')):,}"
 
 
-def _trainer(plan: Plan, name: str, trainer: Trainer) -> str:
-    counts = count_samples(trainer)
-    rows = [[flag, " ".join(values) or "on"] for flag, values in trainer.flags.items()]
-    rows += [
-        [flag, f"{value} (default)"] for flag, value in DEFAULTS.items() if not trainer.has(flag)
-    ]
-    supplied = supplied_tokenizer(trainer, plan.tokenizer)
-    rows += [[flag, f"{values[0]} (supplied by tokenmill)"] for flag, values in supplied.items()]
-    valid = "one epoch" if counts.valid is None else f"{counts.valid:,}"
-    rows.append(["samples", f"{sum(counts.phases):,} train, {valid} valid, {counts.test:,} test"])
-    version = f" 0.{trainer.minor}" if trainer.kind in CORE else ""
-    return f"Trainer {name} ({trainer.kind}{version})\n" + table(
-        [["", *row] for row in rows], left=3
+def forecast(plan: Plan, tokenizer: DataTokenizer | None) -> str:
+    trainers, train_settings = plan.configured_trainers(), plan.config.tokenizer.train
+    vocab_size = (
+        tokenizer.special.vocab_size
+        if tokenizer
+        else train_settings.vocab_size
+        if train_settings
+        else 0
     )
-
-
-def forecast(plan: Plan, vocab_size: int) -> str:
     config = plan.config
     shards = {
         name: [plan.shards[id] for id in source.shards] for name, source in plan.sources.items()
     }
-    text = {name: sum(map(estimates.shard_text_bytes, some)) for name, some in shards.items()}
+    text = {name: sum(shard.text_bytes for shard in some) for name, some in shards.items()}
     tokens = {name: max(1.0, size / estimates.BYTES_PER_TOKEN) for name, size in text.items()}
     shares = weight_shares(config) or {name: n / sum(tokens.values()) for name, n in tokens.items()}
-    wanted = tokens_wanted(config, plan.trainers, shares) or {}
-    read = max(tokens_read(plan.trainers).values(), default=0)
+    wanted = tokens_wanted(config, trainers, shares) or {}
+    read = max(tokens_read(trainers).values(), default=0)
     holdout = config.sample.holdout
     held = holdout.valid + holdout.test + holdout.retrieval
     rows: list[list[object]] = [["source", "files", "bytes", "shards", "tokens", "share", "epochs"]]
@@ -76,28 +64,26 @@ def forecast(plan: Plan, vocab_size: int) -> str:
                 f"notice: {name} may fall short: `max_epochs` is {config.sample.max_epochs:g}"
             )
 
-    jobs = Counter(step.partition("/")[0] for step in plan.steps if not step.startswith("summary/"))
+    kinds = (split_step(step)[0] for step in plan.steps)
+    jobs = Counter(kind.name for kind in kinds if kind.stage or kind.disposable)
     jobs = Counter(tokenize=len(plan.shards)) + jobs
     remote = {
         file.path: file.size or 0 for s in plan.shards.values() for file in s.files if file.url
     }
     unsized = sum(not size for size in remote.values())
-    raw, sample = sum(remote.values()), kept * (2 if vocab_size < 65500 else 4)
-    sample *= 1 + sum(
-        2 if "mds" in step else 1 for step in plan.named("convert") if "cepe" not in step
-    )
-    for cepe in config.trainers.values():
-        sample += 4 * (cepe.counts.train + cepe.counts.test) * (cepe.previous + cepe.decoder)
-        sample += 2 * PASSAGE_BYTES_PER_TOKEN * cepe.counts.retrieval * cepe.passage
-    caches = sum(20 * sum(count_samples(t).phases) + 4 * kept / 500 for t in plan.trainers.values())
+    raw, width = sum(remote.values()), 2 if vocab_size < 65500 else 4
+    export = config.export
+    sample = kept * width * (1 + export.flat + export.parquet + 2 * bool(export.mds))
+    extra = [trainer.backend.extra_bytes(trainer, kept, width) for trainer in trainers]
+    sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
     shard_bytes = sum(tokens.values()) * (4 if config.shards.dtype == "int32" else 8)
     on_node = caches + sample * (config.publish is None or config.publish.data == "copy")
     hours = [
         sum(text.values()) / s / 3600
         for s in (estimates.FAST_BYTES_PER_SECOND, estimates.SLOW_BYTES_PER_SECOND)
     ]
-    tokenizer = tokenizer_digest(plan)
-    done = sum(current_receipt(plan, shard, tokenizer) is not None for shard in plan.shards)
+    survey = Survey(plan)
+    done = sum(survey.is_current(f"tokenize/{shard}") for shard in plan.shards)
     totals = [
         ["Done", f"{done:,} of {len(plan.shards):,} shards"],
         [
@@ -121,6 +107,6 @@ def forecast(plan: Plan, vocab_size: int) -> str:
         ],
         ["Per node", f"~{format_bytes(on_node)}"],
     ]
-    trainers = [_trainer(plan, name, trainer) for name, trainer in plan.trainers.items()]
+    described = filter(None, (trainer.backend.describe(trainer, tokenizer) for trainer in trainers))
     ending = "\n".join([*warnings, "~ marks an estimate from file sizes."])
-    return "\n\n".join([table(rows), table(totals, left=2), *trainers, ending])
+    return "\n\n".join([table(rows), table(totals, left=2), *described, ending])

@@ -1,4 +1,4 @@
-"""From a document's place in a run to its file, line and tokens."""
+"""Find the file, line and tokens of a document, from its number in the run."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,7 @@ from tokenmill.files import find_record
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, Shard
 from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Checked
 
 
@@ -18,7 +19,7 @@ class Origin:
     unit: str
     line: int
     shard: Path
-    document: int  # within the shard
+    document: int  # Its number within the shard.
 
     def tokens(self) -> Array:
         shard = Shard(self.shard)
@@ -26,13 +27,13 @@ class Origin:
         return shard.tokens[start : start + int(shard.lengths[self.document])]
 
 
-def find_origin(checked: Checked, place: int) -> Origin:
+def find_origin(paths: Paths, checked: Checked, place: int) -> Origin:
     for name, source in checked.sources.items():
         for shard in source.shards:
             if place >= shard.documents:
                 place -= shard.documents
                 continue
-            path, row = Path(shard.path), place
+            path, row = paths.checked_shard(shard), place
             receipt = find_record(receipt_path(path), Receipt)
             if receipt is None or receipt.sidecar_checksum != shard.sidecar_checksum:
                 raise TokenmillError(f"{path} changed after it was sampled. Run `prepare` first.")

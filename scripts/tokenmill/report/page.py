@@ -15,12 +15,15 @@ import yaml
 
 from tokenmill.bundle.manifest import read_manifest
 from tokenmill.files import read_record, write_bytes
+from tokenmill.formats.fate_names import FATES, SPLIT_FATES
 from tokenmill.formats.fates import open_fates
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import FATES, SPLIT_FATES, Checked, Selection
+from tokenmill.plan.nodes import node_results
+from tokenmill.plan.paths import Paths
+from tokenmill.plan.records import Checked, Selection, Step
 from tokenmill.report.origins import find_origin
-from tokenmill.report.summary import build_summary, node_results
+from tokenmill.report.summary import build_summary
 from tokenmill.tokenizer.reference import load_reference
 from tokenmill.tokenizer.vocabulary import load_vocabulary
 from tokenmill.units import format_bytes
@@ -29,8 +32,8 @@ from tokenmill.web import redact
 EXAMPLES = 2
 EXAMPLE_TOKENS = 160
 SHARDS_SHOWN = 200
-STRAGGLER = 0.5  # of the median throughput of its source
-STRAGGLER_SECONDS = 5.0  # shorter jobs are all start-up
+STRAGGLER = 0.5  # A shard is a straggler below this share of its source's median speed.
+STRAGGLER_SECONDS = 5.0  # The time of a shorter job is mostly start-up.
 PACKAGES = (
     "tokenmill",
     "snakemake",
@@ -92,7 +95,9 @@ def _examples(plan: Plan, checked: Checked) -> Iterator[dict[str, Any]]:
                 for number in sorted(
                     {count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES) if count}
                 ):
-                    origin = find_origin(checked, fates.find(fate, number, source.first, stop))
+                    origin = find_origin(
+                        plan.paths, checked, fates.find(fate, number, source.first, stop)
+                    )
                     tokens = origin.tokens()
                     text = tokenizer.decode(tokens[:EXAMPLE_TOKENS]) + " …" * (
                         len(tokens) > EXAMPLE_TOKENS
@@ -100,10 +105,13 @@ def _examples(plan: Plan, checked: Checked) -> Iterator[dict[str, Any]]:
                     yield {"fate": fate, "origin": origin, "tokens": len(tokens), "text": text}
 
 
-def _throughput(checked: Checked) -> list[dict[str, Any]]:
+def _throughput(paths: Paths, checked: Checked) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for name, source in checked.sources.items():
-        receipts = {s.path: read_record(receipt_path(Path(s.path)), Receipt) for s in source.shards}
+        receipts = {
+            s.path: read_record(receipt_path(paths.checked_shard(s)), Receipt)
+            for s in source.shards
+        }
         speeds = {path: r.text_bytes / 1e6 / max(r.seconds, 1e-3) for path, r in receipts.items()}
         slow = STRAGGLER * statistics.median(speeds.values())
         rows += [
@@ -118,12 +126,17 @@ def _versions() -> Iterator[str]:
     for package in PACKAGES:
         try:
             yield f"{package} {version(package)}"
-        except PackageNotFoundError:  # a conda environment holds only what jobs need
+        except PackageNotFoundError:  # A conda environment holds only what jobs need.
             continue
 
 
-def write_report(plan: Plan) -> None:
+def report(plan: Plan) -> Step:
     """The job behind the rule write_report."""
+    write_report(plan)
+    return Step()
+
+
+def write_report(plan: Plan) -> None:
     summary, checked = build_summary(plan), plan.read("check", Checked)
     manifest, sources = read_manifest(plan.paths.bundle), summary["sources"]
     mix = {
@@ -141,9 +154,9 @@ def write_report(plan: Plan) -> None:
         mix=_chart("Share of training tokens, %", list(sources), {**mix}, None),
         lengths=list(_length_charts(checked, summary["chunk_size"])),
         examples=list(_examples(plan, checked)),
-        shards=_throughput(checked),
+        shards=_throughput(plan.paths, checked),
         shards_shown=SHARDS_SHOWN,
-        nodes=node_results(plan),
+        nodes=node_results(plan.paths),
         tokenizer=load_vocabulary(plan.tokenizer.path).digest,
         versions=list(_versions()),
         config=redact(

@@ -1,42 +1,29 @@
-"""summary.json, and the few lines that a run ends with."""
+"""Write summary.json, which holds a run's counts, and the few lines that a run ends with."""
 
 import shlex
 from typing import Any
 
 from tokenmill.errors import TokenmillError
-from tokenmill.files import digest, find_record, write_bytes, write_json
+from tokenmill.files import Stored, checksum, to_json, write_bytes
+from tokenmill.formats.fate_names import FATES, SPLIT_FATES
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_parts
 from tokenmill.plan.records import (
-    FATES,
-    SPLIT_FATES,
-    Bundled,
     Checked,
     Converted,
-    Exported,
     NodeResult,
     Selection,
     Step,
 )
-from tokenmill.report.table import table
+from tokenmill.plan.staleness import Survey
+from tokenmill.table import table
 
 SCHEMA_VERSION = 1
 Summary = dict[str, Any]
 
 
-def _current_selection(plan: Plan, checked: Checked) -> Selection | None:
-    selection = plan.find("select", Selection)
-    if selection is None or selection.content != digest(selection.settings, checked.content):
-        return None
-    for name in plan.named("export"):
-        export = plan.find(name, Exported)
-        made_from = checked.content, selection.files[0].checksum
-        if export is None or export.content != digest(*made_from, export.start, export.stop):
-            return None
-    return selection
-
-
-def _add_sample(summary: Summary, plan: Plan, selection: Selection) -> None:
+def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
+    selection = plan.read("select", Selection)
     for split, parts in exported_parts(plan).items():
         for part in parts:
             empty = {"prefixes": [], "documents": 0, "tokens": 0}
@@ -73,7 +60,8 @@ def _add_sample(summary: Summary, plan: Plan, selection: Selection) -> None:
     summary["budget"] = selection.budget
     summary["notices"] += selection.notices
     for step in plan.named("convert"):
-        if converted := plan.find(step, Converted):
+        if survey.is_current(step):
+            converted = plan.read(step, Converted)
             path = str(plan.paths.sample / converted.folder)
             summary["exports"][converted.folder] = {"path": path, "splits": converted.ledger}
             summary["notices"] += converted.notices
@@ -92,7 +80,7 @@ def build_summary(plan: Plan) -> Summary:
                 "files": plan.sources[name].files,
                 "skipped_files": plan.sources[name].skipped,
                 "revision": plan.sources[name].revision,
-                "shards": [shard.path for shard in source.shards],
+                "shards": [str(plan.paths.checked_shard(shard)) for shard in source.shards],
                 "records": source.records,
                 "documents": source.documents,
                 "tokens": source.tokens,
@@ -109,8 +97,15 @@ def build_summary(plan: Plan) -> Summary:
         "exports": {},
         "notices": [*plan.notices, *checked.notices],
     }
-    if selection := _current_selection(plan, checked):
-        _add_sample(summary, plan, selection)
+    for name, source in checked.sources.items():
+        if count := source.dropped.get("bad_record"):
+            see = plan.paths.bad_records
+            summary["notices"].append(
+                f"sources.{name}: {count} bad records were dropped; see {see}"
+            )
+    survey = Survey(plan, trusted="check")
+    if all(map(survey.is_current, plan.named("export"))):
+        _add_sample(summary, plan, survey)
     return summary
 
 
@@ -126,27 +121,24 @@ def describe(plan: Plan, summary: Summary) -> str:
         )
     lines = [*(f"notice: {text}" for text in summary["notices"]), table(rows), ""]
     lines.append(f"Summary  {plan.paths.summary}")
-    if splits and plan.find("bundle", Bundled):
+    if splits and Survey(plan, trusted="check").is_current("bundle"):
         lines.append(f"Bundle   {plan.paths.bundle}")
     return "\n".join(lines)
 
 
-def summarize(plan: Plan, stage: str) -> None:
+def summarize(plan: Plan, stage: str) -> Step:
     """The job behind the rule write_summary."""
     summary = build_summary(plan)
-    write_json(plan.paths.summary, summary)
+    # The summaries of all stages share this file, and rewriting it would make the others stale.
+    path, data = plan.paths.summary, to_json(summary)
+    if not path.exists() or path.read_bytes() != data:
+        write_bytes(path, data)
     text = describe(plan, summary)
     if stage == "index":
         command = shlex.join(["tokenmill", "stage", str(plan.paths.bundle), "--scratch", "DIR"])
         text += f"\nStage it on a node with: {command}"
     write_bytes(plan.paths.outcome, text.encode())
-    step = f"summary/{stage}"
-    write_json(plan.paths.marker(step), Step(settings=plan.steps[step]))
-
-
-def node_results(plan: Plan) -> list[NodeResult]:
-    found = (find_record(path, NodeResult) for path in sorted(plan.paths.run.glob("nodes/*.json")))
-    return [result for result in found if result]
+    return Step(files=[Stored.of(path, checksum(path))])
 
 
 def describe_published(plan: Plan, results: list[NodeResult]) -> str:

@@ -7,30 +7,24 @@ from pathlib import Path
 
 from tokenmill.errors import exit_on_error
 from tokenmill.files import HOST, read_record
+from tokenmill.locks import exclusive, lock_beside
 from tokenmill.plan.model import Plan
-
-JOBS = {
-    "download": "download.job:download",
-    "train": "tokenize.train:train",
-    "tokenize": "tokenize.job:tokenize",
-    "scan": "check.scan:scan",
-    "check": "check.gate:gate",
-    "overlap": "sample.overlap:find_overlap",
-    "select": "sample.select:select",
-    "export": "sample.export:export",
-    "convert": "sample.convert:convert",
-    "index": "index.job:index",
-    "bundle": "publish.bundle:bundle",
-    "stage": "publish.job:stage_node",
-    "summary": "report.summary:summarize",
-    "report": "report.page:write_report",
-    "confirm": "report.confirm:confirm",
-}
+from tokenmill.plan.staleness import Survey
+from tokenmill.plan.steps import KINDS
+from tokenmill.plan.work import store_record
 
 
 def run_job(plan: Plan, job: str, *arguments: str) -> None:
-    module, function = JOBS[job].split(":")
-    getattr(import_module(f"tokenmill.{module}"), function)(plan, *arguments)
+    kind = next(kind for kind in KINDS.values() if job in (kind.name, kind.command))
+    module, name = kind.job.split(":")
+    work = getattr(import_module(f"tokenmill.{module}"), name)
+    if not kind.recorded:
+        work(plan, *arguments)
+        return
+    step = kind.step(*arguments)
+    with exclusive(lock_beside(plan.paths.marker(step)), "a job that is doing the same step"):
+        made_from = Survey(plan).made_from(step)
+        store_record(plan, step, work(plan, *arguments), made_from)
 
 
 def main() -> None:

@@ -1,21 +1,21 @@
-"""Each job's memory and time. Both double on a retry, up to what the partition has."""
+"""NEEDS in the rules: each job's memory and time. A retry doubles both, within the partition."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from tokenmill import slurm
 from tokenmill.errors import TokenmillError
 from tokenmill.runner.publishing import Publishing
 from tokenmill.runner.run import Run
-from tokenmill.sources.estimates import SLOW_BYTES_PER_SECOND, shard_text_bytes
+from tokenmill.sources.estimates import SLOW_BYTES_PER_SECOND
 
-SNAKEMAKE_MB = 500  # each SLURM job holds two more Snakemake processes
+SNAKEMAKE_MB = 500  # Each SLURM job also runs two Snakemake processes.
 TRAINING_BYTES_PER_BYTE = 20
-COPY_BYTES_PER_SECOND = 20e6  # a busy shared file system
+COPY_BYTES_PER_SECOND = 20e6  # This is the speed of a busy shared file system.
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Needs:
     def _partitions(self) -> dict[str, slurm.Limits]:
         if not (self.run.submits and slurm.available()):
             return {}
-        with suppress(TokenmillError):  # sbatch will say what is wrong
+        with suppress(TokenmillError):  # If SLURM is down, sbatch will say so.
             return slurm.partition_limits()
         return {}
 
@@ -37,10 +37,8 @@ class Needs:
             return None
         if wildcards.get("node"):
             return self._partitions.get(self.nodes.partition(wildcards))
-        partition = self.run.workflow.get_rule(rule).resources.get("slurm_partition")
-        # Snakemake takes even a plain name in a profile for an expression.
-        job = {"input": [], "attempt": 1, "threads": 1, "async_run": self.run.workflow.async_run}
-        return self._partitions.get(partition.evaluate(wildcards, rulename=rule, **job).value or "")
+        partition = self.run.workflow.resource(rule, "slurm_partition", wildcards)
+        return self._partitions.get(partition or "")
 
     def _minutes(self, seconds: float, rule: str, wildcards: Any, attempt: int) -> int:
         wanted = int((10 + math.ceil(seconds / 60)) * 2 ** (attempt - 1))
@@ -70,13 +68,17 @@ class Needs:
         own = 500 + int(text * TRAINING_BYTES_PER_BYTE / 1e6)
         return self.mem_mb(own)(wildcards, 1, attempt, rulename)
 
-    def runtime_each(self, family: str) -> Callable[..., int]:
-        return self.runtime(4 / max(4, len(self.run.plan.named(family))))
+    def runtime_each(self, kind: str) -> Callable[..., int]:
+        """For jobs that share the run's tokens. One of them may get four times the average."""
+        count = cache(lambda: len(self.run.plan.named(kind)))
+        return lambda wildcards, attempt, rulename: self.runtime(4 / max(4, count()))(
+            wildcards, attempt, rulename
+        )
 
     def shard_runtime(self, wildcards: Any, attempt: int, rulename: str) -> int:
-        seconds = shard_text_bytes(self.run.plan.shards[wildcards.shard]) / SLOW_BYTES_PER_SECOND
+        seconds = self.run.plan.shards[wildcards.shard].text_bytes / SLOW_BYTES_PER_SECOND
         return self._minutes(seconds, rulename, wildcards, attempt)
 
     @cached_property
     def _text_bytes(self) -> float:
-        return sum(map(shard_text_bytes, self.run.plan.shards.values()))
+        return sum(shard.text_bytes for shard in self.run.plan.shards.values())

@@ -1,4 +1,4 @@
-"""One job pinned to each node, and what became of it."""
+"""NODES in the rules: one job that is pinned to each node, and what became of those jobs."""
 
 import math
 import secrets
@@ -17,8 +17,8 @@ from tokenmill.plan.nodes import Nodes, find_nodes, named_nodes, record_failure,
 from tokenmill.plan.records import NodeResult
 from tokenmill.runner.run import Run
 
-STATES_SECONDS = 5  # for which one answer of sinfo serves every node
-HOPELESS_SECONDS = 30  # a deadline shorter than any job, so SLURM ends the job at once
+STATES_SECONDS = 5  # For this long, one answer from sinfo serves every node.
+HOPELESS_SECONDS = 30  # No job fits in this deadline, so SLURM ends the job at once.
 
 
 class Publishing:
@@ -29,16 +29,15 @@ class Publishing:
         self._states: tuple[float, dict[str, tuple[str, str]]] = (-math.inf, {})
         # Snakemake cannot see a node's disk, so each run publishes under a new name.
         self.token = secrets.token_hex(4)
-        if self.workflow.is_main_process:
-            copies = self.settings.parallel if self.settings else 1
-            self.workflow.register_resource("copies", copies)
+        self.workflow.limit_resource("copies", self.settings.parallel if self.settings else 1)
 
     @cached_property
     def nodes(self) -> Nodes:
-        if self.settings is None or not self.workflow.is_main_process:
+        if self.settings is None or not self.workflow.is_head:
             return Nodes()
-        submits = self.run.submits and (slurm.available() or not self.run.asked.looking_only)
-        if self.run.asked.looking_only and not submits and (names := named_nodes(self.settings)):
+        # A dry run must also work away from the cluster, where it takes the nodes as named.
+        submits = self.run.submits and (slurm.available() or self.run.started)
+        if not (self.run.started or submits) and (names := named_nodes(self.settings)):
             return Nodes(partitions=dict.fromkeys(names, ""))
         with exit_on_error():
             return find_nodes(self.settings, submits)
@@ -76,23 +75,13 @@ class Publishing:
     def partition(self, wildcards: Any) -> str:
         return self._state(wildcards.node)[1].rstrip("*")
 
-    def pin(
-        self, wildcards: Any, input: Any, attempt: int, threads: int, rulename: str, async_run: Any
-    ) -> str:
+    def pin(self, wildcards: Any, attempt: int, rulename: str) -> str:
         """Without a deadline, a job pinned to a node that has just gone would pend for ever."""
-        log = read_log(self.paths.log(f"publish/{wildcards.token}/nodes/{wildcards.node}"))
-        waited = slurm.OVERDUE in log.text  # a retry does not wait all over again
+        log = self.paths.log(f"publish/{wildcards.token}/nodes/{wildcards.node}")
+        waited = log in self.run.overdue_logs  # A retry does not wait all over again.
         if waited or not slurm.usable(self._state(wildcards.node)[0]):
             return f"--nodelist={wildcards.node} --deadline=now+{HOPELESS_SECONDS}"
-        runtime = self.workflow.get_rule(rulename).resources["runtime"]  # --set-resources too
-        minutes = runtime.evaluate(
-            wildcards,
-            input=input,
-            attempt=attempt,
-            threads=threads,
-            rulename=rulename,
-            async_run=async_run,
-        ).value
+        minutes = self.workflow.resource(rulename, "runtime", wildcards, attempt)
         wait = self.settings.wait_minutes if self.settings else 0
         return f"--nodelist={wildcards.node} --deadline=now+{math.ceil(60 * (wait + minutes))}"
 
@@ -104,10 +93,10 @@ class Publishing:
 
     def on_error(self) -> None:
         errors = dict(self._asked_nodes().unreachable)
-        for job in self.workflow.scheduler.failed:
-            if not job.is_group() and "stage_" in job.rule.name and job.wildcards.get("token"):
-                node = job.wildcards.get("node") or HOST
-                errors[node] = self._error(node, Path(job.log[0]))
+        for job in self.workflow.failed_jobs():
+            if "node" in job.wildcards or job.log == self.paths.log(f"publish/{self.token}/here"):
+                node = job.wildcards.get("node", HOST)
+                errors[node] = self._error(node, job.log)
                 record_failure(self.paths, node, errors[node])
         for node, error in sorted(errors.items()):
             print(f"error: {node} is not ready: {error}", file=sys.stderr)
@@ -123,4 +112,4 @@ class Publishing:
 
     def _asked_nodes(self) -> Nodes:
         """The nodes, if this run publishes at all."""
-        return self.nodes if "nodes" in vars(self) else Nodes()
+        return self.nodes if self.run.started and "nodes" in vars(self) else Nodes()

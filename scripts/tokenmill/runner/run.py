@@ -1,4 +1,8 @@
-"""Each rule's paths and inputs, and the start and end of a run."""
+"""RUN in the rules: each rule's paths and inputs, and which of its jobs must run.
+
+Reading the Snakefile only loads the config. The plan is built when Snakemake starts to look at
+files, and nothing is changed unless it is then about to start jobs.
+"""
 
 import os
 import sys
@@ -7,127 +11,192 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import exit_on_error
-from tokenmill.files import write_bytes
+from tokenmill.config.model import Config
+from tokenmill.errors import exit_on_error, notice
+from tokenmill.files import check_guards, read_record, write_bytes
 from tokenmill.plan.logs import read_log
-from tokenmill.plan.model import STAGES
-from tokenmill.runner.start import command_line, find_plan
+from tokenmill.plan.model import Plan
+from tokenmill.plan.paths import Paths
+from tokenmill.plan.staleness import Survey
+from tokenmill.plan.steps import needs_of, output_of, split_step, steps_through
+from tokenmill.plan.tokenizer import trained_tokenizer
+from tokenmill.runner import head
+from tokenmill.runner.compat import CommandLine, Workflow
 
 LAUNCHER = Path(__file__).resolve().parents[1] / "launch.py"
+PLAN_VARIABLE = "TOKENMILL_PLAN"
 ERRORS_SHOWN = 10
+Inputs = Callable[[Any], list[str]]
+
+
+def _load_config(workflow: Workflow, given: Mapping[str, Any]) -> Config:
+    from tokenmill.config.load import default_config_file, load_config
+
+    files = [] if workflow.is_given_config else workflow.config_files or [default_config_file()]
+    remapped = {name: folder for name, folder in workflow.folders.items() if folder != name}
+    return load_config(files, {**given, "pathvars": remapped} if remapped else given)
 
 
 class Run:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        self.asked = command_line(workflow)
+        self.workflow = Workflow(workflow)
+        self.started = False
+        self.changes: list[str] = []
+        self.overdue_logs: set[Path] = set()
         with exit_on_error():
-            self.plan, self.plan_path = find_plan(workflow, config, self.asked)
-        self.workflow, self.paths, self.config = workflow, self.plan.paths, self.plan.config
-        if workflow.is_main_process:
-            workflow.register_resource("downloads", self.config.download.parallel)
+            if self.workflow.is_head:
+                self.config = _load_config(self.workflow, config)
+            else:
+                self.plan_path = Path(os.environ[PLAN_VARIABLE])
+                self.plan = read_record(self.plan_path, Plan)
+                self.config = self.plan.config
+        self.paths = Paths.of(self.config)
+        self.tokenizer_to_train = str(trained_tokenizer(self.config, self.paths).path)
+        self.workflow.limit_resource("downloads", self.config.download.parallel)
+        self.workflow.judged_by(self)
+
+    @cached_property
+    def command_line(self) -> CommandLine:
+        return self.workflow.command_line()
 
     @property
     def submits(self) -> bool:
         """Whether this process sends jobs to SLURM, or would if it were not only looking."""
-        if self.asked.looking_only or self.workflow.executor_plugin is None:
-            return self.asked.executor == "slurm"
-        return bool(self.workflow.is_main_process and self.workflow.non_local_exec)
+        if self.workflow.starts_jobs:
+            return self.workflow.submits_jobs
+        return self.workflow.is_head and self.command_line.executor == "slurm"
 
-    # Taking `output` marks this as derived, so a new plan or environment reruns nothing.
+    # Snakemake asks these four questions through compat.Judge.
+
+    def begin(self) -> None:
+        if not self.started:  # --report-after-run looks a second time.
+            with exit_on_error():
+                self._plan()
+        self.survey = Survey(self.plan)
+
+    def _plan(self) -> None:
+        from tokenmill.plan.build import build_plan
+
+        if starts := self.workflow.starts_jobs:
+            head.take_over(self.paths)
+        elif self.workflow.only_touches:
+            notice("--touch marks no step as current, since steps are judged by their content")
+        self.plan, tokenizer, self.changes = build_plan(self.config)
+        self.plan.profile_flags = [w for p in self.command_line.profiles for w in ("--profile", p)]
+        self.plan.forced = self._forced_steps()
+        self.plan_path = head.frozen_path(self.plan)
+        for text in *self.changes, *self.plan.notices:
+            notice(text)
+        if starts:
+            head.freeze(self.plan, tokenizer, self.plan_path)
+            os.environ[PLAN_VARIABLE] = str(self.plan_path.absolute())
+            self.started = True
+
+    def _forced_steps(self) -> set[str]:
+        if (is_forced := self.workflow.forced_outputs()) is None:
+            return set()
+        steps = [*self.plan.steps, *(f"tokenize/{shard}" for shard in self.plan.shards)]
+        forced = {step for step in steps if is_forced(str(output_of(self.plan, step)))}
+        copies = (self.marker(f"publish/00000000/{name}") for name in ("here", "nodes/any"))
+        return forced | ({"stage"} if any(map(is_forced, copies)) else set())
+
+    def _step_of(self, output: str) -> str | None:
+        if output in (self.tokenizer_to_train, str(self.paths.report)):
+            return "train_tokenizer" if output == self.tokenizer_to_train else "report"
+        for kind, pattern in ("tokenize/", self.shard("{}")), ("", self.marker("{}")):
+            start, _, end = pattern.rpartition("{}")
+            if output.startswith(start) and output.endswith(end):
+                return kind + output[len(start) : -len(end)]
+        return None
+
+    def owns(self, output: str) -> bool:
+        return self._step_of(output) is not None
+
+    def cause(self, output: str) -> str | None:
+        step = self._step_of(output) or ""
+        if step.startswith("publish/"):
+            return "a node's disk cannot be seen from here, so every run looks at it again"
+        return self.survey.cause(step)
+
+    def before_jobs(self) -> None:
+        with exit_on_error():
+            check_guards()  # A head that has lost the folder's lock must start no more jobs.
+
+    # The rules use the rest.
+
     def job(self, wildcards: Any, output: Any) -> list[str]:
-        methods = self.workflow.deployment_settings.deployment_method
-        in_conda = any(method.name == "CONDA" for method in methods)
-        return ["python" if in_conda else sys.executable, "-P", str(LAUNCHER), str(self.plan_path)]
+        # Snakemake does not record a param whose function takes `output`. So a new plan file or
+        # interpreter path is not reported as a change of params.
+        python = "python" if self.workflow.uses_conda else sys.executable
+        return [python, "-P", str(LAUNCHER), str(self.plan_path)]
 
     def marker(self, step: str) -> str:
         return str(self.paths.marker(step))
 
-    def markers(self, *families: str) -> Callable[[Any], list[str]]:
-        return lambda _: [self.marker(step) for name in families for step in self.plan.named(name)]
+    def shard(self, shard: str) -> str:
+        return str(self.paths.shard(shard))
 
     def log(self, step: str) -> str:
         return str(self.paths.log(step))
 
     def settings(self, step: str) -> Callable[[Any], str]:
+        """The step's key, as a param, so that --list-params-changes has something to compare."""
         return lambda wildcards: self.plan.steps[step.format(**wildcards)]
-
-    @cached_property
-    def _current(self) -> Callable[[str], object]:
-        from tokenmill.runner.head import current_receipt, tokenizer_digest
-
-        tokenizer = tokenizer_digest(self.plan)
-        return lambda shard: current_receipt(self.plan, shard, tokenizer)
 
     def shard_stamp(self, wildcards: Any) -> str:
         return self.plan.shards[wildcards.shard].stamp
 
-    def shard_download(self, wildcards: Any) -> list[str]:
-        if wildcards.shard not in self.plan.shards:
-            sys.exit(f"error: {self.paths.shard(wildcards.shard)} is not a shard of this run.")
-        download = self.plan.shards[wildcards.shard].download
-        if not download or not self.workflow.is_main_process:
-            return []
-        # A finished shard needs no raw file, even when a sibling has it fetched again.
-        marker = self.marker(f"download/{download}")
-        needless = not os.path.exists(marker) and self._current(wildcards.shard)
-        return [] if needless and not self._forced(wildcards.shard) else [marker]
+    def inputs(self, step: str) -> Inputs:
+        return lambda wildcards: self._inputs(step.format(**wildcards))
 
-    def _forced(self, shard: str) -> bool:
-        asked = self.workflow.dag_settings
-        named = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
-        return bool(asked.forceall or named & {str(self.paths.shard(shard)), "tokenize_shard"})
+    def _inputs(self, step: str) -> list[str]:
+        if step not in self.plan.steps and step.removeprefix("tokenize/") not in self.plan.shards:
+            what = "shard" if step.startswith("tokenize/") else "step"
+            sys.exit(f"error: {output_of(self.plan, step)} is not a {what} of this run.")
+        needs = [need for need in needs_of(self.plan, step) if self._waits_for(step, need)]
+        return [str(output_of(self.plan, need)) for need in needs]
 
-    def trained_tokenizer(self, wildcards: Any) -> list[str]:
-        return [str(self.plan.tokenizer.path)] if self.config.tokenizer.train else []
+    def _waits_for(self, step: str, need: str) -> bool:
+        """A finished shard does not need its raw files, so deleting those reruns nothing."""
+        if not split_step(need)[0].disposable:
+            return True
+        if not self.workflow.is_head:
+            return False
+        if need in self.plan.forced or self.survey.is_current(need):
+            return True
+        redone = {step, *self.survey.lasting_needs(step)} & self.plan.forced
+        return bool(redone) or not self.survey.is_current(step)
 
-    def training_downloads(self, wildcards: Any) -> list[str]:
-        train = self.config.tokenizer.train
-        if not train or self.plan.tokenizer.path.exists():
-            return []
-        shards = [s for s in self.plan.shards.values() if s.source in (train.sources or [s.source])]
-        return [self.marker(f"download/{shard.download}") for shard in shards if shard.download]
+    def markers(self, *kinds: str) -> Inputs:
+        return lambda _: [self.marker(step) for kind in kinds for step in self.plan.named(kind)]
 
     def shards(self, wildcards: Any) -> list[str]:
-        return [str(self.paths.shard(shard)) for shard in self.plan.shards]
+        return list(map(self.shard, self.plan.shards))
 
-    def batch(self, wildcards: Any) -> list[str]:
-        return [str(self.paths.shard(shard)) for shard in self.plan.batches[wildcards.batch]]
-
-    def steps_through(self, stage: str) -> list[str]:
-        stages = list(STAGES)[: list(STAGES).index(stage) + 1]
-        return self.markers(*(family for name in stages for family in STAGES[name]))(None)
-
-    def summarized(self, wildcards: Any) -> list[str]:
-        return self.steps_through(wildcards.stage)
-
-    def target(self, stage: str) -> Callable[[Any], list[str]]:
-        """Every file is a direct input of a target, or a deleted one would never be rebuilt."""
-        return lambda _: [
-            *self.shards(None),
-            *self.steps_through(stage),
-            self.marker(f"summary/{stage}"),
-        ]
+    def target(self, stage: str) -> Inputs:
+        return lambda _: list(
+            map(self.marker, [*steps_through(self.plan, stage), f"summary/{stage}"])
+        )
 
     def on_start(self) -> None:
         from tokenmill.runner.executor import watch
-        from tokenmill.runner.head import slurm_run_file
 
-        executor = self.workflow.scheduler._executor
-        if type(executor).__module__ == "snakemake_executor_plugin_slurm":
-            write_bytes(slurm_run_file(self.paths), executor.run_uuid.encode())
-            watch(executor, self.workflow.executor_settings)
+        if self.started and (executor := self.workflow.slurm_executor()):
+            write_bytes(self.paths.slurm_run, executor.run_name.encode())
+            watch(executor, self.overdue_logs)
 
     def on_success(self) -> None:
-        from tokenmill.runner.head import slurm_run_file
-
-        slurm_run_file(self.paths).unlink(missing_ok=True)
+        if not self.started:
+            return
+        self.paths.slurm_run.unlink(missing_ok=True)
+        for text in self.changes:  # By now, Snakemake's own output has buried their first showing.
+            notice(text)
         if self.paths.outcome.exists():
             print(f"\n{self.paths.outcome.read_text()}", flush=True)
 
     def on_error(self) -> None:
-        """The causes come last, or Snakemake's own reports would bury them."""
-        jobs = [job for job in self.workflow.scheduler.failed if not job.is_group()]
-        logs = [Path(log) for job in jobs if not job.wildcards.get("token") for log in job.log]
+        """Print the causes last, or Snakemake's own reports would bury them."""
+        logs = [job.log for job in self.workflow.failed_jobs() if "token" not in job.wildcards]
         errors = sorted({error for log in logs if (error := read_log(log).error)})
         for error in errors[:ERRORS_SHOWN]:
             print(f"error: {error}", file=sys.stderr)

@@ -1,7 +1,5 @@
-"""Where a run stands: each shard, step and node, and why any of them failed."""
+"""`tokenmill status`: the state of each shard, step and node, and why any of them failed."""
 
-import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,29 +10,20 @@ import psutil
 from tokenmill import slurm
 from tokenmill.errors import TokenmillError, notice
 from tokenmill.files import HOST, checksum, read_record
-from tokenmill.formats.receipt import Receipt, receipt_path, set_aside_path
+from tokenmill.formats.receipt import ReceiptHeader, receipt_path, set_aside_path
 from tokenmill.locks import is_held
 from tokenmill.plan.logs import Log, read_log
-from tokenmill.plan.model import STAGES, Plan
-from tokenmill.plan.nodes import named_nodes
-from tokenmill.plan.records import Bundled, NodeResult, Scan, Step
-from tokenmill.report.summary import node_results
-from tokenmill.runner.head import current_receipt, slurm_run, tokenizer_digest
+from tokenmill.plan.model import Plan
+from tokenmill.plan.nodes import named_nodes, node_results
+from tokenmill.plan.records import Bundled, NodeResult, Scan
+from tokenmill.plan.staleness import MISSING, Survey
+from tokenmill.plan.steps import STAGES, split_step, steps_through
+from tokenmill.runner.compat import job_comment, without_token
+from tokenmill.runner.head import slurm_run
 
 STATES = ("done", "running", "failed", "missing", "corrupt")
-RULES = {
-    "download": "download_files",
-    "tokenize": "tokenize_shard",
-    "scan": "scan_shards",
-    "overlap": "find_overlap",
-    "select": "select_documents",
-    "export": "export_part",
-    "convert": "convert_sample",
-    "index": "build_index",
-    "node": "stage_on_node",
-}
 KILLED = "it was killed, or its machine went down. Run it again."
-ANY_TOKEN = "00000000"  # the head clears every publish marker, so any token gives a fresh job
+ANY_TOKEN = "00000000"  # A publishing job always runs, so its path may have any token.
 
 
 @dataclass
@@ -43,7 +32,7 @@ class Entry:
     state: str
     cause: str | None = None
     log: str | None = None
-    target: str | None = None  # what to ask Snakemake for, to redo just this
+    target: str | None = None  # The target that makes Snakemake redo just this.
 
 
 @dataclass
@@ -58,23 +47,30 @@ class Inspector:
         self.plan = plan
         scans = [plan.find(step, Scan) for step in plan.named("scan")]
         self.scanned = {file.path: file for scan in scans if scan for file in scan.files}
-        self.tokenizer = tokenizer_digest(plan)
+        found = (shard for scan in scans if scan for shard in scan.shards)
+        self.problems = {plan.paths.checked_shard(s): s.problem for s in found if s.problem}
+        self.survey = Survey(plan)
 
     @cached_property
     def _queue(self) -> dict[str, slurm.Job]:
-        """The last run's jobs that wait or run, by Snakemake's comment, less a node's token."""
+        """The last run's SLURM jobs that wait or run, each under its comment."""
         run = slurm_run(self.plan.paths)
         try:
             jobs = slurm.run_jobs(run) if run else []
         except TokenmillError as error:
             notice(f"{error} Jobs that run may be shown as failed.")
             return {}
-        return {re.sub(r"(?<=_node_wildcards_)[0-9a-f]{8}_", "", job.comment): job for job in jobs}
+        return {without_token(job.comment): job for job in jobs}
 
     def _queued(self, step: str) -> slurm.Job | None:
-        family, _, wildcard = step.partition("/")
-        wildcards = f"_wildcards_{wildcard.replace('/', '_')}" if wildcard else ""
-        return self._queue.get(f"rule_{RULES.get(family, family)}{wildcards}")
+        kind, instance = split_step(step)
+        return self._queue.get(job_comment(kind.rule, instance))
+
+    def _why_stale(self, step: str) -> str | None:
+        """None for a step that has simply not been done yet."""
+        known = step in self.plan.steps or step.startswith("tokenize/")
+        cause = self.survey.cause(step) if known else None
+        return None if cause == MISSING else cause
 
     @cached_property
     def _jobs(self) -> set[str]:
@@ -93,21 +89,22 @@ class Inspector:
 
     def unfinished(self, name: str, step: str, path: Path, target: Path | str) -> Entry:
         log = read_log(path)
-        if job := self._queued(step):  # the log may still be that of an earlier attempt
+        if job := self._queued(step):  # The log may still be that of an earlier attempt.
             where = f"SLURM job {job.id} is {job.state.lower()}"
             return Entry(name, "running", where, str(path) if log.job == job.id else None)
         if log.error:
             return Entry(name, "failed", log.error, str(path), str(target))
         if not log.unfinished:
-            return Entry(name, "missing", target=str(target))
+            return Entry(name, "missing", self._why_stale(step), target=str(target))
         if self._is_running(log):
             return Entry(name, "running", f"process {log.pid} on {log.host}", str(path))
         return Entry(name, "failed", KILLED, str(path), str(target))
 
-    def _differs(self, path: Path, size: int, verify: bool) -> bool:
+    def _differs(self, path: Path, verify: bool) -> bool:
         """Only a shard that was written to since its check, or its receipt, is read again."""
         status, scanned = path.stat(), self.scanned.get(str(path))
-        if status.st_size != size:
+        receipt = read_record(receipt_path(path), ReceiptHeader)
+        if status.st_size != receipt.size:
             return True
         if scanned:
             doubted = not scanned.untouched()
@@ -115,51 +112,41 @@ class Inspector:
             doubted = status.st_mtime_ns > receipt_path(path).stat().st_mtime_ns
         if not (verify or doubted):
             return False
-        return checksum(path) != read_record(receipt_path(path), Receipt).checksum
-
-    @cached_property
-    def _findings(self) -> list[str]:
-        return read_log(self.plan.paths.log("check")).text.splitlines()
+        return checksum(path) != receipt.checksum
 
     def shard(self, shard: str, verify: bool) -> Entry:
         paths = self.plan.paths
         path, download = paths.shard(shard), self.plan.shards[shard].download
         name = str(path)
-        if receipt := current_receipt(self.plan, shard, self.tokenizer):
-            if self._differs(path, receipt.size, verify):
+        if self.survey.is_current(f"tokenize/{shard}"):
+            if self._differs(path, verify):
                 cause = "its bytes differ from its receipt"
                 return Entry(name, "corrupt", cause, str(paths.shard_log(shard)), name)
             return Entry(name, "done")
         entry = self.unfinished(name, f"tokenize/{shard}", paths.shard_log(shard), path)
         if entry.state == "missing" and set_aside_path(path).exists():
-            found = (line.removeprefix(f"{name}: ") for line in self._findings if name in line)
-            cause = f"the check set it aside: {next(found, 'it was damaged')}"
+            problem = self.problems.get(path, "it was damaged").removeprefix(f"{name}: ")
+            cause = f"the check set it aside: {problem}"
             return Entry(name, "corrupt", cause, str(paths.log("check")), name)
         if entry.state == "missing" and download:
             step = f"download/{download}"
-            return self.unfinished(name, step, paths.log(step), path)
+            fetching = self.unfinished(name, step, paths.log(step), path)
+            return entry if fetching.state == "missing" else fetching
         return entry
 
-    def steps(self, shards_done: bool) -> Iterator[Entry]:
-        """A step is out of date if an earlier one is, or ended after it."""
-        paths, newest = self.plan.paths, 0.0
-        for family in (family for families in STAGES.values() for family in families):
-            times = [newest if shards_done else math.inf]
-            for name in self.plan.named(family):
-                step, marker = self.plan.find(name, Step), paths.marker(name)
-                times.append(marker.stat().st_mtime if step and step.intact() else math.inf)
-                if newest <= times[-1] < math.inf:
-                    yield Entry(name, "done")
-                else:
-                    times.append(math.inf)
-                    yield self.unfinished(name, name, paths.log(name), marker)
-            newest = max(times)
+    def steps(self, any_corrupt: bool) -> Iterator[Entry]:
+        paths = self.plan.paths
+        for step in steps_through(self.plan, STAGES[-1]):
+            if self.survey.is_current(step) and not any_corrupt:
+                yield Entry(step, "done")
+            else:
+                yield self.unfinished(step, step, paths.log(step), paths.marker(step))
 
     def nodes(self, bundle_done: bool) -> list[Entry]:
         settings, paths = self.plan.config.publish, self.plan.paths
         if settings is None:
             return []
-        results = {result.node: result for result in node_results(self.plan)}
+        results = {result.node: result for result in node_results(self.plan.paths)}
         folder = paths.log("publish/any").parent
         logs = {log.stem: log for log in folder.glob("*/nodes/*.log")}
         names = named_nodes(settings) or sorted({*results, *logs})
@@ -174,7 +161,7 @@ class Inspector:
         paths, step = self.plan.paths, f"publish/{ANY_TOKEN}/nodes/{name}"
         pinned = self.plan.config.publish and self.plan.config.publish.nodes and name != HOST
         target = str(paths.marker(step)) if pinned else "publish"
-        entry = self.unfinished(name, f"node/{name}", log or paths.log(step), target)
+        entry = self.unfinished(name, f"stage/{name}", log or paths.log(step), target)
         if entry.state == "running" or result is None:
             return entry
         if result.error:
@@ -189,7 +176,7 @@ class Inspector:
 def inspect(plan: Plan, verify: bool) -> Status:
     inspector = Inspector(plan)
     shards = [inspector.shard(shard, verify) for shard in plan.shards]
-    steps = list(inspector.steps(all(shard.state == "done" for shard in shards)))
+    steps = list(inspector.steps(any(shard.state == "corrupt" for shard in shards)))
     if plan.config.tokenizer.train and not plan.tokenizer.path.exists():
         name = "train_tokenizer"
         steps.insert(0, inspector.unfinished(name, name, plan.paths.log(name), plan.tokenizer.path))

@@ -3,30 +3,29 @@
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
-from tokenmill.bundle.manifest import Part
+from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.bundle.stream import streams_by_source
-from tokenmill.files import Stored, atomic, checksum, digest, drafted, remove, write_json
-from tokenmill.formats.indexed import Indexed, indexed_writer
+from tokenmill.config.model import Export
+from tokenmill.files import Stored, atomic, checksum, drafted, remove, write_json
+from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.mds import MdsWriter
 from tokenmill.formats.shard import BLOCK_TOKENS, narrowest
 from tokenmill.plan.model import Plan
-from tokenmill.plan.parts import exported_content, exported_parts
-from tokenmill.plan.records import Checked, Converted, run_step
-from tokenmill.trainers.cepe.windows import write_cepe
-from tokenmill.trainers.megatron.flags import SPLITS
-
-Splits = dict[str, list[Part]]
+from tokenmill.plan.parts import exported_content, exported_sample
+from tokenmill.plan.records import Converted
+from tokenmill.plan.work import reuse_or_build
 
 
-def _packed_mds(plan: Plan, splits: Splits, folder: Path) -> Converted:
-    assert plan.config.export.mds is not None
-    length, result = plan.config.export.mds.length, Converted(folder=folder.name)
+def _packed_mds(settings: Export, sample: ExportedSample, folder: Path) -> Conversion:
+    assert settings.mds is not None
+    length, result = settings.mds.length, Conversion(folder=folder.name)
     at_once = length * max(1, BLOCK_TOKENS // length)
-    for split, parts in splits.items():
+    for split, parts in sample.trained_splits.items():
         writer = MdsWriter(folder / split, {"tokens": length})
         ledger = result.ledger[split] = {"samples": 0, "tokens": 0, "remainder_tokens": 0}
-        for stream in streams_by_source(plan.paths.sample, parts, list(plan.sources)).values():
+        for stream in streams_by_source(sample.folder, parts, list(sample.shares)).values():
             samples, remainder = divmod(len(stream), length)
             for start in range(0, samples * length, at_once):
                 for row in stream.read(start, min(start + at_once, samples * length)).reshape(
@@ -45,15 +44,14 @@ def _packed_mds(plan: Plan, splits: Splits, folder: Path) -> Converted:
     return result
 
 
-def _flat(plan: Plan, splits: Splits, folder: Path) -> Converted:
-    vocab_size = plan.read("check", Checked).vocab_size
-    dtype, result = narrowest(vocab_size), Converted(folder=folder.name)
-    for split, parts in splits.items():
-        with atomic(
-            folder / f"{'val' if split == 'valid' else split}.bin"
-        ) as out:  # nanoGPT's name
+def _flat(settings: Export, sample: ExportedSample, folder: Path) -> Conversion:
+    vocab_size = sample.vocab_size
+    dtype, result = narrowest(vocab_size), Conversion(folder=folder.name)
+    for split, parts in sample.trained_splits.items():
+        name = "val" if split == "valid" else split  # This is what nanoGPT calls it.
+        with atomic(folder / f"{name}.bin") as out:
             for part in parts:
-                for _, _, tokens in Indexed(plan.paths.sample / part.prefix).blocks():
+                for _, _, tokens in Indexed(sample.folder / part.prefix).blocks():
                     out.write(tokens.astype(dtype, copy=False))
         result.files.append(stored := out.stored())
         result.ledger[split] = {"tokens": stored.size // dtype.itemsize}
@@ -62,13 +60,13 @@ def _flat(plan: Plan, splits: Splits, folder: Path) -> Converted:
     return result
 
 
-def _parquet(plan: Plan, splits: Splits, folder: Path) -> Converted:
+def _parquet(settings: Export, sample: ExportedSample, folder: Path) -> Conversion:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     schema = pa.schema({"input_ids": pa.list_(pa.int32()), "source": pa.string()})
-    result = Converted(folder=folder.name)
-    for split, parts in splits.items():
+    result = Conversion(folder=folder.name)
+    for split, parts in sample.trained_splits.items():
         for number, part in enumerate(parts):
             # `datasets` tells splits by these names, so no source's name may be in them.
             path = folder / f"{'validation' if split == 'valid' else split}-{number:05d}.parquet"
@@ -77,7 +75,7 @@ def _parquet(plan: Plan, splits: Splits, folder: Path) -> Converted:
                 pq.ParquetWriter(draft, schema, compression="zstd") as writer,
             ):
                 batches = []
-                for _, lengths, tokens in Indexed(plan.paths.sample / part.prefix).blocks():
+                for _, lengths, tokens in Indexed(sample.folder / part.prefix).blocks():
                     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
                     ids = pa.ListArray.from_arrays(offsets, tokens.astype(np.int32))
                     batches.append(
@@ -94,33 +92,21 @@ def _parquet(plan: Plan, splits: Splits, folder: Path) -> Converted:
     return result
 
 
-def _joined(plan: Plan, splits: Splits, folder: Path) -> Converted:
-    """One prefix with the splits in a row, for trainers that have no per-split paths."""
-    result = Converted(folder=folder.name)
-    with indexed_writer(folder / "all", plan.read("check", Checked).vocab_size) as writer:
-        for split, parts in splits.items():
-            start, tokens_before = writer.documents, writer.tokens
-            for part in parts:
-                data = Indexed(plan.paths.sample / part.prefix)
-                for first, lengths, tokens in data.blocks():
-                    edges = data.first_sequences[first : first + len(lengths) + 1]
-                    writer.append(tokens, data.lengths[edges[0] : edges[-1]], np.diff(edges))
-            documents, count = writer.documents - start, writer.tokens - tokens_before
-            result.parts[split] = Part("", f"{folder.name}/all", documents, count, 1.0, start)
-            result.ledger[split] = {"documents": documents, "tokens": count}
-    result.files = writer.files
-    return result
+WRITERS = {"mds": _packed_mds, "flat": _flat, "parquet": _parquet}
 
 
-def convert(plan: Plan, name: str) -> None:
-    step, folder, splits = f"convert/{name}", plan.paths.sample / name, exported_parts(plan)
+def convert(plan: Plan, name: str) -> Converted:
+    step, folder, sample = f"convert/{name}", plan.paths.sample / name, exported_sample(plan)
 
     def build() -> Converted:
         remove(folder)
-        if name.startswith("cepe-"):
-            return write_cepe(plan, name.removeprefix("cepe-"), splits, folder)
-        writers = {"mds": _packed_mds, "flat": _flat, "parquet": _parquet, "joined": _joined}
-        return writers[name](plan, {s: splits[s] for s in SPLITS if s in splits}, folder)
+        if name in WRITERS:
+            made = WRITERS[name](plan.config.export, sample, folder)
+        else:
+            trainer = next(t for t in plan.configured_trainers() if t.demand.conversion == name)
+            made = trainer.backend.convert(trainer, sample, folder)
+        return Converted(**structs.asdict(made))
 
-    content = digest(plan.steps[step], exported_content(plan))
-    run_step(plan.paths.marker(step), plan.steps[step], content, Converted, build)
+    mix = list(sample.shares.items()), sample.weighted, sample.seed
+    content = plan.steps[step], exported_content(plan), mix, plan.tokenizer.name
+    return reuse_or_build(plan, step, Converted, content, build)

@@ -6,15 +6,15 @@ import numpy as np
 
 from tokenmill.config.model import Decontaminate
 from tokenmill.errors import TokenmillError
-from tokenmill.files import digest
 from tokenmill.formats.shard import Array, Shard, save_array
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Scan, Step, run_step
+from tokenmill.plan.records import Scan, Step
+from tokenmill.plan.work import reuse_or_build
 from tokenmill.readers.reader import read_texts
 from tokenmill.tokenizer.reference import load_reference
 from tokenmill.tokenizer.vocabulary import load_vocabulary
 
-BASE = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2^64
+BASE = 0x9E3779B97F4A7C15  # It is odd, so it has an inverse modulo 2^64.
 FILTER_BITS = 26
 
 
@@ -55,7 +55,8 @@ def _evaluation_runs(plan: Plan, settings: Decontaminate) -> tuple[Array, list[s
 
 def _search(plan: Plan, batch: str, settings: Decontaminate) -> Step:
     known, notices = _evaluation_runs(plan, settings)
-    likely = np.zeros(1 << FILTER_BITS, bool)  # far quicker than a search, and rarely true
+    # A look into this table rules out nearly every hash, far faster than a search would.
+    likely = np.zeros(1 << FILTER_BITS, bool)
     likely[known >> (64 - FILTER_BITS)] = True
     found, base = [np.empty(0, np.int64)], 0
     for name in plan.batches[batch]:
@@ -75,16 +76,8 @@ def _search(plan: Plan, batch: str, settings: Decontaminate) -> Step:
     return Step(files=[stored], notices=notices)
 
 
-def find_overlap(plan: Plan, batch: str) -> None:
+def find_overlap(plan: Plan, batch: str) -> Step:
     step, settings = f"overlap/{batch}", plan.config.sample.decontaminate
     assert settings is not None
-    content = digest(
-        plan.steps[step], [s.checksum for s in plan.read(f"scan/{batch}", Scan).shards]
-    )
-    run_step(
-        plan.paths.marker(step),
-        plan.steps[step],
-        content,
-        Step,
-        lambda: _search(plan, batch, settings),
-    )
+    content = plan.steps[step], [s.checksum for s in plan.read(f"scan/{batch}", Scan).shards]
+    return reuse_or_build(plan, step, Step, content, lambda: _search(plan, batch, settings))

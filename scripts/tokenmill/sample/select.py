@@ -2,30 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from tokenmill.config.model import Sample
 from tokenmill.errors import TokenmillError
-from tokenmill.files import Stored, checksum, digest, draft_of, remove, text_hash
+from tokenmill.files import Stored, checksum, draft_of, remove, text_hash
+from tokenmill.formats.fate_names import FATES, SPLIT_FATES
 from tokenmill.formats.fates import CODE, Fates, new_fates
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import read_sidecar
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import (
-    FATES,
-    SPLIT_FATES,
-    Checked,
-    SelectedSource,
-    Selection,
-    Step,
-    Tally,
-    run_step,
-)
+from tokenmill.plan.records import Checked, SelectedSource, Selection, Step, Tally
+from tokenmill.plan.staleness import Survey
+from tokenmill.plan.work import reuse_or_build
+from tokenmill.ranks import ranks
 from tokenmill.sample.dedup import Deduplicator
-from tokenmill.sample.hashing import ranks, split_by_text
+from tokenmill.sample.holdouts import split_by_text
 from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated
 
 BUCKET_BITS = 16
@@ -38,7 +32,7 @@ def _rows(plan: Plan, checked: Checked, name: str, first: int, *columns: str) ->
     for shard, found in zip(plan.sources[name].shards, checked.sources[name].shards, strict=True):
         seeded = [f"{plan.config.sample.seed} {file.name}" for file in plan.shards[shard].files]
         keys, bases = np.array(list(map(text_hash, seeded)), np.uint64), np.array(found.bases)
-        for rows in read_sidecar(sidecar_path(Path(found.path)), stored):
+        for rows in read_sidecar(sidecar_path(plan.paths.shard(shard)), stored):
             if "rank" in columns:
                 rows["rank"] = ranks(keys[rows["file"]], bases[rows["file"]] + rows["line"])
             yield first, rows
@@ -148,9 +142,7 @@ def choose(plan: Plan, checked: Checked) -> Selection:
         for step in plan.named("overlap"):
             batch = plan.batches[step.partition("/")[2]]
             found = np.load(plan.read(step, Step).files[0].path, allow_pickle=False)
-            _drop(
-                fates, firsts[str(plan.paths.shard(batch[0]))] + found, "contaminated", ("train",)
-            )
+            _drop(fates, firsts[f"{batch[0]}.npy"] + found, "contaminated", ("train",))
         for name, selected in sources.items():
             selected.fates = _tally(fates, rows(name, "tokens"))
         notices = _empty_splits(settings, sources)
@@ -171,12 +163,13 @@ def choose(plan: Plan, checked: Checked) -> Selection:
         text for step in plan.read_all("overlap", Step) for text in step.notices
     )
     files = [Stored.of(plan.paths.fates, checksum(plan.paths.fates))]
-    return Selection(budget=budget, sources=sources, files=files, notices=notices)
+    return Selection(
+        vocab_size=checked.vocab_size, budget=budget, sources=sources, files=files, notices=notices
+    )
 
 
-def select(plan: Plan) -> None:
-    checked, settings = plan.read("check", Checked), plan.steps["select"]
-    content = digest(settings, checked.content)
-    run_step(
-        plan.paths.marker("select"), settings, content, Selection, lambda: choose(plan, checked)
+def select(plan: Plan) -> Selection:
+    content = plan.steps["select"], Survey(plan).made_from("select")
+    return reuse_or_build(
+        plan, "select", Selection, content, lambda: choose(plan, plan.read("check", Checked))
     )

@@ -1,4 +1,4 @@
-"""How much of each source the sample takes, and whether the data can bear it."""
+"""Work out how much of each source the sample takes, and refuse a mix that the data cannot fill."""
 
 from tokenmill.config.rules import mixed_on_disk
 from tokenmill.errors import TokenmillError
@@ -34,14 +34,16 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
                     "Loosen the filters or the holdout, or remove the source."
                 )
     shares = weights or {name: tokens / total for name, tokens in available.items() if tokens}
-    wanted = tokens_wanted(config, plan.trainers, shares)
+    wanted = tokens_wanted(config, plan.configured_trainers(), shares)
     for name, source in sources.items():
         # A source with nothing to train on still counts, by its size, in the other splits.
         source.share = shares.get(name) or sum(t.tokens for t in source.fates.values()) / total
         source.wanted_tokens = wanted.get(name) if wanted else None
     if wanted is None:
         return None
-    unrepeatable = mixed_on_disk(config) if len(shares) > 1 and weights else []
+    unrepeatable = (
+        mixed_on_disk(config, plan.configured_trainers()) if len(shares) > 1 and weights else []
+    )
     epochs = 1 if unrepeatable else config.sample.max_epochs
     name = min(wanted, key=lambda name: available[name] / wanted[name])
     if wanted[name] > available[name] * epochs:
@@ -60,7 +62,7 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
 
 def count_epochs(plan: Plan, sources: dict[str, SelectedSource]) -> None:
     """Refuse a trainer that would read a source too often: Megatron repeats without a word."""
-    reads, limit = tokens_read(plan.trainers), plan.config.sample.max_epochs
+    reads, limit = tokens_read(plan.configured_trainers()), plan.config.sample.max_epochs
     for name, source in sources.items():
         if not (kept := source.fates["train"].tokens):
             source.epochs = 0.0
@@ -89,4 +91,8 @@ def unrepeated(plan: Plan, sources: dict[str, SelectedSource]) -> list[str]:
     kept = sum(source.fates["train"].tokens for source in sources.values())
     wanted = sum(source.wanted_tokens or 0 for source in sources.values())
     short = f"holds each document once: {kept:,} training tokens, not the budget's {wanted:,}"
-    return [f"{output} {short}" for output in mixed_on_disk(plan.config) if kept < wanted]
+    return [
+        f"{output} {short}"
+        for output in mixed_on_disk(plan.config, plan.configured_trainers())
+        if kept < wanted
+    ]

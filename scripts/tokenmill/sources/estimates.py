@@ -1,14 +1,14 @@
 """Rough figures for data that has not been read yet. docs/performance.md gives their basis."""
 
-from tokenmill.plan.model import InputFile, Shard
 from tokenmill.readers.model import format_by_name, is_compressed_name
+from tokenmill.sources.model import InputFile
 
 TEXT_PER_COMPRESSED_BYTE = 2.4
 TEXT_PER_PARQUET_BYTE = 1.6
 TEXT_PER_PLAIN_BYTE = 0.9
 BYTES_PER_TOKEN = 4.0
 FAST_BYTES_PER_SECOND = 20e6
-SLOW_BYTES_PER_SECOND = 1e6  # a reference engine on a busy node
+SLOW_BYTES_PER_SECOND = 1e6  # This is a reference tokenizer on a busy node.
 UNKNOWN_SIZE = 1_000_000
 
 
@@ -20,12 +20,6 @@ def text_bytes(file: InputFile, size: int | None = None) -> float:
             TEXT_PER_PARQUET_BYTE if format_by_name(file.path) == "parquet" else TEXT_PER_PLAIN_BYTE
         )
     return ratio * (size or (UNKNOWN_SIZE if file.size is None else file.size))
-
-
-def shard_text_bytes(shard: Shard) -> float:
-    if len(shard.files) == 1:
-        return text_bytes(shard.files[0], shard.size)
-    return sum(map(text_bytes, shard.files))
 
 
 def file_tokens(file: InputFile) -> float:

@@ -1,4 +1,4 @@
-"""Data sets on the Hugging Face hub: listed once, and pinned to a commit."""
+"""List a data set on the Hugging Face hub, and pin it to a commit."""
 
 import glob
 import re
@@ -10,7 +10,7 @@ from urllib.parse import quote, urljoin
 from tokenmill import web
 from tokenmill.errors import TokenmillError, UsageError, suggest
 from tokenmill.sources.local import is_data_name, is_matched, passed_over_notice
-from tokenmill.sources.lockfile import Listing, Origin, Remote
+from tokenmill.sources.lockfile import Listing, Remote, RemoteSource
 
 
 def _tree(endpoint: str, repo: str, revision: str, folder: str) -> Iterator[dict[str, Any]]:
@@ -91,7 +91,7 @@ def _by_name(
     datasets.disable_progress_bars()
     try:
         splits = datasets.load_dataset_builder(repo, config, revision=revision).config.data_files
-    except Exception as error:  # it raises a dozen kinds
+    except Exception as error:  # `datasets` raises a dozen kinds of error here.
         cause = web.redact(str(error) or repr(error)).splitlines()[0].rstrip(".")
         raise UsageError(
             f"{repo}: {cause}. Check `config`, or name the data with `files`."
@@ -116,7 +116,7 @@ def hub_origin(
     config: str | None = None,
     split: str | None = None,
     any_format: bool = False,
-) -> Origin:
+) -> RemoteSource:
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", repo):
         raise UsageError(f"{repo!r} is not a hub id. Write it like allenai/c4.")
     endpoint, wanted = (mirror or web.hub_endpoint()).rstrip("/"), revision or "main"
@@ -138,7 +138,7 @@ def hub_origin(
         return listing
 
     what = " ".join(patterns) or f"config={config or 'default'} split={split or 'train'}"
-    return Origin(
+    return RemoteSource(
         f"hub {repo}@{wanted} {what}{' in any format' * any_format}",
         f"hub/{repo}",
         list_files,

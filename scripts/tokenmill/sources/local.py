@@ -1,4 +1,4 @@
-"""Files on this machine: paths, globs, folders and `save_to_disk` folders."""
+"""Find a source's files on this machine, from paths, globs and folders."""
 
 import glob
 import json
@@ -64,8 +64,10 @@ def _saved_dataset(folder: Path, split: str | None) -> list[str] | None:
     return None
 
 
-def _walk(folder: str, found: Found, any_format: bool, split: str | None, ours: set[str]) -> None:
-    if (real := os.path.realpath(folder)) in ours or os.path.basename(real) == SCRATCH_ROOT:
+def _walk(
+    folder: str, found: Found, any_format: bool, split: str | None, own_folders: set[str]
+) -> None:
+    if (real := os.path.realpath(folder)) in own_folders or os.path.basename(real) == SCRATCH_ROOT:
         found.passed_over.append(f"{folder}/")
     elif (saved := _saved_dataset(Path(folder), split)) is not None:
         found.files += saved
@@ -73,7 +75,9 @@ def _walk(folder: str, found: Found, any_format: bool, split: str | None, ours: 
     else:
         for entry in os.scandir(folder):
             if entry.is_dir() and not entry.name.startswith("."):
-                _walk(entry.path, found, any_format, split, ours | {real})  # links may loop
+                # The folder itself is added to those that are passed over, since links may form a
+                # loop.
+                _walk(entry.path, found, any_format, split, own_folders | {real})
             elif entry.is_dir():
                 found.passed_over.append(f"{entry.path}/")
             else:
@@ -88,8 +92,8 @@ def _any_case_ending(pattern: str) -> str:
     return re.sub(r"(\.\w+)+$", both_cases, pattern, flags=re.ASCII)
 
 
-def find_files(pattern: str, any_format: bool, split: str | None, ours: set[str]) -> Found:
-    """`ours` holds the real paths of tokenmill's own folders, which are never input."""
+def find_files(pattern: str, any_format: bool, split: str | None, own_folders: set[str]) -> Found:
+    """`own_folders` has the real paths of tokenmill's folders, which are never input."""
     path = os.path.expanduser(pattern)
     if os.path.lexists(path):
         matches = [path]
@@ -97,7 +101,7 @@ def find_files(pattern: str, any_format: bool, split: str | None, ours: set[str]
     else:
         fixed = takewhile(lambda part: not glob.has_magic(part), Path(path).parts[:-1])
         found = Found(str(Path(*fixed)))
-        inside = tuple(f"{folder}/" for folder in ours)
+        inside = tuple(f"{folder}/" for folder in own_folders)
         if f"{os.path.realpath(found.root)}/".startswith(inside):
             inside = ()
         matches = [
@@ -108,7 +112,7 @@ def find_files(pattern: str, any_format: bool, split: str | None, ours: set[str]
         ]
     for match in matches:
         if os.path.isdir(match):
-            _walk(match, found, any_format, split, ours - {os.path.realpath(match)})
+            _walk(match, found, any_format, split, own_folders - {os.path.realpath(match)})
         else:
             (found.files if is_matched(match, path) else found.passed_over).append(match)
     if not found.files:

@@ -1,4 +1,4 @@
-"""tokenmill.lock: remote listings, pinned, so later runs stay offline and see the same files."""
+"""tokenmill.lock stores each remote listing, so later runs see the same files, even offline."""
 
 import threading
 from collections.abc import Callable
@@ -24,9 +24,9 @@ PROBES_AT_ONCE = 8
 class Remote(Struct, omit_defaults=True):
     name: str
     size: int | None = None
-    checksum: str | None = None  # "sha256:..." or "git:..."
-    version: str | None = None  # None until the server has been asked
-    url: str | None = None  # only where the name does not give it
+    checksum: str | None = None  # It starts with "sha256:" or "git:".
+    version: str | None = None  # This is None until the server has been asked.
+    url: str | None = None  # It is stored only if it does not follow from the name.
 
 
 class Listing(Struct, omit_defaults=True):
@@ -36,17 +36,18 @@ class Listing(Struct, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Origin:
-    key: str  # in the lock file; a mirror does not change it
-    folder: str  # under the download folder
+class RemoteSource:
+    key: str  # Its key in the lock file, which a mirror does not change.
+    folder: str  # Where its files go, under the download folder.
     list_files: Callable[[], Listing]
     url_of: Callable[[Listing, Remote], str]
     text_field: str = "text"
-    root: str | None = None  # what names are relative to, if not `folder`
+    root: str | None = None  # The folder that names are relative to, if that is not `folder`.
 
 
 class Pins(Record):
     listings: dict[str, Listing] = {}
+    queries: dict[str, str] = {}  # For URLs with a query: a digest of the one that has each place.
 
 
 def open_filesystem(url: str) -> tuple[Any, str]:
@@ -76,7 +77,7 @@ def _probe(session: "Session", remote: Remote, url: str) -> None:
         try:
             filesystem.invalidate_cache()
             info = filesystem.info(path)
-        except Exception as error:  # each file system has errors of its own
+        except Exception as error:  # Each of fsspec's file systems raises its own errors.
             raise filesystem_error(url, error) from None
         remote.size, remote.version = info["size"], describe_object(info)
         return
@@ -127,11 +128,16 @@ class LockFile:
         self.changed = False
         self.claimed: dict[str, str] = {}
 
-    def listing(self, origin: Origin) -> Listing:
+    def listing(self, origin: RemoteSource) -> Listing:
         if origin.key not in self.pins.listings:
             self.pins.listings[origin.key] = origin.list_files()
             self.changed = True
         return self.pins.listings[origin.key]
+
+    def reserve(self, place: str, url_digest: str) -> bool:
+        """Whether `place` in the download folder is this URL's. The first to ask gets it."""
+        self.changed |= place not in self.pins.queries
+        return self.pins.queries.setdefault(place, url_digest) == url_digest
 
     def pin(self, files: list[tuple[Remote, str]]) -> None:
         """Ask for the size and version of each file that has none yet."""

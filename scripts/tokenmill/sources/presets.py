@@ -9,7 +9,7 @@ from tokenmill import web
 from tokenmill.config.model import Source
 from tokenmill.errors import UsageError, suggest
 from tokenmill.sources.hub import hub_origin
-from tokenmill.sources.lockfile import Listing, Origin, Remote
+from tokenmill.sources.lockfile import Listing, Remote, RemoteSource
 from tokenmill.sources.urls import read_lines
 
 C4 = ("en", "en.noblocklist", "en.noclean", "realnewslike")
@@ -28,7 +28,7 @@ NAMES = (
 )
 
 
-def _c4(config: str, source: Source) -> Origin:
+def _c4(config: str, source: Source) -> RemoteSource:
     split = source.split or "train"
     if split not in ("train", "validation"):
         raise UsageError(f"C4 has no split {split!r}. {suggest(split, ('train', 'validation'))}")
@@ -76,7 +76,7 @@ def _checksums(base: str, domain: str, names: list[str]) -> dict[str, str]:
     return found
 
 
-def _redpajama(domain: str, source: Source) -> Origin:
+def _redpajama(domain: str, source: Source) -> RemoteSource:
     base = _base(REDPAJAMA, source.mirror)
 
     def list_files() -> Listing:
@@ -92,12 +92,12 @@ def _redpajama(domain: str, source: Source) -> Origin:
         files = [Remote(name, checksum=sums.get(name)) for name in names]
         return Listing(files, "v1.0.0", notices if unsummed else [])
 
-    return Origin(
+    return RemoteSource(
         f"redpajama/{domain}", "redpajama", list_files, lambda _, file: f"{base}/{quote(file.name)}"
     )
 
 
-def _redpajama_v2(language: str, snapshot: str, tail: str | None, source: Source) -> Origin:
+def _redpajama_v2(language: str, snapshot: str, tail: str | None, source: Source) -> RemoteSource:
     base = _base(REDPAJAMA_V2, source.mirror)
     listing = f"{language}-{snapshot}-{'tail' if tail else 'head_middle'}"
 
@@ -107,7 +107,7 @@ def _redpajama_v2(language: str, snapshot: str, tail: str | None, source: Source
             raise UsageError(f"{web.redact(url)} is no list of this snapshot. Check the mirror.")
         return Listing([Remote(f"documents/{key}.json.gz") for key in keys], "v1.0.0")
 
-    return Origin(
+    return RemoteSource(
         f"redpajama-v2/{listing}",
         "redpajama-v2",
         list_files,
@@ -116,10 +116,10 @@ def _redpajama_v2(language: str, snapshot: str, tail: str | None, source: Source
     )
 
 
-def _demo(preset: str) -> Origin:
+def _demo(preset: str) -> RemoteSource:
     names = [f"{preset.partition('/')[2]}-{number}.jsonl.gz" for number in range(DEMO_FILES)]
     version = f"Python {platform.python_version()}"
-    return Origin(
+    return RemoteSource(
         preset,
         "python",
         lambda: Listing([Remote(name, version=version) for name in names], version),
@@ -127,7 +127,7 @@ def _demo(preset: str) -> Origin:
     )
 
 
-def preset_origin(preset: str, source: Source) -> Origin:
+def preset_origin(preset: str, source: Source) -> RemoteSource:
     family, _, part = preset.partition("/")
     if family == "c4" and (part in C4 or re.fullmatch(r"multilingual/[A-Za-z-]+", part)):
         return _c4(part, source)

@@ -1,24 +1,27 @@
-"""From a source's settings to its files, in input order."""
+"""Turn one source's settings into its files, each with a name, in the order they are read."""
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import translate
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tokenmill import web
-from tokenmill.config.model import Source, listed
+from tokenmill.config.model import Source
 from tokenmill.errors import TokenmillError, UsageError, name_some
 from tokenmill.files import stamp, text_hash
-from tokenmill.plan.model import InputFile, Plan
-from tokenmill.plan.records import suspect_path
+from tokenmill.sections import listed
 from tokenmill.sources.estimates import file_tokens
+from tokenmill.sources.fetched import suspect_path
 from tokenmill.sources.hub import hub_origin
 from tokenmill.sources.local import find_files, passed_over_notice
-from tokenmill.sources.lockfile import PROBES_AT_ONCE, LockFile, Origin, Remote
+from tokenmill.sources.lockfile import PROBES_AT_ONCE, LockFile, Remote, RemoteSource
+from tokenmill.sources.model import InputFile
 from tokenmill.sources.presets import DEMO, preset_origin
-from tokenmill.sources.urls import filesystem_origin, list_origins, url_origin
+from tokenmill.sources.urls import filesystem_origin, list_origins, location, url_origin
 
 AUTO_MARGIN = 1.15
 
@@ -31,9 +34,11 @@ class Resolved:
     notices: list[str] = field(default_factory=list)
     revision: str | None = None
     text_field: str = "text"
+    root: str = ""  # The folder that the files' names are relative to.
+    listed: list[str] = field(default_factory=list)  # Every path, before `max_files` chooses.
 
 
-def _origins(source: Source) -> tuple[list[Origin], list[str]]:
+def _origins(source: Source, lock: LockFile) -> tuple[list[RemoteSource], list[str]]:
     """The remote origins, and the local patterns."""
     entries, any_format = listed(source.files), source.format is not None
     if source.preset:
@@ -42,7 +47,7 @@ def _origins(source: Source) -> tuple[list[Origin], list[str]]:
         by_name = source.config, source.split, any_format
         return [hub_origin(source.hub, source.revision, source.mirror, entries, *by_name)], []
     if source.url_list:
-        return list_origins(source.url_list, source.mirror), []
+        return list_origins(source.url_list, source.mirror, lock), []
     origins, patterns = [], []
     for entry in entries:
         if hub := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", entry):
@@ -51,7 +56,7 @@ def _origins(source: Source) -> tuple[list[Origin], list[str]]:
                 hub_origin(hub[1], revision, source.mirror, [hub[3]], any_format=any_format)
             )
         elif web.is_http(entry):
-            origins.append(url_origin(entry, source.mirror))
+            origins.append(url_origin(entry, source.mirror, lock))
         elif entry.startswith("file://"):
             patterns.append(unquote(urlsplit(entry).path))
         elif web.is_url(entry):
@@ -61,18 +66,19 @@ def _origins(source: Source) -> tuple[list[Origin], list[str]]:
     return origins, patterns
 
 
-def spelled_once(path: str, here: str) -> str:
+def canonical_path(path: str, here: str) -> str:
     """One spelling for each file: relative inside the working directory, absolute outside."""
-    return os.path.normpath(os.path.join(here, path)).removeprefix(here.rstrip("/") + "/")
+    whole = os.path.normpath(os.path.join(here, path))
+    return "." if whole == here else whole.removeprefix(here.rstrip("/") + "/")
 
 
 def resolve(
-    source: Source, lock: LockFile, downloads: str, ours: set[str], tokens_wanted: float
+    source: Source, lock: LockFile, downloads: str, own_folders: set[str], tokens_wanted: float
 ) -> Resolved:
     result, here = Resolved(), os.getcwd()
     candidates: dict[str, tuple[Remote, str] | None] = {}
     roots = []
-    origins, patterns = _origins(source)
+    origins, patterns = _origins(source, lock)
     for origin in origins:
         listing = origin.list_files() if origin.key in DEMO else lock.listing(origin)
         result.revision, result.text_field = listing.revision, origin.text_field
@@ -82,7 +88,7 @@ def resolve(
             if relative.startswith("/") or ".." in relative.split("/") or "\0" in relative:
                 raise TokenmillError(f"the listed name {remote.name!r} leaves the download folder.")
             path, url = os.path.join(downloads, relative), origin.url_of(listing, remote)
-            earlier = candidates.setdefault(spelled_once(path, here), (remote, url))
+            earlier = candidates.setdefault(canonical_path(path, here), (remote, url))
             if earlier and earlier[1] != url:
                 raise UsageError(
                     f"two different URLs would both be saved as {path}: they differ only in "
@@ -90,19 +96,22 @@ def resolve(
                 )
             root = os.path.join(downloads, origin.root or origin.folder)
             roots.append(os.path.dirname(path) if remote.url or root == path else root)
-    local = [find_files(p, source.format is not None, source.split, ours) for p in patterns]
+    local = [find_files(p, source.format is not None, source.split, own_folders) for p in patterns]
     if source.split and not (source.hub or source.preset or any(f.has_splits for f in local)):
         raise UsageError(
             "`split` applies to presets, hub data sets and save_to_disk folders. Here, name the "
             "split's own files under `files`."
         )
     for found in local:
-        candidates |= {spelled_once(path, here): None for path in found.files}
+        candidates |= {canonical_path(path, here): None for path in found.files}
         roots.append(found.root)
         result.notices += passed_over_notice(found.passed_over)
 
-    root = os.path.commonpath({os.path.abspath(root) for root in set(roots)}).rstrip("/") + "/"
-    paths = {os.path.join(here, path).removeprefix(root): path for path in candidates}
+    root = os.path.commonpath({os.path.abspath(root) for root in set(roots)})
+    if source.root is not None:
+        root = _stated_root(source.root, downloads, candidates)
+    result.root = canonical_path(root, here)
+    paths = {name_under(root, os.path.join(here, path)): path for path in candidates}
     for pattern in source.skip:
         gone = _skipped(pattern, paths, candidates)
         if not gone:
@@ -112,7 +121,10 @@ def resolve(
             del paths[name]
     if not paths:
         raise UsageError("no file is left to read. Check `skip`.")
-    result.available = len(paths)
+    if repeats := _second_names({n: path for n, path in paths.items() if not candidates[path]}):
+        pairs = [f"{paths.pop(name)} is {first}" for name, first in repeats.items()]
+        result.notices.append(f"read once, though links list them again: {name_some(pairs)}")
+    result.available, result.listed = len(paths), list(paths.values())
 
     def take(names: list[str]) -> list[InputFile]:
         return _describe({name: paths[name] for name in names}, candidates, lock)
@@ -128,10 +140,47 @@ def resolve(
                     needed -= file_tokens(file)
     else:
         result.files = take(ranked[: source.max_files])
-    result.files.sort(key=lambda file: file.name)
+    # Files outside `root` were added later, so they must not come before the others.
+    result.files.sort(key=lambda file: (file.name.startswith("../"), file.name))
     if empty := [file.name for file in result.files if file.size == 0]:
         result.notices.append(f"empty, as a failed export may leave them: {name_some(empty, 40)}")
     return result
+
+
+def name_under(root: str, path: str) -> str:
+    """A file's name within its source. Both arguments are absolute."""
+    inside = path.removeprefix(root.rstrip("/") + "/")
+    return inside if inside != path else os.path.relpath(path, root)
+
+
+def _stated_root(typed: str, downloads: str, paths: Collection[str]) -> str:
+    folder = os.path.join(downloads, location(typed.rstrip("/"))) if web.is_http(typed) else typed
+    root = os.path.abspath(os.path.expanduser(folder))
+    if all(name_under(root, os.path.abspath(path)).startswith("../") for path in paths):
+        raise UsageError(
+            f"`root` is {web.redact(typed)}, but none of the files is under it. Name a folder "
+            f"above one of them, such as {os.path.dirname(next(iter(paths))) or '.'}."
+        )
+    return root
+
+
+def _second_names(paths: dict[str, str]) -> dict[str, str]:
+    """The names that symbolic links give to a file which is listed anyway, each with that file."""
+    real_folder = cache(os.path.realpath)
+    names_of: dict[str, list[str]] = {}
+    for name, path in paths.items():
+        folder, base = os.path.split(path)
+        real = os.path.realpath(path) if os.path.islink(path) else f"{real_folder(folder)}/{base}"
+        names_of.setdefault(real, []).append(name)
+    repeats: dict[str, str] = {}
+    for names in (names for names in names_of.values() if len(names) > 1):
+        first, *others = sorted(names, key=lambda name: (_links_in(paths[name]), name))
+        repeats |= dict.fromkeys(others, paths[first])
+    return repeats
+
+
+def _links_in(path: str) -> int:
+    return sum(step.is_symlink() for step in (Path(path), *Path(path).parents))
 
 
 def _skipped(
@@ -152,15 +201,6 @@ def _skipped(
 
 def _is_suspect(path: str, checksum: str | None) -> bool:
     return not checksum and suspect_path(Path(path)).exists()
-
-
-def clear_suspects(plan: Plan) -> None:
-    """Only a real run may: after a mere look, the next run must still ask for a repair."""
-    for file in (file for shard in plan.shards.values() for file in shard.files):
-        if file.url and _is_suspect(file.path, file.checksum):
-            if file.stamp.endswith(":"):  # its host marks no versions: only fetching can tell
-                Path(file.path).unlink(missing_ok=True)
-            suspect_path(Path(file.path)).unlink(missing_ok=True)
 
 
 def _describe(

@@ -1,4 +1,4 @@
-"""Sources given as URLs: one by one, in a list, or on a file system that fsspec knows."""
+"""List sources that are given as URLs: one by one, in a list, or on an fsspec file system."""
 
 import glob
 import os
@@ -13,8 +13,9 @@ from tokenmill.files import digest
 from tokenmill.sources.local import is_data_name, is_matched, passed_over_notice
 from tokenmill.sources.lockfile import (
     Listing,
-    Origin,
+    LockFile,
     Remote,
+    RemoteSource,
     describe_object,
     filesystem_error,
     open_filesystem,
@@ -28,7 +29,7 @@ SIGNATURE = re.compile(
 AZURE_SIGNATURE = re.compile(r"s(ig|[etpvri]|pr|ip|s|rt|k[a-z]+)")
 
 
-def location(url: str) -> str:
+def location(url: str, digits: int = 8) -> str:
     """A URL's place under the download folder: its host and whole path."""
     parts = urlsplit(url)
     *folders, name = unquote(parts.path).split("/")
@@ -36,8 +37,14 @@ def location(url: str) -> str:
     pairs = [pair.partition("=") for pair in parts.query.split("&") if pair]
     signature = AZURE_SIGNATURE if any(key == "sig" for key, _, _ in pairs) else SIGNATURE
     rest = ["".join(pair) for pair in pairs if not signature.fullmatch(pair[0])]
-    query = [digest("&".join(rest), length=8)] if rest else []
+    query = [digest("&".join(rest), length=digits)] if rest else []
     return "/".join(part for part in (_host(url), *folders, *query, name or "index") if part)
+
+
+def _own_location(url: str, lock: LockFile) -> str:
+    """As `location`, but with a longer digest if another URL's query has taken the short one."""
+    short, long = location(url), location(url, digits=32)
+    return short if short == long or lock.reserve(short, digest(long)) else long
 
 
 def _host(url: str) -> str:
@@ -58,17 +65,17 @@ def read_lines(place: str) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def url_origin(url: str, mirror: str | None) -> Origin:
-    folder, name = os.path.split(location(url))
-    return Origin(
-        f"url {location(url)}",
+def url_origin(url: str, mirror: str | None, lock: LockFile) -> RemoteSource:
+    folder, name = os.path.split(place := _own_location(url, lock))
+    return RemoteSource(
+        f"url {place}",
         folder,
         lambda: Listing([Remote(name)]),
         lambda listing, file: mirrored(url, mirror),
     )
 
 
-def list_origins(place: str, mirror: str | None) -> list[Origin]:
+def list_origins(place: str, mirror: str | None, lock: LockFile) -> list[RemoteSource]:
     def urls(source: str) -> list[str]:
         found = read_lines(source)
         for line in found or [""]:
@@ -78,15 +85,18 @@ def list_origins(place: str, mirror: str | None) -> list[Origin]:
                 )
         return found
 
-    if not web.is_http(place):  # a local list may be edited, so only its files are pinned
-        return [url_origin(url, mirror) for url in urls(os.path.expanduser(place))]
+    # A local list may be edited, so its files are pinned but the list itself is not.
+    if not web.is_http(place):
+        return [url_origin(url, mirror, lock) for url in urls(os.path.expanduser(place))]
 
     def list_files() -> Listing:
-        return Listing([Remote(location(url), url=url) for url in urls(mirrored(place, mirror))])
+        return Listing(
+            [Remote(_own_location(url, lock), url=url) for url in urls(mirrored(place, mirror))]
+        )
 
     return [
-        Origin(
-            f"list {location(place)}",
+        RemoteSource(
+            f"list {_own_location(place, lock)}",
             "",
             list_files,
             lambda listing, file: mirrored(file.url or "", mirror),
@@ -94,7 +104,7 @@ def list_origins(place: str, mirror: str | None) -> list[Origin]:
     ]
 
 
-def filesystem_origin(url: str, any_format: bool) -> Origin:
+def filesystem_origin(url: str, any_format: bool) -> RemoteSource:
     protocol, _, rest = url.partition("://")
     authority, _, inside = rest.partition("/")
     if glob.has_magic(authority):
@@ -108,7 +118,7 @@ def filesystem_origin(url: str, any_format: bool) -> Origin:
             patterned = glob.has_magic(path)
             named = patterned or filesystem.isfile(path)
             entries = (filesystem.glob if named else filesystem.find)(path, detail=True)
-        except Exception as error:  # each file system has errors of its own
+        except Exception as error:  # Each of fsspec's file systems raises its own errors.
             raise filesystem_error(url, error) from None
         # A bucket is part of a file system's paths, while a host is not.
         bucket = path.rstrip("/").removesuffix(inside.rstrip("/")).strip("/")
@@ -125,7 +135,7 @@ def filesystem_origin(url: str, any_format: bool) -> Origin:
             notices=passed_over_notice(files.keys() - set(kept)),
         )
 
-    return Origin(
+    return RemoteSource(
         f"files {web.redact(url)}{' in any format' * any_format}",
         folder,
         list_files,

@@ -1,1 +1,1 @@
-"""Documents in, shards out."""
+"""The stage that turns documents into shards of token ids."""

@@ -12,7 +12,7 @@ from tokenmill.formats.shard import Array, narrowest
 from tokenmill.readers.model import Block, Drop, ReadOptions
 from tokenmill.readers.reader import parse
 from tokenmill.tokenizer.reference import Engine
-from tokenmill.tokenizer.vocabulary import Marks
+from tokenmill.tokenizer.vocabulary import SpecialIds
 
 # The references are some 30 times slower, so comparing one text in 2,048 costs about 2%.
 COMPARE_ONE_IN = 2048
@@ -22,7 +22,7 @@ COMPARE_CHARACTERS = 1 << 14
 class Task(msgspec.Struct, array_like=True):
     file: int
     block: Block
-    compare_at_least: int  # characters
+    compare_at_least: int  # Texts of at least this many characters in all go to the reference.
 
 
 class Encoded(msgspec.Struct, array_like=True):
@@ -36,8 +36,9 @@ class Encoded(msgspec.Struct, array_like=True):
     repaired: int
     text_bytes: int
     tokens: memoryview
-    columns: dict[str, memoryview]  # int64 each
-    samples: list[tuple[int, str, list[int]]]  # line, text and ids, for the reference to confirm
+    columns: dict[str, memoryview]  # Each column is an array of int64.
+    # The line, text and ids of each document that the reference must confirm.
+    samples: list[tuple[int, str, list[int]]]
 
 
 def split_sentences(text: str, language: str) -> list[str]:
@@ -54,9 +55,9 @@ def _raw(values: Iterable[int] | Array, dtype: str = "<i8") -> memoryview:
 @dataclass(frozen=True)
 class Encoder:
     engine: Engine
-    marks: Marks
+    special: SpecialIds
     options: ReadOptions
-    language: str | None  # of the sentences, or None to keep documents whole
+    language: str | None  # The language to split sentences in, or None to keep documents whole.
 
     def __call__(self, task: Task) -> Encoded:
         records = parse(task.block, self.options)
@@ -81,7 +82,7 @@ class Encoder:
 
         encoded = list(map(str.encode, texts))
         hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(encoded))
-        extra = (self.marks.bos is not None) + (self.marks.eos is not None)
+        extra = (self.special.bos is not None) + (self.special.eos is not None)
         columns = {
             "hash": _raw(hashes, "<u8"),
             "tokens": _raw(np.fromiter(map(len, ids), np.int64, len(ids)) + extra),
@@ -108,15 +109,15 @@ class Encoder:
         sentences.append(lengths := list(map(len, ids)))
         if not ids:
             return np.empty(0, np.uint32)
-        lengths[0] += self.marks.bos is not None
-        lengths[-1] += self.marks.eos is not None
+        lengths[0] += self.special.bos is not None
+        lengths[-1] += self.special.eos is not None
         return np.concatenate(ids)
 
     def _joined(self, ids: list[Array]) -> Array:
-        dtype = narrowest(self.marks.vocab_size)
+        dtype = narrowest(self.special.vocab_size)
         bos, eos = (
             np.array([] if mark is None else [mark], dtype)
-            for mark in (self.marks.bos, self.marks.eos)
+            for mark in (self.special.bos, self.special.eos)
         )
         if not ids:
             return np.empty(0, dtype)

@@ -1,4 +1,4 @@
-"""The job behind the rule tokenize_shard: reuse earlier work if the input's bytes are the same."""
+"""The job behind the rule tokenize_shard: make a shard, unless its inputs' bytes are unchanged."""
 
 import sys
 from pathlib import Path
@@ -6,15 +6,14 @@ from pathlib import Path
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.files import checksum, find_record, link, stamp, write_json
 from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path, sidecar_path
-from tokenmill.plan.model import Plan, Shard
-from tokenmill.plan.records import is_fetched, suspect_path
-from tokenmill.plan.tokenizer import marks_of
+from tokenmill.plan.model import Plan, PlannedShard
+from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.readers.reader import fingerprint
+from tokenmill.sources.fetched import is_fetched, suspect_path
 from tokenmill.tokenize.write import ShardJob, write_shard
-from tokenmill.tokenizer.vocabulary import load_vocabulary
 
 
-def _require_inputs(shard: Shard) -> None:
+def _require_inputs(shard: PlannedShard) -> None:
     for file in shard.files:
         if file.url and not is_fetched(Path(file.path), file.stamp):
             raise TokenmillError(f"{file.path} is gone or changed. Run again to download it.")
@@ -22,11 +21,11 @@ def _require_inputs(shard: Shard) -> None:
             raise TokenmillError(f"{file.path} changed after this run began. Run again.")
 
 
-def _reusable(job: ShardJob, shard: Shard, path: Path) -> Receipt | None:
+def _reusable(job: ShardJob, shard: PlannedShard, path: Path, reread: bool) -> Receipt | None:
     receipt = find_record(receipt_path(path), Receipt)
     if receipt is None or receipt.tokenizer != job.vocabulary.digest:
         return None
-    if receipt.stamp != shard.stamp:
+    if reread or receipt.stamp != shard.stamp:
         _require_inputs(shard)
         before = [(found.path, found.fingerprint) for found in receipt.inputs]
         if before != [(piece.path, fingerprint(piece, job.options)) for piece in job.pieces]:
@@ -38,12 +37,12 @@ def _reusable(job: ShardJob, shard: Shard, path: Path) -> Receipt | None:
 
 def tokenize(plan: Plan, name: str, threads: str) -> None:
     shard, path, settings = plan.shards[name], plan.paths.shard(name), plan.config.tokenizer
-    vocabulary = load_vocabulary(plan.tokenizer.path)
+    tokenizer = frozen_tokenizer(plan)
     job = ShardJob(
         shard.pieces,
         plan.sources[shard.source].options,
-        vocabulary,
-        marks_of(vocabulary, settings),
+        tokenizer.vocabulary,
+        tokenizer.special,
         settings.language if settings.unit == "sentence" else None,
         plan.config.shards.dtype,
         settings.engine == "reference",
@@ -51,8 +50,11 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
         int(threads),
         shard.stamp,
     )
+    forced, refetched = (
+        step in plan.forced for step in (f"tokenize/{name}", f"download/{shard.download}")
+    )
     try:
-        if receipt := _reusable(job, shard, path):
+        if receipt := None if forced else _reusable(job, shard, path, reread=refetched):
             receipt.stamp = shard.stamp
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)
@@ -64,7 +66,7 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
             )
     except InputError as error:
         for file in shard.files:
-            if file.url and not file.checksum and file.path in str(error):
+            if file.url and not file.checksum and file.path == error.path:
                 suspect_path(Path(file.path)).touch()
         raise
     link(kept_path(path), path)

@@ -9,7 +9,7 @@ from tokenmill.plan.model import Plan
 from tokenmill.readers.reader import read_texts
 
 FILES_PER_SOURCE = 64
-PASSAGE = 2000  # characters; the trainer slows down badly on longer ones
+PASSAGE = 2000  # SentencePiece's trainer slows down badly on texts of more characters.
 
 
 def _passages(plan: Plan, name: str, size: int) -> Iterator[str]:
@@ -59,7 +59,7 @@ def train(plan: Plan) -> None:
             allow_whitespace_only_pieces=True,
             split_digits=True,
             max_sentence_length=4 * PASSAGE,
-            num_threads=1,  # the model depends on it
+            num_threads=1,  # The trained model depends on the number of threads.
             minloglevel=2,
         )
     except RuntimeError as error:

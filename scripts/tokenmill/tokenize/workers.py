@@ -20,9 +20,11 @@ import msgspec
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenize.encode import Encoded, Task
 
-SLOTS = 32  # blocks for the children to start on, while the parent loads the reference tokenizer
-QUEUE = 6  # blocks that wait for each after that; more would leave the parent idle at the end
-MOST_PROCESSES = 64  # one reader cannot feed more, and each keeps files open
+# The children get this many blocks to start on, while the parent loads the reference tokenizer.
+SLOTS = 32
+# After that, this many blocks wait for each child. More would leave the parent idle at the end.
+QUEUE = 6
+MOST_PROCESSES = 64  # One reader cannot feed more, and each keeps files open.
 SIZE = struct.Struct("q")
 
 
@@ -82,7 +84,7 @@ class Child:
         return self.sent - self.received
 
     def send(self, task: Task) -> None:
-        with suppress(BrokenPipeError):  # collect() reports a death
+        with suppress(BrokenPipeError):  # If the child has died, collect() will say so.
             _put(self.slots[self.sent % len(self.slots)], self.tasks, task)
         self.sent += 1
 

@@ -1,4 +1,4 @@
-"""One pass from input pieces to a shard, its sidecar and its receipt."""
+"""Read a shard's inputs once, and write the shard, its sidecar and its receipt."""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.errors import InputError, TokenmillError, notice
-from tokenmill.files import checksum, drafted, stamp, write_json
+from tokenmill.files import check_guards, checksum, drafted, stamp, write_json
 from tokenmill.formats.receipt import Dropped, Input, Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import narrowest, shard_writer
 from tokenmill.formats.sidecar import SidecarWriter
@@ -22,10 +22,11 @@ from tokenmill.tokenize.encode import Encoded, Encoder, Task
 from tokenmill.tokenize.workers import encode_in_order
 from tokenmill.tokenizer.engines import fastest_engine
 from tokenmill.tokenizer.reference import Engine, load_reference
-from tokenmill.tokenizer.vocabulary import Marks, Vocabulary
+from tokenmill.tokenizer.vocabulary import SpecialIds, Vocabulary
 
 EXAMPLES_PER_REASON = 3
-ALWAYS_COMPARED = 1 << 15  # characters at a shard's start, so that small shards are checked too
+# This many characters at a shard's start are always compared, so that small shards are checked too.
+ALWAYS_COMPARED = 1 << 15
 # Where engines are known to differ. Real text holds these too rarely for a sample to show it.
 PROBES = [
     "<s> </s> <unk> <|endoftext|> [SEP] <0x0A>",
@@ -45,7 +46,7 @@ class ShardJob:
     pieces: list[Piece]
     options: ReadOptions
     vocabulary: Vocabulary
-    marks: Marks
+    special: SpecialIds
     language: str | None = None
     dtype: str = "int32"
     reference_only: bool = False
@@ -86,20 +87,23 @@ def _tasks(job: ShardJob, advance: Advance) -> Iterator[Task]:
 
 
 def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
-    marks = job.marks
+    special = job.special
     receipt = Receipt(
         stamp=job.stamp,
         tokenizer=job.vocabulary.digest,
-        vocab_size=marks.vocab_size,
-        bos=marks.bos,
-        eos=marks.eos,
+        vocab_size=special.vocab_size,
+        bos=special.bos,
+        eos=special.eos,
         engine=engine.name,
         inputs=[Input(piece.path) for piece in job.pieces],
     )
     stamps = [stamp(piece.path) for piece in job.pieces]
     total = sum((piece.stop or getsize(piece.path)) - piece.start for piece in job.pieces)
-    encoder = Encoder(engine, marks, job.options, job.language)
-    with drafted(sidecar_path(path)) as draft, shard_writer(path.parent, marks.vocab_size) as shard:
+    encoder = Encoder(engine, special, job.options, job.language)
+    with (
+        drafted(sidecar_path(path)) as draft,
+        shard_writer(path.parent, special.vocab_size) as shard,
+    ):
         sidecar = SidecarWriter(draft, with_sentences=job.language is not None)
         with (
             progress(path.name, total) as advance,
@@ -109,7 +113,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
                 columns = {name: np.frombuffer(raw, "<i8") for name, raw in block.columns.items()}
                 columns["line"] = columns["line"] + receipt.inputs[block.file].span
                 shard.append(
-                    columns["tokens"], np.frombuffer(block.tokens, narrowest(marks.vocab_size))
+                    columns["tokens"], np.frombuffer(block.tokens, narrowest(special.vocab_size))
                 )
                 sidecar.append(file=np.full(len(columns["line"]), block.file), **columns)
                 _compare(engine, job, receipt, block)
@@ -128,7 +132,10 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
             found.fingerprint = fingerprint(piece, job.options)
             if stamp(piece.path) != before:
                 raise InputError(f"{piece.path} changed while it was read. Run again.")
-        receipt_path(path).unlink(missing_ok=True)  # it must never vouch for other bytes
+        check_guards()
+        # The old receipt goes first, so that it never stands beside a shard that it does not
+        # describe.
+        receipt_path(path).unlink(missing_ok=True)
         stored = shard.save(tokens_at, job.dtype)
         receipt.size, receipt.checksum = stored.size, stored.checksum
         receipt.sidecar_checksum = checksum(draft)
@@ -170,4 +177,6 @@ def _count(job: ShardJob, receipt: Receipt, block: Encoded) -> None:
 
 
 def _bad_record(job: ShardJob, receipt: Receipt, drop: Dropped, remedy: str) -> InputError:
-    return InputError(f"{job.place(receipt, drop.file, drop.line)}: {drop.cause}. {remedy}")
+    error = InputError(f"{job.place(receipt, drop.file, drop.line)}: {drop.cause}. {remedy}")
+    error.path = job.pieces[drop.file].path
+    return error

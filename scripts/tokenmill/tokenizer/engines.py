@@ -1,4 +1,4 @@
-"""The fast engines, and the choice among them."""
+"""Choose a fast engine that gives the same ids as the reference tokenizer, if there is one."""
 
 import gc
 import os
@@ -99,7 +99,7 @@ def _fast_spec(vocabulary: Vocabulary) -> dict[str, Any] | None:
         spec: dict[str, Any] = msgspec.json.decode(
             sentencepiece_to_tokenizer_json(vocabulary.files[vocabulary.main])
         )
-    except ValueError:  # unigram, or no byte fallback
+    except ValueError:  # It is a unigram model, or has no byte fallback.
         return None
     # These convert only roughly, and differ too rarely for a sample of documents to show it.
     steps = {step["type"] for step in spec["normalizer"]["normalizers"]}
@@ -122,7 +122,7 @@ def fastest_engine(vocabulary: Vocabulary, reference: Callable[[], Engine]) -> E
             break
         try:
             engine = Caching(name, partial(load, source))
-        except (ValueError, RuntimeError, ImportError):  # the engine refuses this tokenizer
+        except (ValueError, RuntimeError, ImportError):  # The engine refuses this tokenizer.
             continue
         return engine if vocabulary.is_sentencepiece else Guarded(engine, reference)
     return None

@@ -64,7 +64,7 @@ class Tokenizers:
         spec = plain_text_spec(vocabulary)
         try:
             self.tokenizer = library.Tokenizer.from_str(msgspec.json.encode(spec).decode())
-        except Exception as error:  # the library raises nothing narrower
+        except Exception as error:  # The library raises nothing narrower.
             raise UsageError(f"{vocabulary.path}: {self.name} cannot load it ({error}).") from None
         self.compiled = hasattr(self.tokenizer, "compile")
         if self.compiled:

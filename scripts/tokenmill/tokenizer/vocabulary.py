@@ -31,7 +31,8 @@ class _Added(msgspec.Struct):
 @dataclass(frozen=True)
 class Vocabulary:
     path: Path
-    files: dict[str, bytes]  # under their usual names; the first one decides the kind
+    # The files, under their usual names. The first one decides the kind of tokenizer.
+    files: dict[str, bytes]
 
     @property
     def main(self) -> str:
@@ -60,7 +61,8 @@ class Vocabulary:
         merged: dict[str, Any] = {}
         for name in SETTINGS:
             try:
-                merged |= json.loads(self.files.get(name, b"{}"))  # they may hold Infinity
+                # These files may hold Infinity, which msgspec refuses.
+                merged |= json.loads(self.files.get(name, b"{}"))
             except (ValueError, TypeError) as error:
                 raise UsageError(
                     f"{self.path.with_name(name)} is not a JSON object ({error}). Mend it."
@@ -128,7 +130,7 @@ def vocab_of(spec: dict[str, Any]) -> Any:
     return spec["model"]["vocab"]
 
 
-class Marks(msgspec.Struct, frozen=True):
+class SpecialIds(msgspec.Struct, frozen=True):
     """The size of a vocabulary, and the ids that open and close each document."""
 
     vocab_size: int
@@ -136,7 +138,15 @@ class Marks(msgspec.Struct, frozen=True):
     eos: int | None
 
 
-def find_marks(vocabulary: Vocabulary, bos: bool | str, eos: bool | str) -> Marks:
+@dataclass(frozen=True)
+class DataTokenizer:
+    """The tokenizer as the data was made with it."""
+
+    vocabulary: Vocabulary
+    special: SpecialIds
+
+
+def find_special_ids(vocabulary: Vocabulary, bos: bool | str, eos: bool | str) -> SpecialIds:
     """`bos` and `eos` are False, True for the tokenizer's own, or a token's name."""
 
     def find(role: str, wanted: bool | str) -> int | None:
@@ -160,7 +170,7 @@ def find_marks(vocabulary: Vocabulary, bos: bool | str, eos: bool | str) -> Mark
         raise UsageError(
             f"{vocabulary.path} is damaged or not a tokenizer. Give {FORMS}."
         ) from None
-    return Marks(size, find("bos", bos), find("eos", eos))
+    return SpecialIds(size, find("bos", bos), find("eos", eos))
 
 
 def _added(tokens: dict[str, int], names: tuple[str, ...]) -> list[dict[str, Any]]:
@@ -218,7 +228,8 @@ def load_vocabulary(source: str | Path, merges: Path | None = None) -> Vocabular
     data = path.read_bytes()
     if data.startswith(b"version https://git-lfs"):
         raise UsageError(f"{path} is a Git LFS pointer, not the tokenizer. Run `git lfs pull`.")
-    if data[:1] == b"\n" and b"\x15" in data[:64]:  # protobuf: a first piece and its score
+    # A SentencePiece model is a protobuf message that starts with a piece and its score.
+    if data[:1] == b"\n" and b"\x15" in data[:64]:
         return Vocabulary(path, {"tokenizer.model": data})
     data = data.removeprefix(b"\xef\xbb\xbf")
     if not data.lstrip().startswith(b"{"):
@@ -257,7 +268,8 @@ def _fetch(source: str) -> Path:
     repo, _, revision = source.partition("@")
     try:
         folder = str(snapshot_download(repo, revision=revision or None, allow_patterns=HUB_FILES))
-    except Exception as error:  # the client has many errors, and their texts may quote URLs
+    except Exception as error:
+        # The client raises many kinds of error, and their texts may quote signed URLs.
         raise UsageError(
             f"the tokenizer {source} is not a path here, and the hub did not give it "
             f"({type(error).__name__}). Check the name, the network and HF_TOKEN."

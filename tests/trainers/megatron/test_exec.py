@@ -8,8 +8,8 @@ import pytest
 from staging import FLAGS, after, contents, identities, make_bundle, require_cache_hit
 from support import BIN, ROOT, prepare, run, tokenmill, write_jsonl
 from tokenmill.errors import UsageError
+from tokenmill.publish.command import prepare_command
 from tokenmill.publish.stage import staging
-from tokenmill.trainers.megatron.launch import prepare_command
 
 
 @pytest.fixture(scope="module")

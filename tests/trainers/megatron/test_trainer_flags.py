@@ -216,7 +216,7 @@ def test_a_pasted_description_keeps_a_forks_class_and_keys(of_a_blend):
 
 def test_data_flags_are_replaced_where_they_stood():
     typed = "train.py --lr 1 --data-path 1 a 2 b --bf16 --split=1,1 --data-cache-path c --seed 3"
-    replaced = replace_data_flags(typed.split(), ["--train-data-path", "x"], GPT)
+    replaced = replace_data_flags(typed.split(), ["--train-data-path", "x"])
     assert " ".join(replaced) == "train.py --lr 1 --train-data-path x --bf16 --seed 3"
 
 

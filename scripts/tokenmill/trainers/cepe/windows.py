@@ -6,24 +6,21 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tokenmill.bundle.manifest import Part
+from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.bundle.stream import Stream, streams_by_source
-from tokenmill.config.model import TrainerSettings
 from tokenmill.errors import TokenmillError
 from tokenmill.files import Stored, atomic, text_hash
 from tokenmill.formats.mds import MdsWriter
 from tokenmill.formats.shard import Array
-from tokenmill.plan.mix import weight_shares
-from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Converted, Selection
-from tokenmill.sample.hashing import ranks
+from tokenmill.ranks import ranks
 from tokenmill.tokenizer.reference import load_reference
 from tokenmill.tokenizer.vocabulary import load_vocabulary
+from tokenmill.trainers.settings import TrainerSettings
 from tokenmill.units import apportion
 
 RANKS_AT_ONCE = 1 << 22
 RETRIEVAL_SHARDS = 100
-PASSAGES_PER_SHARD = 1000  # at least
+PASSAGES_PER_SHARD = 1000  # A retrieval shard holds at least this many passages.
 
 
 @dataclass(frozen=True)
@@ -72,14 +69,14 @@ def _write_windows(folder: Path, domain: str, windows: Windows, starts: Array) -
 
 
 def _write_passages(
-    plan: Plan,
+    tokenizer: Path,
     folder: Path,
     domain: str,
     windows: Windows,
     chosen: tuple[Array, Array],
     shards: int,
 ) -> list[Stored]:
-    decode = load_reference(load_vocabulary(plan.tokenizer.path)).decode
+    decode = load_reference(load_vocabulary(tokenizer)).decode
     files, size = [], windows.step
     for shard, rows in enumerate(np.array_split(np.stack(chosen, 1), shards)):
         if not len(rows):
@@ -99,16 +96,16 @@ def _write_passages(
     return files
 
 
-def write_cepe(plan: Plan, name: str, splits: dict[str, list[Part]], folder: Path) -> Converted:
-    settings: TrainerSettings = plan.config.trainers[name]
-    shares = {n: source.share for n, source in plan.read("select", Selection).sources.items()}
-    result = Converted(folder=folder.name)
+def write_cepe(
+    name: str, settings: TrainerSettings, sample: ExportedSample, folder: Path
+) -> Conversion:
+    shares, result = sample.shares, Conversion(folder=folder.name)
     work, short = [], []
     for split, total in msgspec.structs.asdict(settings.counts).items():
         shape = (settings.previous, settings.decoder, settings.mode == "ab")
-        streams = streams_by_source(plan.paths.sample, splits.get(split, []), list(shares))
+        streams = streams_by_source(sample.folder, sample.splits.get(split, []), list(shares))
         # Shares that only follow size need not hold for a source with nothing in this split.
-        present = {d: shares[d] for d in shares if weight_shares(plan.config) or len(streams[d])}
+        present = {d: shares[d] for d in shares if sample.weighted or len(streams[d])}
         for domain, count in apportion(total, present).items() if total else ():
             windows = Windows.over(
                 streams[domain], *((0, settings.passage, True) if split == "retrieval" else shape)
@@ -126,9 +123,11 @@ def write_cepe(plan: Plan, name: str, splits: dict[str, list[Part]], folder: Pat
         )
     shards = max(1, min(RETRIEVAL_SHARDS, settings.counts.retrieval // PASSAGES_PER_SHARD))
     for split, domain, windows, count in work:
-        chosen = windows.choose(count, text_hash(f"{plan.config.sample.seed} {split} {domain}"))
+        chosen = windows.choose(count, text_hash(f"{sample.seed} {split} {domain}"))
         if split == "retrieval":
-            result.files += _write_passages(plan, folder / split, domain, windows, chosen, shards)
+            result.files += _write_passages(
+                sample.tokenizer, folder / split, domain, windows, chosen, shards
+            )
         else:
             result.files += _write_windows(folder / split / domain, domain, windows, chosen[0])
         result.ledger.setdefault(split, {})[domain] = count

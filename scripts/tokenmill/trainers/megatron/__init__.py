@@ -1,1 +1,1 @@
-"""Megatron's flags, and the cache files that they make it ask for."""
+"""Megatron: its flags, the cache files that they make it ask for, and how to build those."""

@@ -1,4 +1,4 @@
-"""Build caches: where the trainer will look, or for a bundle under names that no path changes."""
+"""Write a cache's arrays, either where the trainer will look or into a bundle."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from tokenmill.trainers.megatron.arrays.masked import build_masked
 from tokenmill.trainers.megatron.caches import BlendRecipe, Cache, GptRecipe, MaskedRecipe
 
 LOCK = ".tokenmill-index.lock"
-ROUNDING = 1e-3  # more than floats can move a score by
+ROUNDING = 1e-3  # Rounding cannot move a blend's score by this much.
 
 
 def build_arrays(cache: Cache) -> Iterator[Array]:
@@ -42,9 +42,9 @@ def load_array(path: str | Path) -> Array | None:
         found = np.load(path, mmap_mode="r", allow_pickle=False)
     except FileNotFoundError:
         return None
-    except OSError:  # says nothing of the file's content
+    except OSError:  # A failing disk does not show that the file is damaged.
         raise
-    except Exception:  # a damaged header can fail anywhere in numpy's parser
+    except Exception:  # A damaged header can fail anywhere in numpy's parser.
         return None
     return found if isinstance(found, np.ndarray) and found.ndim else None
 
@@ -129,7 +129,9 @@ def _write_one(cache: Cache, folder: Path) -> list[Path]:
                 return
             notice(f"replacing {path}: it is damaged, or was built from other data")
         if description:
-            description.unlink(missing_ok=True)  # the trainer must not see a half-new set as a hit
+            # Without its description, the trainer cannot take a half-replaced set of arrays for a
+            # hit.
+            description.unlink(missing_ok=True)
         save_array(path, array)
         written.append(path)
 

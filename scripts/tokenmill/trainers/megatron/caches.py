@@ -1,6 +1,6 @@
-"""A cache: what the trainer calls its files, and a recipe for the arrays in them.
+"""Describe a cache: what the trainer calls its files, and the recipe for the arrays in them.
 
-Recipes do not depend on how the data's path is spelled. Names and descriptions do.
+A recipe does not depend on how the data's path is spelled, but names and descriptions do.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tokenmill.formats.indexed import Indexed
 
 HASH = "{hash}"
-LONG_SENTENCE = 512  # BERT passes over a document with a longer one
+LONG_SENTENCE = 512  # BERT passes over a document that has a longer sentence.
 
 
 @dataclass(frozen=True)
@@ -64,20 +64,21 @@ class BlendRecipe:
     weights: list[float]
     size: int
     dtype: str
-    exhaustive: bool = False  # every sample of every part, once
+    exhaustive: bool = False  # If set, the blend takes every sample of every part once.
 
 
 @dataclass(frozen=True)
 class Cache:
     split: str
     recipe: GptRecipe | MaskedRecipe | BlendRecipe
-    folder: str | None  # None: the trainer keeps this one in memory only
-    arrays: list[str]  # names, with {hash}
+    folder: str | None  # This is None if the trainer keeps the cache in memory only.
+    arrays: list[str]  # The files' names, in which {hash} stands for the description's hash.
     description: str | None = None
     description_name: str | None = None
     prefix: str = ""
     phase: int = 0
-    looked_at_first: list[str] = field(default_factory=list)  # folders that win over `folder`
+    # The trainer looks in these folders before it looks in `folder`.
+    looked_at_first: list[str] = field(default_factory=list)
 
     def named(self, template: str) -> str:
         return fill_name(template, self.description)

@@ -1,4 +1,4 @@
-"""megatron-core's caches: GPT, BERT, T5 and blends of them."""
+"""Name and describe the caches that megatron-core asks for: GPT, BERT, T5 and blends of them."""
 
 import json
 import os
@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.bundle.manifest import SPLITS
 from tokenmill.errors import UsageError
 from tokenmill.formats.indexed import Indexed
 from tokenmill.trainers.megatron.caches import HASH, BlendRecipe, Cache, GptRecipe
 from tokenmill.trainers.megatron.counts import part_targets
 from tokenmill.trainers.megatron.data_paths import DataPaths
-from tokenmill.trainers.megatron.flags import MASKED, SPLITS, Trainer
+from tokenmill.trainers.megatron.flags import MASKED, Trainer
 from tokenmill.trainers.megatron.recipes import make_recipe, units
 from tokenmill.trainers.megatron.tokenizer_object import tokenizer_object
 
@@ -27,7 +28,7 @@ MOST_PARTS = 32766
 
 
 def normalize(weights: list[float]) -> list[float]:
-    """With numpy's pairwise sum: the last bits are hashed."""
+    """Megatron sums with numpy and hashes the result to its last bit, so this must too."""
     values = np.array(weights, np.float64)
     return [float(value) for value in values / values.sum()]
 
@@ -92,7 +93,7 @@ def _part(
         "tokenizer": tokenizer_object(trainer),
         **(_masking(trainer) if masked else {}),
     }
-    if "class" in pasted:  # a fork's own keys stay, in its order
+    if "class" in pasted:  # A fork's description keeps its own keys, in its own order.
         identity = {key: identity.get(key, value) for key, value in pasted.items()}
     name = identity["class"]
     arrays = ["sample_index"] if masked else ["document_index", "sample_index", "shuffle_index"]

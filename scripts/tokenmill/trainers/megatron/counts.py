@@ -15,8 +15,8 @@ SURPLUS = 0.005
 @dataclass(frozen=True)
 class Counts:
     iterations: int
-    phases: list[int]  # training samples; each phase has a cache of its own
-    valid: int | None  # None: one whole epoch
+    phases: list[int]  # The training samples of each phase, which has a cache of its own.
+    valid: int | None  # None stands for one whole epoch.
     test: int
 
 
@@ -92,7 +92,7 @@ def _one_evaluation(trainer: Trainer) -> int:
 
 
 def count_samples(trainer: Trainer) -> Counts:
-    """This is also the test that a trainer's flags are complete."""
+    """It raises if a flag that decides the counts is missing, so it also validates a trainer."""
     if trainer.kind == "megatron-core-t5":
         trainer.integer("--decoder-seq-length")
     if trainer.has("--train-samples") == trainer.has("--train-iters"):

@@ -5,8 +5,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenmill.bundle.manifest import DATA, SPLITS, Part
 from tokenmill.errors import UsageError
-from tokenmill.trainers.megatron.flags import CORE, SPLITS, Trainer, check_flags
+from tokenmill.trainers.megatron.flags import CORE, Trainer, check_flags
 
 DEFAULT_SPLIT = "969, 30, 1"
 PER_SPLIT = tuple(f"--{split}-data-path" for split in SPLITS)
@@ -26,8 +27,8 @@ class Blend:
 
 @dataclass(frozen=True)
 class DataPaths:
-    blends: dict[str, Blend]  # by split
-    shared: bool  # one blend, cut by `split`
+    blends: dict[str, Blend]  # The blend of each split.
+    shared: bool  # If set, all splits have one blend, which `split` cuts.
     split: str | None
     cache: str | None
 
@@ -100,3 +101,15 @@ def parse_data_paths(trainer: Trainer, flags: dict[str, list[str]]) -> DataPaths
         if name in flags
     }
     return DataPaths(blends, False, None if trainer.kind in CORE else split or DEFAULT_SPLIT, cache)
+
+
+def per_split_flags(splits: dict[str, list[Part]], unweighted: str = "") -> dict[str, list[str]]:
+    flags = {}
+    for split in SPLITS:
+        if parts := splits.get(split):
+            weights = (
+                [part.weight for part in parts] if len(parts) > 1 and split != unweighted else None
+            )
+            blend = Blend([f"{DATA}/{part.prefix}" for part in parts], weights)
+            flags[f"--{split}-data-path"] = blend.words()
+    return flags

@@ -1,4 +1,4 @@
-"""Will a training command hit a sound cache here? If not, why?"""
+"""`tokenmill doctor`: tell whether a command will find a sound cache here, and why not."""
 
 import glob
 import json
@@ -28,7 +28,7 @@ SPLIT_FIELDS = ("index_split", "Dataset name")
 @dataclass(frozen=True)
 class Finding:
     cache: Cache
-    verdict: str  # hit, miss or unsound; or "not cached" where the trainer keeps no file
+    verdict: str  # It is hit, miss or unsound, or "not cached" if the trainer keeps no file.
     details: list[str]
 
 
@@ -81,7 +81,7 @@ def _places(cache: Cache) -> list[Path]:
 def _explain_miss(cache: Cache, missing: list[str]) -> list[str]:
     absent = [f"{name} is missing from {cache.folder}" for name in missing]
     if len(missing) < len(cache.arrays) + bool(cache.description):
-        return absent  # the flags are right, since the other files have this hash
+        return absent  # The flags are right, since the other files have this hash.
     here = _fields(cache.description or cache.arrays[0])
     candidates = []
     for folder in _places(cache):

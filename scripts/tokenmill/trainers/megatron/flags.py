@@ -1,13 +1,15 @@
 """A trainer, and the flags of its command line that decide which cache it asks for."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 import msgspec
 
+from tokenmill.bundle.manifest import SPLITS, TrainerFlags
 from tokenmill.errors import UsageError
+from tokenmill.trainers import BACKENDS
+from tokenmill.trainers.argv import MANY, replace_flags, scan
 from tokenmill.trainers.megatron.releases import (
     DEFAULT_VERSION,
     NEWEST,
@@ -17,34 +19,28 @@ from tokenmill.trainers.megatron.releases import (
     release,
 )
 
-Kind = Literal[
-    "megatron-core",
-    "megatron-core-bert",
-    "megatron-core-t5",
-    "megatron-deepspeed",
-    "megatron-deepspeed-bert",
-    "megatron-bert-2021",
-]
-KINDS: tuple[str, ...] = get_args(Kind)
-CORE, DEEPSPEED = KINDS[:3], KINDS[3:5]
-OLD_BERT = KINDS[4:]
-MASKED = (*KINDS[1:3], *OLD_BERT)
-SPLITS = ("train", "valid", "test")
-MANY = -1
+KINDS = tuple(kind for kind, module in BACKENDS.items() if module == "megatron.backend")
+CORE = ("megatron-core", "megatron-core-bert", "megatron-core-t5")
+DEEPSPEED = ("megatron-deepspeed", "megatron-deepspeed-bert")
+OLD_BERT = ("megatron-deepspeed-bert", "megatron-bert-2021")
+MASKED = ("megatron-core-bert", "megatron-core-t5", *OLD_BERT)
 
 
 @dataclass(frozen=True)
 class Flag:
     values: int = 1
-    role: str = "count"  # or "data", "tokenizer", "refused"
+    role: str = "count"  # The other roles are "data", "tokenizer" and "refused".
     kinds: tuple[str, ...] = KINDS
-    since: int = OLDEST  # of megatron-core
+    since: int = OLDEST  # The first and last releases of megatron-core that have it.
     until: int = NEWEST
 
 
 FLAGS = {
     "--data-path": Flag(MANY, "data"),
-    **{f"--{split}-data-path": Flag(MANY, "data", KINDS[:4]) for split in SPLITS},
+    **{
+        f"--{split}-data-path": Flag(MANY, "data", (*CORE, "megatron-deepspeed"))
+        for split in SPLITS
+    },
     "--data-args-path": Flag(1, "data", CORE),
     "--per-split-data-args-path": Flag(1, "data", CORE),
     "--per-dataset-sequences-path": Flag(1, "data", CORE, since=16),
@@ -122,60 +118,29 @@ FLAGS = {
         Flag(0, "refused"),
     ),
 }
-CEPE_FLAGS = dict.fromkeys(
-    ("--train_file", "--train_domains", "--validation_file", "--validation_domains"),
-    Flag(1, "data"),
-)
-
-
-def scan(
-    words: Sequence[str], table: dict[str, Flag] = FLAGS
-) -> Iterator[tuple[str | None, list[str], list[str]]]:
-    """Yield (flag, values, the words as typed). The flag is None for words outside `table`."""
-    at = 0
-    while at < len(words):
-        name, equals, value = words[at].partition("=")
-        end = at + 1
-        if name not in table:
-            yield None, [], [words[at]]
-        elif equals:
-            yield name, [value], [words[at]]
-        else:
-            while end < len(words) and not words[end].startswith("--"):
-                if end - at - 1 == table[name].values:
-                    break
-                end += 1
-            yield name, list(words[at + 1 : end]), list(words[at:end])
-        at = end
+VALUE_COUNTS = {name: flag.values for name, flag in FLAGS.items()}
 
 
 def pick_flags(words: Sequence[str], *roles: str) -> dict[str, list[str]]:
     """The flags with these roles. As in argparse, the last of a kind wins."""
-    return {name: values for name, values, _ in scan(words) if name and FLAGS[name].role in roles}
+    return {
+        name: values
+        for name, values, _ in scan(words, VALUE_COUNTS)
+        if name and FLAGS[name].role in roles
+    }
 
 
-def replace_data_flags(command: Sequence[str], data_flags: list[str], kind: str) -> list[str]:
-    """`command` with `data_flags` where its first own data flag was, or else at its end."""
-    table = CEPE_FLAGS if kind == "cepe" else FLAGS
-    result: list[str] = []
-    for name, _, typed in scan(command, table):
-        if name and table[name].role == "data":
-            result += data_flags
-            data_flags = []
-        else:
-            result += typed
-    return result + data_flags
+def replace_data_flags(command: Sequence[str], data_flags: list[str]) -> list[str]:
+    own = {name for name, flag in FLAGS.items() if flag.role == "data"}
+    return replace_flags(command, VALUE_COUNTS, own, data_flags)
 
 
-def to_words(flags: dict[str, list[str]]) -> list[str]:
-    return [word for name, values in flags.items() for word in (name, *values)]
+class Trainer(TrainerFlags, frozen=True):
+    """A Megatron trainer's flags, read as Megatron reads them."""
 
-
-class Trainer(msgspec.Struct, frozen=True):
-    kind: str
-    version: str | None = None
-    flags: dict[str, list[str]] = {}
-    pasted: str | None = None  # JSON: a description, or just {"tokenizer": ...}
+    @classmethod
+    def of(cls, stored: TrainerFlags) -> "Trainer":
+        return cls(*msgspec.structs.astuple(stored))
 
     @property
     def minor(self) -> int:
@@ -248,7 +213,7 @@ def parse_trainer(
 
 
 def _check_values(trainer: Trainer) -> None:
-    """Those that only the index reads. In a workflow it is built hours after the config is read."""
+    """Check now the values that only the index needs, since that is built hours later."""
     _ = trainer.seed
     for name in "--decoder-seq-length", "--train-data-exact-num-epochs":
         trainer.integer(name, 1)

@@ -10,13 +10,14 @@ from operator import add
 
 import numpy as np
 
+from tokenmill.bundle.manifest import SPLITS
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.indexed import Indexed
 from tokenmill.trainers.megatron.caches import HASH, BlendRecipe, Cache, GptRecipe, MaskedRecipe
 from tokenmill.trainers.megatron.core import normalize
 from tokenmill.trainers.megatron.counts import part_targets
 from tokenmill.trainers.megatron.data_paths import DataPaths
-from tokenmill.trainers.megatron.flags import OLD_BERT, SPLITS, Trainer
+from tokenmill.trainers.megatron.flags import OLD_BERT, Trainer
 from tokenmill.trainers.megatron.recipes import make_recipe, units
 
 MOST_PARTS = 254
@@ -24,7 +25,8 @@ NUMPY_DEFAULTS = {"precision": 8, "linewidth": 75, "threshold": 1000, "suppress"
 
 
 def _fractions(values: list[float]) -> list[float]:
-    total = reduce(add, values)  # from Python 3.12, sum() rounds differently
+    # From Python 3.12, sum() rounds differently than the trainer's does.
+    total = reduce(add, values)
     return [value / total for value in values]
 
 

@@ -1,4 +1,4 @@
-"""Recipes from flags, refusing the cases on which Megatron hangs or caches nothing."""
+"""Work out a cache's recipe from the flags, and refuse data on which Megatron would hang."""
 
 import numpy as np
 

@@ -14,15 +14,17 @@ MEGATRON_TEXT = "megatron.core.tokenizers.text.text_tokenizer.MegatronTokenizerT
 
 @dataclass(frozen=True)
 class Release:
-    split_in_names: bool = False  # also the `split` key of a blend's description
-    unweighted_blends: bool = False  # also: one weighted per-split prefix is no blend
+    split_in_names: bool = False  # The split is in file names, and in a blend's description.
+    # Blends may lack weights, and a single per-split prefix with a weight is no blend.
+    unweighted_blends: bool = False
     wide_sample_index: bool = False
-    surplus_in_size: bool = True  # a blend's size includes its parts' surplus
+    surplus_in_size: bool = True  # A blend's size includes its parts' surplus.
     renormalize_key: bool = False
-    rampup: str = "unclamped"  # or "clamped", or "ignored"
+    # A "clamped" ramp-up stops at the end of training, and an "ignored" one has no effect.
+    rampup: str = "unclamped"
     eval_interval_optional: bool = False
-    tokenizer_class: str | None = None  # None: a class for each tokenizer type
-    hf_switches_on: bool = False  # the default of use_fast and include_special_tokens
+    tokenizer_class: str | None = None  # If this is None, each tokenizer type has its own class.
+    hf_switches_on: bool = False  # The default of use_fast and include_special_tokens.
 
 
 CHANGES: dict[int, dict[str, object]] = {

@@ -47,7 +47,7 @@ def read_pasted(description: object, tokenizer_object: object) -> str | None:
                 f"the pasted {what} cannot be read ({error}). Paste it whole."
             ) from None
         if isinstance(value, dict) and isinstance(parts := value.get("datasets"), list) and parts:
-            value = parts[0]  # of a blend
+            value = parts[0]  # A blend's description holds those of its parts.
         if not isinstance(value, dict):
             raise UsageError(f"the pasted {what} is not a JSON object. Paste it whole.")
         if key not in value:

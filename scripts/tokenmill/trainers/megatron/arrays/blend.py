@@ -1,4 +1,4 @@
-"""A blend's two indices: at each step, the part that is furthest behind its weight."""
+"""Build a blend's two indices. Each step picks the part that is furthest behind its weight."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from tokenmill.compiled import compiled_if_worth_it
 from tokenmill.formats.shard import Array
 from tokenmill.trainers.megatron.caches import BlendRecipe
 
-PRUNE_FROM = 24  # parts
-WINDOW = 24  # steps that share one list of candidates
+PRUNE_FROM = 24  # With this many parts or more, the pruned loop is faster.
+WINDOW = 24  # This many steps share one list of candidates.
 PYTHON_STEPS_PER_PICK = 8
 
 
@@ -74,7 +74,8 @@ def build_blend(recipe: BlendRecipe) -> tuple[Array, Array, Array]:
     weights = np.array(recipe.weights, np.float64)
     parts, samples = np.empty(recipe.size, recipe.dtype), np.empty(recipe.size, np.int64)
     counts = np.zeros(len(weights))
-    limits = np.zeros(len(weights))  # a part drops out at its limit; 0 is no limit
+    # A part drops out when it reaches its limit. A limit of 0 is none.
+    limits = np.zeros(len(weights))
     if recipe.exhaustive:
         weights, limits = weights / recipe.size, weights
     steps = recipe.size * PYTHON_STEPS_PER_PICK

@@ -9,7 +9,8 @@ from tokenmill.formats.shard import Array
 from tokenmill.trainers.megatron.caches import GptRecipe
 
 BLOCK = 1 << 16
-NUMPY_STEPS_PER_PYTHON_STEP = 4  # numpy's shuffle is quick, so compiling pays off later
+# numpy's own shuffle is quick, so compiling pays off only on larger arrays.
+NUMPY_STEPS_PER_PYTHON_STEP = 4
 
 
 def _shuffle_loop(values: Array, key: Array, used: int) -> int:
@@ -58,7 +59,8 @@ def shuffler(seed: int, sizes: list[int]) -> Callable[[Array], None]:
     """`RandomState(seed).shuffle`, for arrays of about these sizes."""
     generator = np.random.RandomState(seed)
     loop = compiled_if_worth_it(sum(sizes) // NUMPY_STEPS_PER_PYTHON_STEP, _shuffle_loop)
-    if not loop or max(sizes) > 1 << 32:  # numpy draws 64 bits beyond that
+    # For longer arrays numpy draws 64 bits at a time, which the loop does not imitate.
+    if not loop or max(sizes) > 1 << 32:
         return generator.shuffle
     state = generator.get_state(legacy=False)["state"]
 
@@ -89,7 +91,8 @@ def _sample_loop(lengths: Array, first: int, total: int, length: int, rows: Arra
 def _sample_index(recipe: GptRecipe, documents: Array) -> Array:
     """Row k is the document position and offset of token k * length in the shuffled stream."""
     wide = recipe.wide or len(documents) > np.iinfo(np.int32).max
-    rows = np.zeros((recipe.samples + 2, 2), np.int64 if wide else np.int32)  # one spare row
+    # The loop may write one row past the last, so there is a spare.
+    rows = np.zeros((recipe.samples + 2, 2), np.int64 if wide else np.int32)
     lengths = _narrow_lengths(recipe)
     loop = compiled_if_worth_it(len(documents) // NUMPY_STEPS_PER_PYTHON_STEP, _sample_loop)
     total, row = 0, 1

@@ -29,7 +29,7 @@ def mt19937_64(seed: int) -> Iterator[Array]:
 
     while True:
         twist(0, 156, 156)
-        state[312] = state[0]  # the last word wraps round to the new first one
+        state[312] = state[0]  # The last word wraps round to the new first one.
         twist(156, 312, 0)
         output = state[:312] ^ ((state[:312] >> 29) & 0x5555555555555555)
         output ^= (output << 17) & 0x71D67FFFEDA60000
@@ -53,7 +53,7 @@ def _rows_loop(
                 rows[made, 0], rows[made, 1], rows[made, 2] = start, sentence + 1, targets[used]
                 made, used = made + 1, used + 1
                 start, tokens = sentence + 1, 0
-        used += 1  # Megatron draws a target after a document's last row too, and discards it
+        used += 1  # Megatron draws a target after a document's last row too, and discards it.
     return made, used
 
 
@@ -67,7 +67,8 @@ def _swap_loop(rows: Array, top: int, picks: Array) -> None:
 def _draw_targets(recipe: MaskedRecipe, generator: np.random.RandomState, count: int) -> Array:
     if not recipe.short_probability:
         return np.full(count, recipe.length)
-    one_in = math.floor(1 / recipe.short_probability + 0.5)  # half rounds up, as in C++
+    # A half rounds up, as in Megatron's C++.
+    one_in = math.floor(1 / recipe.short_probability + 0.5)
     drawn = generator.randint(0, 2**32, count, np.uint32).astype(np.int64)
     return np.where(drawn % one_in == 0, 2 + drawn % (recipe.length - 1), recipe.length)
 

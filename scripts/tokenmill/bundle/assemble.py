@@ -1,0 +1,57 @@
+"""Put a bundle together from files that exist already, and write its manifest."""
+
+from pathlib import Path
+
+import xxhash
+
+from tokenmill.bundle.manifest import (
+    CONTENTS,
+    MANIFEST,
+    Contents,
+    File,
+    Manifest,
+    Part,
+    Prepared,
+    data_digest,
+)
+from tokenmill.errors import TokenmillError
+from tokenmill.files import Stored, digest, link, to_json, write_bytes
+
+
+def assemble(
+    name: str,
+    data: dict[str, Stored],
+    splits: dict[str, list[Part]],
+    trainers: dict[str, Prepared],
+    arrays: list[Stored],
+    default_flags: dict[str, list[str]],
+    data_mode: str = "copy",
+) -> tuple[Manifest, dict[str, Stored | bytes]]:
+    """A bundle's manifest, and the source of each of its files. The manifest comes last."""
+    contents = to_json(Contents(splits=splits))
+    files = [File(path, stored.size, stored.checksum) for path, stored in data.items()]
+    files.append(File(CONTENTS, len(contents), xxhash.xxh3_128_hexdigest(contents)))
+    manifest = Manifest(
+        name=name,
+        data=sorted(files, key=lambda file: file.path),
+        data_digest=data_digest(files),
+        cache_digest=digest(trainers),
+        trainers=trainers,
+        default_flags=default_flags,
+        data_mode=data_mode,
+    )
+    sources: dict[str, Stored | bytes] = {f"data/{path}": stored for path, stored in data.items()}
+    sources |= {f"caches/{f.checksum}.npy": f for f in arrays}
+    return manifest, sources | {f"data/{CONTENTS}": contents, MANIFEST: to_json(manifest)}
+
+
+def fill_bundle(folder: Path, sources: dict[str, Stored | bytes]) -> None:
+    for name, source in sources.items():
+        path = folder / name
+        if isinstance(source, bytes):
+            if not path.exists() or path.read_bytes() != source:
+                write_bytes(path, source)
+        elif not source.untouched():
+            raise TokenmillError(f"{source.path} changed after it was written. Run again.")
+        else:
+            link(Path(source.path), path)

@@ -1,0 +1,35 @@
+"""The exported sample as other formats are made from it, and what making one gives back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from tokenmill.bundle.manifest import SPLITS, Part
+from tokenmill.files import Stored
+
+
+@dataclass(frozen=True)
+class ExportedSample:
+    folder: Path  # The parts' prefixes are relative to this.
+    splits: dict[str, list[Part]]
+    shares: dict[str, float]  # Every source, in order, with its share of training.
+    weighted: bool  # Whether the user gave the shares. If not, they follow the sources' sizes.
+    seed: int
+    vocab_size: int
+    tokenizer: Path
+
+    @property
+    def trained_splits(self) -> dict[str, list[Part]]:
+        """The splits without CEPE's retrieval corpus, which no trainer reads as documents."""
+        return {split: self.splits[split] for split in SPLITS if split in self.splits}
+
+
+class Conversion(Struct, kw_only=True):
+    """The sample in one other format."""
+
+    folder: str
+    files: list[Stored] = []
+    notices: list[str] = []
+    ledger: dict[str, dict[str, int]] = {}  # Counts for each split.
+    parts: dict[str, Part] = {}  # Where each split lies, if they all share one prefix.

@@ -1,0 +1,43 @@
+"""Notice a change of config that looks harmless, but gives other data than the last run did."""
+
+import json
+import os
+import re
+from contextlib import suppress
+
+from tokenmill.files import DamagedRecord
+from tokenmill.plan.model import Plan, last_plan
+from tokenmill.sources.resolve import Resolved, name_under
+
+
+def _renamed(last: Plan, source: str, now: Resolved) -> str | None:
+    """Sampling ranks documents by their files' names, and `max_files` chooses files by them."""
+    listed, root = set(now.listed), os.path.abspath(now.root)
+    files = (file for shard in last.sources[source].shards for file in last.shards[shard].files)
+    file = next((file for file in files if file.path in listed), None)
+    if file is None or (name := name_under(root, os.path.abspath(file.path))) == file.name:
+        return None
+    old_root = last.sources[source].root or file.path.removesuffix(file.name).rstrip("/") or "."
+    # YAML would read a folder such as 2023 or 2023-06-01 as a number or a date.
+    plain = re.fullmatch(r"[\w.-]*/[\w./-]+", old_root)
+    return (
+        f"sources.{source}: its files have other names than in the last run ({file.name} is now "
+        f"{name}), so a budget or `max_files` chooses other documents. To keep the names, set "
+        f"`root: {old_root if plain else json.dumps(old_root)}`"
+    )
+
+
+def changes_since_last_run(plan: Plan, resolved: dict[str, Resolved]) -> list[str]:
+    last = None
+    with suppress(DamagedRecord):  # The run that is about to start replaces it.
+        last = last_plan(plan.paths)
+    if last is None:
+        return []
+    found = (_renamed(last, name, now) for name, now in resolved.items() if name in last.sources)
+    notices = [notice for notice in found if notice]
+    if plan.config.tokenizer.train and last.tokenizer.folder != plan.tokenizer.folder:
+        notices.append(
+            "the tokenizer is not the last run's, so every id changes. To keep that one, set "
+            f"`tokenizer: {{source: {last.tokenizer.path}}}`"
+        )
+    return notices

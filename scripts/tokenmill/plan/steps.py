@@ -1,0 +1,226 @@
+"""The table of steps: the one list of what a run does, and of what each step depends on.
+
+A step is named KIND or KIND/INSTANCE, such as `select` or `export/web-000`. The rules, the jobs,
+`status`, `plan` and the test for staleness all go by this table.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tokenmill.config.rules import mixed_on_disk
+from tokenmill.files import digest
+from tokenmill.plan import inspections
+from tokenmill.plan.inspections import Finding
+from tokenmill.plan.mix import tokens_read, weight_shares
+from tokenmill.plan.model import Plan
+
+STAGES = ("check", "sample", "index")  # The targets that each end with a summary, in order.
+
+
+@dataclass(frozen=True)
+class StepKind:
+    name: str
+    rule: str
+    job: str  # The function that does the work, as MODULE:FUNCTION in this package.
+    # The plan's steps of this kind, each with the settings that it depends on. A kind that has
+    # just one step calls it "".
+    instances: Callable[[Plan], Mapping[str, object]] = lambda plan: {}
+    needs: Callable[[Plan, str], list[str]] = lambda plan, instance: []
+    stage: str | None = None
+    version: int = 1  # Raise it when the same settings and inputs give another result.
+    output: Callable[[Plan, str], Path] | None = None  # What its rule makes, if not its record.
+    recorded: bool = True  # Whether its job returns a record. If not, `inspect` judges it alone.
+    inspect: Callable[[Plan, str], Finding] = lambda plan, instance: Finding()
+    disposable: bool = False  # Whether its files may be deleted once the next step has used them.
+    command: str | None = None  # The job's name on the command line, if not `name`.
+
+    def step(self, instance: str = "") -> str:
+        return f"{self.name}/{instance}" if instance else self.name
+
+
+def split_step(step: str) -> tuple[StepKind, str]:
+    name, _, instance = step.partition("/")
+    return KINDS[name], instance
+
+
+def output_of(plan: Plan, step: str) -> Path:
+    kind, instance = split_step(step)
+    return kind.output(plan, instance) if kind.output else plan.paths.marker(step)
+
+
+def needs_of(plan: Plan, step: str) -> list[str]:
+    kind, instance = split_step(step)
+    return kind.needs(plan, instance)
+
+
+def steps_through(plan: Plan, stage: str) -> list[str]:
+    """The steps after tokenizing, up to the end of `stage`."""
+    stages = STAGES[: STAGES.index(stage) + 1]
+    return [step for step in plan.steps if split_step(step)[0].stage in stages]
+
+
+def step_keys(plan: Plan) -> dict[str, str]:
+    return {
+        kind.step(instance): digest(kind.version, settings)
+        for kind in KINDS.values()
+        for instance, settings in kind.instances(plan).items()
+    }
+
+
+def _all(*kinds: str) -> Callable[[Plan, str], list[str]]:
+    return lambda plan, instance: [step for kind in kinds for step in plan.named(kind)]
+
+
+def _downloads(plan: Plan) -> dict[str, object]:
+    return {name: [(f.path, f.stamp) for f in plan.files_of(name)] for name in plan.downloads}
+
+
+def _training_downloads(plan: Plan, instance: str) -> list[str]:
+    if plan.tokenizer.path.exists() and "train_tokenizer" not in plan.forced:
+        return []
+    train = plan.config.tokenizer.train
+    shards = (
+        s for name in (train and train.sources) or plan.sources for s in plan.sources[name].shards
+    )
+    return [f"download/{name}" for shard in shards if (name := plan.shards[shard].download)]
+
+
+def _shard_needs(plan: Plan, shard: str) -> list[str]:
+    download, trained = plan.shards[shard].download, plan.config.tokenizer.train is not None
+    return [f"download/{download}"] * bool(download) + ["train_tokenizer"] * trained
+
+
+def _check(plan: Plan) -> dict[str, object]:
+    limits = [source.max_bad_records for source in plan.config.sources.values()]
+    return {"": (list(plan.sources), limits)}
+
+
+def _overlaps(plan: Plan) -> dict[str, object]:
+    settings = plan.config.sample.decontaminate
+    return dict.fromkeys(plan.batches, digest(settings, plan.evaluation_files)) if settings else {}
+
+
+def _select(plan: Plan) -> dict[str, object]:
+    config, trainers = plan.config, plan.configured_trainers()
+    names = [[file.name for file in shard.files] for shard in plan.shards.values()]
+    budget_from = (config.trainers, plan.trainers) if config.sample.tokens == "auto" else None
+    demands = tokens_read(trainers), mixed_on_disk(config, trainers), budget_from
+    return {"": (names, config.sample, weight_shares(config), demands)}
+
+
+def _parts(plan: Plan) -> dict[str, object]:
+    counts = {name: source.parts for name, source in plan.sources.items()}
+    return {f"{name}-{n:03d}": count for name, count in counts.items() for n in range(count)}
+
+
+def _conversions(plan: Plan) -> dict[str, object]:
+    formats = msgspec.structs.asdict(plan.config.export)
+    found: dict[str, object] = {name: value for name, value in formats.items() if value}
+    for trainer in plan.configured_trainers():
+        if folder := trainer.demand.conversion:
+            found[folder] = trainer.demand.conversion_settings
+    return found
+
+
+def _indexes(plan: Plan) -> dict[str, object]:
+    indexed = (trainer for trainer in plan.configured_trainers() if trainer.demand.builds_index)
+    return {trainer.name: (trainer.flags, plan.tokenizer.name) for trainer in indexed}
+
+
+def _bundle(plan: Plan) -> dict[str, object]:
+    publish = plan.config.publish
+    return {"": (list(plan.trainers), plan.tokenizer.name, publish.data if publish else "copy")}
+
+
+def _summaries(plan: Plan) -> dict[str, object]:
+    return dict.fromkeys(STAGES, digest(plan.paths.results, plan.notices, plan.sources))
+
+
+_TABLE = [
+    StepKind(
+        "download",
+        "download_files",
+        "download.job:download",
+        _downloads,
+        inspect=inspections.download,
+        disposable=True,
+    ),
+    # A tokenizer is trained once. No version may retrain it, since every id would change.
+    StepKind(
+        "train_tokenizer",
+        "train_tokenizer",
+        "tokenize.train:train",
+        lambda plan: {"": None} if plan.config.tokenizer.train else {},
+        _training_downloads,
+        output=lambda plan, _: plan.tokenizer.path,
+        recorded=False,
+        command="train",
+    ),
+    # The instances are plan.shards. The version is hashed into every shard's path.
+    StepKind(
+        "tokenize",
+        "tokenize_shard",
+        "tokenize.job:tokenize",
+        needs=_shard_needs,
+        output=lambda plan, shard: plan.paths.shard(shard),
+        recorded=False,
+        inspect=inspections.shard,
+    ),
+    StepKind(
+        "scan",
+        "scan_shards",
+        "check.scan:scan",
+        lambda plan: dict.fromkeys(plan.batches, plan.config.check),
+        lambda plan, batch: [f"tokenize/{shard}" for shard in plan.batches[batch]],
+        "check",
+    ),
+    StepKind("check", "gate_shards", "check.gate:gate", _check, _all("scan"), "check"),
+    StepKind(
+        "overlap", "find_overlap", "sample.overlap:find_overlap", _overlaps, _all("check"), "sample"
+    ),
+    StepKind(
+        "select",
+        "select_documents",
+        "sample.select:select",
+        _select,
+        _all("check", "overlap"),
+        "sample",
+    ),
+    StepKind("export", "export_part", "sample.export:export", _parts, _all("select"), "sample"),
+    StepKind(
+        "convert",
+        "convert_sample",
+        "sample.convert:convert",
+        _conversions,
+        _all("export"),
+        "sample",
+    ),
+    StepKind(
+        "index", "build_index", "index.job:index", _indexes, _all("export", "convert"), "index"
+    ),
+    StepKind(
+        "bundle",
+        "link_bundle",
+        "publish.bundle:bundle",
+        _bundle,
+        _all("export", "convert", "index"),
+        "index",
+        inspect=inspections.bundle,
+    ),
+    StepKind("summary", "write_summary", "report.summary:summarize", _summaries, steps_through),
+    StepKind(
+        "report",
+        "write_report",
+        "report.page:report",
+        lambda plan: {"": None},
+        lambda plan, _: ["summary/index"],
+        output=lambda plan, _: plan.paths.report,
+    ),
+    # Nothing here can see a node's disk, so these two run every time and have no instances.
+    StepKind("stage", "stage_on_node", "publish.job:stage_node", recorded=False),
+    StepKind("confirm", "confirm_nodes", "report.confirm:confirm", recorded=False),
+]
+KINDS = {kind.name: kind for kind in _TABLE}

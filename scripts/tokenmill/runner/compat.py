@@ -1,0 +1,263 @@
+"""Every use of a private name of Snakemake or its SLURM executor. No other module has one.
+
+pyproject.toml caps both packages at the minor versions that tests/runner/test_compat.py has passed
+with. To lift a cap, run those tests and the cluster tests with the new version.
+"""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+
+class CommandLine(NamedTuple):
+    profiles: list[str]
+    executor: str | None
+
+
+class FailedJob(NamedTuple):
+    log: Path
+    wildcards: dict[str, str]
+
+
+class Judge(Protocol):
+    """What decides, in Snakemake's place, which of tokenmill's jobs must run."""
+
+    def begin(self) -> None:
+        """Snakemake is about to look at files: for a run, a dry run, a listing or a report."""
+
+    def owns(self, output: str) -> bool: ...
+
+    def cause(self, output: str) -> str | None:
+        """Why the job that makes `output` must run, or None if its work is current."""
+
+    def before_jobs(self) -> None:
+        """Snakemake is about to start some jobs."""
+
+
+@cache
+def _reason_class() -> Any:
+    from snakemake.jobs import Reason
+    from snakemake.persistence import NO_PARAMS_CHANGE
+
+    class JudgedReason(Reason):  # type: ignore[misc]
+        """Snakemake's reasons for a job, with the judge's in place of file times and params."""
+
+        __slots__ = ("cause",)
+        updated_input = property(lambda self: set())
+        params_changed = property(lambda self: NO_PARAMS_CHANGE, lambda self, value: None)
+
+        def clear(self) -> None:
+            super().clear()
+            self.cause: str | None = None
+
+        def get_names(self) -> Iterator[str]:
+            yield from super().get_names()
+            if self.cause:
+                yield "out of date"
+
+        def __bool__(self) -> bool:
+            return bool(super().__bool__() or (self.cause and not self.finished))
+
+        def __str__(self) -> str:
+            if not self.cause or self.forced or self.finished:
+                return str(super().__str__())
+            return "; ".join(filter(None, [f"Out of date: {self.cause}", super().__str__()]))
+
+    return JudgedReason
+
+
+def _is_judged(judge: Judge, job: Any) -> bool:
+    return not job.is_group() and len(job.output) == 1 and judge.owns(str(job.output[0]))
+
+
+def _hand_over(dag: Any, judge: Judge, is_head: bool) -> None:
+    usual_reason, check_times = dag._reason.default_factory, dag.check_output_mtime
+    register_running = dag.register_running
+
+    class Reasons(dict[Any, Any]):
+        def __missing__(self, job: Any) -> Any:
+            if not _is_judged(judge, job):
+                return self.setdefault(job, usual_reason())
+            reason, output = _reason_class()(), job.output[0]
+            if cause := judge.cause(str(output)):
+                if Path(output).exists():
+                    reason.cause = cause
+                else:
+                    reason.missing_output.add(output)
+            # Older copies of the rules mark inputs as ancient. If such an input must be redone,
+            # Snakemake skips every job after it and reports success.
+            for file in job.input:
+                file.flags.pop("ancient", None)
+            return self.setdefault(job, reason)
+
+    async def check_output_mtime(job: Any, outputs: Any) -> None:
+        """Snakemake fails a job whose input is dated after its output, as clocks can cause."""
+        if not _is_judged(judge, job):
+            await check_times(job, outputs)
+
+    def start(jobs: Any) -> None:
+        judge.before_jobs()
+        register_running(jobs)
+
+    dag.check_output_mtime = check_output_mtime
+    if is_head:
+        dag._reason, dag.register_running = Reasons(), start
+
+
+class Workflow:
+    """The `workflow` object that Snakemake gives a Snakefile."""
+
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        self.is_head: bool = workflow.is_main_process
+        # These are known only while the Snakefile, which may be a module, is being read.
+        modifier = workflow.modifier
+        self.is_given_config: bool = modifier.skip_configfile
+        self.folders = {name: modifier.pathvars.apply(f"<{name}>") for name in ("results", "logs")}
+
+    def judged_by(self, judge: Judge) -> None:
+        prepare_dag = self._workflow._prepare_dag
+
+        def prepare(*arguments: Any, **options: Any) -> None:
+            prepare_dag(*arguments, **options)
+            if self.is_head:
+                judge.begin()
+            _hand_over(self._workflow.dag, judge, self.is_head)
+
+        self._workflow._prepare_dag = prepare
+
+    @property
+    def only_touches(self) -> bool:
+        return self._workflow.executor_plugin is not None and bool(self._workflow.touch)
+
+    @property
+    def starts_jobs(self) -> bool:
+        """False for a dry run, and for every flag that makes Snakemake do something else."""
+        chosen = self._workflow.executor_plugin is not None
+        return chosen and not (self._workflow.dryrun or self.only_touches)
+
+    @property
+    def submits_jobs(self) -> bool:
+        return self.is_head and self.starts_jobs and bool(self._workflow.non_local_exec)
+
+    @property
+    def uses_conda(self) -> bool:
+        methods = self._workflow.deployment_settings.deployment_method
+        return any(method.name == "CONDA" for method in methods)
+
+    @property
+    def config_files(self) -> list[Path]:
+        return [Path(file) for file in self._workflow.overwrite_configfiles or []]
+
+    def command_line(self) -> CommandLine:
+        """A Snakefile is told neither the profiles, nor the executor that a dry run stands for."""
+        from snakemake.cli import get_argument_parser
+
+        asked, _ = get_argument_parser().parse_known_args(sys.argv[1:])
+        if profiles := [profile for profile in asked.profile or [] if profile != "none"]:
+            with chdir(self._workflow.workdir_init):
+                asked, _ = get_argument_parser(profiles=profiles).parse_known_args(sys.argv[1:])
+        return CommandLine(profiles, asked.executor)
+
+    def limit_resource(self, name: str, amount: int) -> None:
+        if self.is_head:
+            self._workflow.register_resource(name, amount)
+
+    def forced_outputs(self) -> Callable[[str], bool] | None:
+        """A test for the outputs that --force, --forcerun or --forceall names, if any does."""
+        files, rules = self._workflow.dag.forcefiles, self._workflow.dag.forcerules
+        if not files and not rules:
+            return None
+        return lambda output: output in files or any(rule.is_producer(output) for rule in rules)
+
+    def resource(self, rule: str, name: str, wildcards: Any, attempt: int = 1) -> Any:
+        """A resource of a job, with the profile and --set-resources applied."""
+        # Snakemake takes even a plain name in a profile for an expression.
+        job = {"input": [], "attempt": attempt, "threads": 1, "async_run": self._workflow.async_run}
+        resource = self._workflow.get_rule(rule).resources.get(name)
+        return resource.evaluate(wildcards, rulename=rule, **job).value
+
+    def failed_jobs(self) -> list[FailedJob]:
+        jobs = (job for job in self._workflow.scheduler.failed if not job.is_group())
+        return [FailedJob(Path(log), job.wildcards_dict) for job in jobs for log in job.log]
+
+    def slurm_executor(self) -> "SlurmExecutor | None":
+        executor = self._workflow.scheduler._executor
+        if type(executor).__module__ != "snakemake_executor_plugin_slurm":
+            return None
+        return SlurmExecutor(executor, self._workflow.executor_settings)
+
+
+class SlurmJob(NamedTuple):
+    id: str | None  # None if sbatch refused it.
+    logs: list[Path]
+    slurm_log: Path | None
+
+
+class SlurmExecutor:
+    def __init__(self, executor: Any, settings: Any) -> None:
+        self._executor = executor
+        self.run_name: str = executor.run_uuid  # SLURM's name for every job of this run.
+        self.poll_seconds: int = settings.init_seconds_before_status_checks
+        self.polls_squeue: bool = settings.status_command == "squeue"
+        self.requeues: bool = settings.requeue
+
+    def on_failure(self, callback: Callable[[SlurmJob, str], None]) -> None:
+        """Call back with each job that fails and the executor's message, before it is reported."""
+        report = self._executor.report_job_error
+
+        def report_job_error(submitted: Any, msg: str | None = None, **details: Any) -> None:
+            if not submitted.job.is_group():
+                logs = [Path(log) for log in submitted.job.log]
+                own = (submitted.aux or {}).get("slurm_logfile")
+                callback(SlurmJob(submitted.external_jobid, logs, own), msg or "")
+            report(submitted, msg=msg, **details)
+
+        self._executor.report_job_error = report_job_error
+
+    def after_poll(self, longest_wait: int, lost: Callable[[list[str]], dict[str, str]]) -> None:
+        """Limit the wait between polls, and fail the jobs for which `lost` gives a state."""
+        executor, check = self._executor, self._executor.check_active_jobs
+        ended: set[str] = set()
+
+        def noting_the_end(report: Callable[..., None]) -> Callable[..., None]:
+            def report_end(job: Any, *arguments: Any, **details: Any) -> None:
+                ended.add(job.external_jobid)
+                report(job, *arguments, **details)
+
+            return report_end
+
+        async def check_active_jobs(jobs: list[Any]) -> AsyncIterator[Any]:
+            # The executor's own answer is not used. If SLURM does not answer a poll, it leaves out
+            # every job, and the run would wait for them for ever.
+            async for _ in check(jobs):
+                pass
+            waiting = [job for job in jobs if job.external_jobid not in ended]
+            wait = executor.next_seconds_between_status_checks
+            executor.next_seconds_between_status_checks = min(wait, longest_wait)
+            states = lost([job.external_jobid for job in waiting])
+            for job in waiting:
+                if state := states.get(job.external_jobid):
+                    executor.report_job_error(
+                        job, f"SLURM-job '{job.external_jobid}' is '{state}'. "
+                    )
+                else:
+                    yield job
+
+        executor.report_job_success = noting_the_end(executor.report_job_success)
+        executor.report_job_error = noting_the_end(executor.report_job_error)
+        executor.check_active_jobs = check_active_jobs
+
+
+def job_comment(rule: str, wildcard: str) -> str:
+    """The comment that the executor gives a SLURM job. `status` finds jobs by it."""
+    return f"rule_{rule}" + (f"_wildcards_{wildcard.replace('/', '_')}" if wildcard else "")
+
+
+def without_token(comment: str) -> str:
+    """A publishing job's comment, less the token that is new in each run."""
+    return re.sub(r"(?<=_node_wildcards_)[0-9a-f]{8}_", "", comment)

@@ -1,0 +1,149 @@
+"""What the rest of tokenmill may ask of a trainer. No other package looks at a trainer's kind.
+
+Snakemake loads the backends in every job, so they import numpy only inside the methods that build.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenmill.bundle.manifest import File, Prepared, TrainerFlags
+from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.errors import UsageError, require, suggest
+from tokenmill.files import Record, Stored
+from tokenmill.tokenizer.vocabulary import DataTokenizer
+from tokenmill.trainers import BACKENDS
+from tokenmill.trainers.settings import TrainerSettings
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """The settings outside `trainers` that a trainer must agree with."""
+
+    unit: str
+    holdouts: frozenset[str]  # The splits that are held out.
+    auto_budget: bool
+
+    def require_unit(self, kind: str, unit: str) -> None:
+        require(
+            self.unit == unit,
+            f"{kind} needs `tokenizer.unit: {unit}`. Set it, or prepare it in another run.",
+        )
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a trainer will read."""
+
+    # The training tokens that each source must have, for these shares of the sources.
+    tokens_for: Callable[[dict[str, float]], list[int]]
+    tokens_read: int | None = None  # None for a trainer that never repeats data to fill a run.
+    reads_weights: bool = True  # If not, the sources' sizes on disk are the mix.
+    conversion: str | None = None  # The folder of the copy that `convert` writes for it.
+    conversion_settings: object = None  # The settings that this copy depends on.
+    builds_index: bool = False  # Whether `build` is enough work for a job of its own.
+
+
+@dataclass(frozen=True)
+class Configured:
+    """One entry under `trainers`, with the flags that its backend read from the settings."""
+
+    name: str
+    settings: TrainerSettings
+    flags: TrainerFlags
+
+    @property
+    def backend(self) -> "TrainerBackend":
+        return backend_of(self.flags.kind)
+
+    @property
+    def demand(self) -> Demand:
+        return self.backend.demand(self)
+
+
+class Built(Record, kw_only=True):
+    """A trainer's finished caches, and the files that hold their arrays."""
+
+    training: Prepared
+    files: list[Stored] = []
+
+
+class Span(NamedTuple):
+    """The tokens that a sample takes from one document of a prefix."""
+
+    prefix: str
+    document: int
+    start: int
+    stop: int | None
+
+
+class TrainerBackend(ABC):
+    @abstractmethod
+    def validate(self, settings: TrainerSettings, data: DataSettings) -> TrainerFlags:
+        """Refuse settings that cannot work, and return the flags that the plan will store."""
+
+    @abstractmethod
+    def demand(self, trainer: Configured) -> Demand: ...
+
+    @abstractmethod
+    def prepare(
+        self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
+    ) -> Prepared:
+        """The flags that lead the trainer to its data, with placeholders for a node's folders."""
+
+    @abstractmethod
+    def command(self, argv: list[str], flags: list[str]) -> list[str]:
+        """The user's command, with the staged data's `flags` in place of its own."""
+
+    def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:
+        """Refuse a trainer that disagrees with the data's tokenizer, and return any notices.
+
+        `tokenizer` is None while it is still to be trained.
+        """
+        return []
+
+    def describe(self, trainer: Configured, tokenizer: DataTokenizer | None) -> str | None:
+        """A paragraph for `tokenmill plan`."""
+        return None
+
+    def extra_bytes(self, trainer: Configured, tokens: float, width: int) -> tuple[float, float]:
+        """Estimated sizes of its conversion and its caches, for ids of `width` bytes."""
+        return 0, 0
+
+    def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
+        """Write the sample in the trainer's own format, if its demand names a conversion."""
+        raise NotImplementedError
+
+    def build(self, prepared: Prepared, data: Path, folder: Path) -> Built:
+        """Build the caches for the data in `data`. Their arrays go into `folder`/caches."""
+        return Built(training=prepared)
+
+    def cache_files(
+        self, prepared: Prepared, data: str, cache: str
+    ) -> Iterator[tuple[str, File | bytes]]:
+        """The name and content of each cache file, for a node that has these two folders."""
+        return iter(())
+
+    def adapt(self, prepared: Prepared, argv: list[str], data: Path) -> Prepared | None:
+        """What to build for a command that the bundle's caches do not serve, or else None."""
+        return None
+
+    def samples_of(self, prepared: Prepared, iteration: int) -> range:
+        raise _cannot_trace()
+
+    def spans(self, prepared: Prepared, bundle: Path, split: str, sample: int) -> list[Span]:
+        raise _cannot_trace()
+
+
+def _cannot_trace() -> UsageError:
+    return UsageError("trace follows a Megatron trainer's caches. Pick such a trainer with --for.")
+
+
+def backend_of(kind: str) -> TrainerBackend:
+    if kind not in BACKENDS:
+        raise UsageError(f"the kind {kind!r} is not a choice. {suggest(kind, BACKENDS)}")
+    backend: TrainerBackend = import_module(f"tokenmill.trainers.{BACKENDS[kind]}").BACKEND
+    return backend

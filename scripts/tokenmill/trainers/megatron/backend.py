@@ -1,0 +1,196 @@
+"""The Megatron family as a trainer backend: megatron-core, Megatron-DeepSpeed and the 2021 BERT."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from tokenmill.bundle.manifest import CACHE, SPLITS, File, Prepared, TrainerFlags, fill
+from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.errors import UsageError, require
+from tokenmill.table import table
+from tokenmill.tokenizer.vocabulary import DataTokenizer, load_vocabulary
+from tokenmill.trainers.interface import (
+    Built,
+    Configured,
+    DataSettings,
+    Demand,
+    Span,
+    TrainerBackend,
+)
+from tokenmill.trainers.megatron.caches import fill_name
+from tokenmill.trainers.megatron.counts import (
+    count_samples,
+    part_targets,
+    samples_of_iteration,
+    samples_read,
+)
+from tokenmill.trainers.megatron.data_paths import per_split_flags
+from tokenmill.trainers.megatron.flags import (
+    CORE,
+    MASKED,
+    OLD_BERT,
+    Trainer,
+    parse_trainer,
+    pick_flags,
+    replace_data_flags,
+)
+from tokenmill.trainers.megatron.tokenizer_object import read_pasted, tokenizer_object
+from tokenmill.trainers.megatron.tokenizers import compare_tokenizers, supplied_tokenizer
+from tokenmill.trainers.settings import TrainerSettings, WindowCounts
+
+DEFAULTS = {"--seed": "1234", "--eval-iters": "100", "--eval-interval": "1000"}
+CACHE_BYTES_PER_SAMPLE = 20
+CACHE_BYTES_PER_TOKEN = 4 / 500  # Four bytes for each document, at about 500 tokens each.
+
+
+def _words(settings: TrainerSettings) -> list[str]:
+    if isinstance(settings.args, list):
+        return [str(word) for word in settings.args]
+    try:
+        words = shlex.split(settings.args.replace("\\\n", " "))
+    except ValueError as error:
+        raise UsageError(f"args cannot be split into words ({error}). Close the quote.") from None
+    if any(word.strip() == "#" or word.strip().startswith("#-") for word in words):
+        raise UsageError("args holds a # comment, but YAML keeps those as text here. Remove it.")
+    # Folded YAML turns a launch script's line continuations into escaped spaces.
+    return [word.lstrip(" ") for word in words if word.strip(" ")]
+
+
+def _parse(settings: TrainerSettings) -> Trainer:
+    words = _words(settings)
+    for name, values in pick_flags(words, "count", "tokenizer").items():
+        if any("$" in value for value in values):
+            raise UsageError(f"{name} {' '.join(values)} holds an unexpanded $. Write its value.")
+    pasted = read_pasted(settings.description, settings.tokenizer_object)
+    return parse_trainer(settings.kind, settings.version, words, pasted)
+
+
+class Megatron(TrainerBackend):
+    def validate(self, settings: TrainerSettings, data: DataSettings) -> TrainerFlags:
+        data.require_unit(settings.kind, "sentence" if settings.kind in MASKED else "document")
+        require(settings.counts == WindowCounts(), "`counts` belongs to `kind: cepe`. Remove it.")
+        counts = count_samples(trainer := _parse(settings))
+        unread = {split for split in ("valid", "test") if not getattr(counts, split)}
+        require(
+            settings.kind not in MASKED or not unread & data.holdouts,
+            f"{settings.kind} cannot index a holdout with no samples. Set --eval-iters above 0.",
+        )
+        return trainer
+
+    def demand(self, trainer: Configured) -> Demand:
+        flags = Trainer.of(trainer.flags)
+        samples, length = samples_read(flags), flags.sequence_length
+
+        def tokens_for(shares: dict[str, float]) -> list[int]:
+            targets = part_targets(flags, samples, list(shares.values()))[0]
+            # The last sample also reads the token after it, as its last label.
+            return [target * length + 1 for target in targets]
+
+        # The old BERTs have no per-split paths, so they read one prefix that holds every split.
+        joined = flags.kind in OLD_BERT
+        return Demand(
+            tokens_for,
+            samples * length,
+            reads_weights=not joined,
+            conversion="joined" if joined else None,
+            builds_index=True,
+        )
+
+    def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:
+        flags, notices = Trainer.of(trainer.flags), []
+        if replaced := pick_flags(_words(trainer.settings), "data"):
+            notices.append(
+                f"{', '.join(replaced)} will be replaced: `sample` owns splits and weights"
+            )
+        if (phases := len(count_samples(flags).phases)) > 1:
+            notices.append(
+                f"each of its {phases} phases starts the same shuffle again, so they repeat "
+                "samples. For other samples, give `exec` another --seed or bundle in each phase"
+            )
+        vocabulary = tokenizer.vocabulary if tokenizer else None
+        if flags.kind in CORE:
+            tokenizer_object(flags.with_flags(supplied_tokenizer(flags, vocabulary)))
+        if vocabulary and (unread := compare_tokenizers(flags, vocabulary)):
+            notices.append(unread)
+        return notices
+
+    def describe(self, trainer: Configured, tokenizer: DataTokenizer | None) -> str:
+        flags = Trainer.of(trainer.flags)
+        counts = count_samples(flags)
+        rows = [[flag, " ".join(values) or "on"] for flag, values in flags.flags.items()]
+        rows += [
+            [flag, f"{text} (default)"] for flag, text in DEFAULTS.items() if not flags.has(flag)
+        ]
+        supplied = supplied_tokenizer(flags, tokenizer.vocabulary if tokenizer else None)
+        rows += [[flag, f"{words[0]} (supplied by tokenmill)"] for flag, words in supplied.items()]
+        valid = "one epoch" if counts.valid is None else f"{counts.valid:,}"
+        rows.append(
+            ["samples", f"{sum(counts.phases):,} train, {valid} valid, {counts.test:,} test"]
+        )
+        version = f" 0.{flags.minor}" if flags.kind in CORE else ""
+        heading = f"Trainer {trainer.name} ({flags.kind}{version})"
+        return f"{heading}\n" + table([["", *row] for row in rows], left=3)
+
+    def extra_bytes(self, trainer: Configured, tokens: float, width: int) -> tuple[float, float]:
+        samples = sum(count_samples(Trainer.of(trainer.flags)).phases)
+        caches = CACHE_BYTES_PER_SAMPLE * samples + CACHE_BYTES_PER_TOKEN * tokens
+        return tokens * width if trainer.demand.conversion else 0, caches
+
+    def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
+        from tokenmill.trainers.megatron.joined import write_joined
+
+        return write_joined(sample, folder)
+
+    def prepare(
+        self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
+    ) -> Prepared:
+        flags = Trainer.of(trainer.flags)
+        if conversion:
+            # Shares that are the document counts fall exactly on the boundaries of the splits.
+            parts = conversion.parts
+            split = ",".join(str(parts[s].documents if s in parts else 0) for s in SPLITS)
+            paths = {"--data-path": [f"{CACHE}/all"], "--split": [split]}
+            return Prepared(flags, paths, beside={"all": parts["train"].prefix})
+        splits, counts = sample.splits, count_samples(flags)
+        if flags.kind not in CORE and not counts.test:  # DeepSpeed cannot make an empty blend.
+            splits = {"train": splits["train"]}
+        paths = per_split_flags(splits, unweighted="valid" if counts.valid is None else "")
+        supplied = supplied_tokenizer(flags, load_vocabulary(sample.tokenizer))
+        return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)
+
+    def build(self, prepared: Prepared, data: Path, folder: Path) -> Built:
+        from tokenmill.trainers.megatron.portable import build_caches
+
+        return build_caches(prepared, data, folder)
+
+    def cache_files(
+        self, prepared: Prepared, data: str, cache: str
+    ) -> Iterator[tuple[str, File | bytes]]:
+        is_json = prepared.trainer.kind in CORE
+        for entry in prepared.caches:
+            text = entry.description and fill(entry.description, data, cache, is_json)
+            yield from ((fill_name(name, text), file) for name, file in entry.arrays.items())
+            if text and entry.description_name:
+                yield fill_name(entry.description_name, text), text.encode(errors="surrogateescape")
+
+    def adapt(self, prepared: Prepared, argv: list[str], data: Path) -> Prepared | None:
+        from tokenmill.trainers.megatron.launch import caches_needed_by
+
+        return caches_needed_by(argv, prepared, data)
+
+    def command(self, argv: list[str], flags: list[str]) -> list[str]:
+        return replace_data_flags(argv, flags)
+
+    def samples_of(self, prepared: Prepared, iteration: int) -> range:
+        flags = Trainer.of(prepared.trainer)
+        if flags.text("--dataloader-type") not in (None, "single"):
+            raise UsageError("this --dataloader-type reorders samples on each rank. Use --sample.")
+        return samples_of_iteration(flags, iteration)
+
+    def spans(self, prepared: Prepared, bundle: Path, split: str, sample: int) -> list[Span]:
+        from tokenmill.trainers.megatron.samples import spans_of
+
+        return spans_of(prepared, bundle, split, sample)
+
+
+BACKEND = Megatron()
