@@ -64,6 +64,11 @@ def _writes(name):
     return write
 
 
+def _adds_a_blank_record(folder, config, generator):
+    with (folder / "a/0.jsonl").open("a") as file:
+        file.write('{"text": ""}\n')
+
+
 CHANGES = {
     "delete a shard": _deletes("_shards/*/*/*.npy"),
     "delete a sidecar": _deletes("_shards/*/*/*.parquet"),
@@ -86,6 +91,7 @@ CHANGES = {
     "touch an input": lambda folder, *_: (folder / "a/0.jsonl").touch(),
     "edit an input": _writes("b/0.jsonl"),
     "add an input": _writes("a/1.jsonl"),
+    "add a blank record": _adds_a_blank_record,
     "edit the benchmark": _writes("eval.jsonl"),
     "seed": _sets("sample", "seed", 1, 2),
     "budget": _sets("sample", "tokens", 3000, "auto", None),

@@ -19,7 +19,7 @@ from tokenmill.runner.head import freeze, frozen_path
 from tokenmill.runner.jobs import run_job
 
 
-def catch_up(folder, config, stage):
+def catch_up(folder, config, stage, until=None):
     """Do the stale steps up to the end of `stage`, and return them."""
     with contextlib.chdir(folder):
         plan, tokenizer, _ = build_plan(parse_config(json.loads(json.dumps(config, default=str))))
@@ -29,6 +29,8 @@ def catch_up(folder, config, stage):
         stale = [step for step in steps if not survey.is_current(step)]
         for step in stale:
             run_job(plan, *step.split("/", 1), *["1"] * (step in shards))
+            if until and step.startswith(until):
+                break
         return stale
 
 
@@ -67,3 +69,10 @@ def test_a_new_file_in_one_source_exports_no_other_again(tmp_path, model):
     prepare(tmp_path, config)
     rewritten = dict(identities(tmp_path / "results/t/sample").items() - before.items())
     assert {path.stem for path in rewritten} == {"a-000", "fates"}
+
+
+def test_a_change_of_the_ledger_alone_reaches_the_check(tmp_path, model):
+    catch_up(tmp_path, config := changes.start(tmp_path, model), "check")
+    changes.CHANGES["add a blank record"](tmp_path, config, None)
+    assert "check" in catch_up(tmp_path, config, "check", until="scan")
+    assert catch_up(tmp_path, config, "check") == ["check", "summary/check"]

@@ -190,6 +190,17 @@ def test_gc_spares_another_runs_shards_however_the_folder_is_spelled(tmp_path, m
         assert identities(tmp_path / "results") == before
 
 
+def test_gc_spares_shards_that_are_linked_in_from_another_folder(tmp_path, model):
+    make_bundle(tmp_path / "theirs", model, shards={"dtype": "int64"})
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results/_shards").symlink_to(tmp_path / "theirs/results/_shards")
+    make_bundle(tmp_path, model)
+    write_config(tmp_path, small_config(model))
+    before = identities(tmp_path / "theirs")
+    assert "it is a link" in tokenmill("gc", cwd=tmp_path).stderr
+    assert identities(tmp_path / "theirs") == before
+
+
 def test_a_plan_with_keys_of_a_later_release_is_read(tmp_path, model):
     make_bundle(tmp_path, model)
     write_config(tmp_path, small_config(model))

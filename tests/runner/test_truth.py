@@ -151,7 +151,8 @@ def test_forcing_a_download_fetches_and_reads_it_again(tmp_path, model, encode):
         write_config(tmp_path, config)
         snakemake(tmp_path, "tokenize")
         host.put("/a.jsonl", b'{"text": "other"}\n')
-        snakemake(tmp_path, "check", "--forcerun", "download_files")
+        snakemake(tmp_path, "download", "--forceall")
+        snakemake(tmp_path, "check")
     assert source_documents(tmp_path, read_summary(tmp_path), "a") == [encode("other")]
 
 

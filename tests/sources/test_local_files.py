@@ -58,8 +58,12 @@ def test_a_file_that_links_list_again_is_read_once_under_its_own_name():
     Path("data/b.jsonl").symlink_to("../elsewhere/b.jsonl")
     found = listed(files="data")
     assert [file.name for file in found.files] == ["b.jsonl", "v2/a.jsonl"]
-    assert "data/latest/a.jsonl is data/v2/a.jsonl" in found.notices[-1]
+    assert "data/latest/a.jsonl is v2/a.jsonl" in found.notices[-1]
     assert names(files="data/latest") == ["a.jsonl"]
+    assert found.names["data/latest/a.jsonl"] == "v2/a.jsonl"
+    assert names(files="data", root="data/latest") == ["a.jsonl", "../b.jsonl"]
+    assert names(files="data", skip=["v2/a.jsonl"]) == ["b.jsonl"]
+    assert names(files="data", skip=["latest/*"]) == ["b.jsonl", "v2/a.jsonl"]
 
 
 def test_root_sets_the_names_and_must_hold_a_file():

@@ -11,7 +11,7 @@ from pathlib import Path
 from tokenmill import web
 from tokenmill.download.demo import demo_file
 from tokenmill.errors import TokenmillError, notice
-from tokenmill.files import BLOCK, find_record, give_name, read_blocks, write_json
+from tokenmill.files import BLOCK, checksum, find_record, give_name, read_blocks, write_json
 from tokenmill.locks import exclusive, lock_beside
 from tokenmill.progress import progress
 from tokenmill.sources.fetched import Fetched, fetched_path, is_fetched, suspect_path
@@ -150,10 +150,10 @@ class Transfer:
         give_name(self.part, self.path)
 
 
-def matches_checksum(path: Path, checksum: str | None) -> bool:
-    if checksum is None:
+def matches_checksum(path: Path, published: str | None) -> bool:
+    if published is None:
         return True
-    kind, _, wanted = checksum.partition(":")
+    kind, _, wanted = published.partition(":")
     header = b"blob %d\0" % path.stat().st_size
     total = hashlib.sha1(header, usedforsecurity=False) if kind == "git" else hashlib.sha256()
     with path.open("rb") as file:
@@ -168,16 +168,19 @@ def fetch(file: InputFile, again: bool = False) -> None:
         # If its host marks no versions, only fetching can tell whether a bad file was mended.
         again |= suspect_path(path).exists() and file.stamp.endswith(":")
         if again or not is_fetched(path, file.stamp):
-            _fetch(file, path, keep_if_sound=not again)
+            _fetch(file, path, again)
         suspect_path(path).unlink(missing_ok=True)
 
 
-def _fetch(file: InputFile, path: Path, keep_if_sound: bool) -> None:
+def _fetch(file: InputFile, path: Path, again: bool) -> None:
     fetched_path(path).unlink(missing_ok=True)
-    transfer, verifiable = Transfer(file), keep_if_sound and file.checksum and path.exists()
+    transfer, verifiable = Transfer(file), not again and file.checksum and path.exists()
     if transfer.url.startswith(DEMO_SCHEME):
         demo_file(transfer.url.removeprefix(DEMO_SCHEME), path)
     elif not (verifiable and matches_checksum(path, file.checksum)):
         transfer.run()
-    write_json(fetched_path(path), Fetched(version=file.stamp, size=path.stat().st_size))
+    forced = checksum(path) if again else ""
+    write_json(
+        fetched_path(path), Fetched(version=file.stamp, size=path.stat().st_size, forced=forced)
+    )
     transfer.record.unlink(missing_ok=True)

@@ -27,6 +27,7 @@ class Input(msgspec.Struct):
 
 class Receipt(Record, kw_only=True):
     stamp: str = ""  # A digest of the inputs' sizes and times, as the plan saw them.
+    refetched: str = ""  # A digest of the inputs that were downloaded again by force.
     tokenizer: str
     vocab_size: int
     bos: int | None
@@ -53,6 +54,7 @@ class ReceiptHeader(Record, kw_only=True):
     """The fields that identify a shard. The head reads only these, for speed."""
 
     stamp: str
+    refetched: str = ""
     tokenizer: str
     inputs: list[Input]
     size: int

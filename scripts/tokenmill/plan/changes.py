@@ -1,21 +1,19 @@
 """Notice a change of config that looks harmless, but gives other data than the last run did."""
 
 import json
-import os
 import re
 from contextlib import suppress
 
 from tokenmill.files import DamagedRecord
 from tokenmill.plan.model import Plan, last_plan
-from tokenmill.sources.resolve import Resolved, name_under
+from tokenmill.sources.resolve import Resolved
 
 
 def _renamed(last: Plan, source: str, now: Resolved) -> str | None:
     """Sampling ranks documents by their files' names, and `max_files` chooses files by them."""
-    listed, root = set(now.listed), os.path.abspath(now.root)
     files = (file for shard in last.sources[source].shards for file in last.shards[shard].files)
-    file = next((file for file in files if file.path in listed), None)
-    if file is None or (name := name_under(root, os.path.abspath(file.path))) == file.name:
+    file = next((file for file in files if file.path in now.names), None)
+    if file is None or (name := now.names[file.path]) == file.name:
         return None
     old_root = last.sources[source].root or file.path.removesuffix(file.name).rstrip("/") or "."
     # YAML would read a folder such as 2023 or 2023-06-01 as a number or a date.

@@ -8,7 +8,7 @@ from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Bundled
 from tokenmill.plan.tokenizer import tokenizer_digest
-from tokenmill.sources.fetched import is_fetched, suspect_path
+from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
 
 
 class Finding(NamedTuple):
@@ -30,12 +30,15 @@ def shard(plan: Plan, name: str) -> Finding:
     receipt = find_record(receipt_path(path), ReceiptHeader)
     if receipt is None or not sidecar_path(path).exists():
         return Finding("its receipt or its sidecar is missing")
-    result = digest(receipt.checksum, receipt.sidecar_checksum)
+    # The inputs' fingerprints count too: a new bad record changes the ledger, but no token.
+    result = digest(receipt.checksum, receipt.sidecar_checksum, receipt.inputs)
     if receipt.stamp != planned.stamp:
         which = planned.files[0].path if len(planned.files) == 1 else "one of its files"
         return Finding(f"{which} has another size, time or version than when it was read", result)
     if receipt.tokenizer != tokenizer_digest(plan):
         return Finding("its tokenizer is gone or has changed", result)
+    if refetched(planned.files) not in ("", receipt.refetched):
+        return Finding("its files were downloaded again after it was made", result)
     return Finding(None, result)
 
 

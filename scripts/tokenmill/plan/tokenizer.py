@@ -5,10 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from tokenmill.config.model import Config, Tokenizer
+from tokenmill.errors import TokenmillError
 from tokenmill.files import digest, stamp, write_bytes
 from tokenmill.plan.model import Plan, TokenizerPlan
 from tokenmill.plan.paths import Paths
 from tokenmill.tokenizer.vocabulary import (
+    DamagedTokenizer,
     DataTokenizer,
     SpecialIds,
     Vocabulary,
@@ -47,8 +49,13 @@ def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, DataTok
 
 
 def frozen_tokenizer(plan: Plan) -> DataTokenizer:
-    vocabulary = load_vocabulary(plan.tokenizer.path)
-    return DataTokenizer(vocabulary, special_ids_of(vocabulary, plan.config.tokenizer))
+    try:
+        vocabulary = load_vocabulary(plan.tokenizer.path)
+        return DataTokenizer(vocabulary, special_ids_of(vocabulary, plan.config.tokenizer))
+    except DamagedTokenizer:
+        raise TokenmillError(
+            f"{plan.tokenizer.path} is damaged. Delete it and run again."
+        ) from None
 
 
 @lru_cache(1)

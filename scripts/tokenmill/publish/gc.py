@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from tokenmill.errors import notice
 from tokenmill.files import DRAFT, find_record
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.paths import Paths
@@ -74,6 +75,9 @@ def unused_in_results(paths: Paths, current: Plan) -> list[Path]:
     names = sorted(path.parent.name for path in Path(paths.results).glob("[!_]*/plan.json"))
     last = [plan for name in names if (plan := last_plan(structs.replace(paths, name=name)))]
     unused = [path for plan in last for path in _unused_in_run(plan)]
+    if paths.shards.is_symlink():
+        notice(f"sparing {paths.shards}: it is a link, so runs in other folders may use its shards")
+        return unused
     shards = {paths.shard(shard) for plan in (*last, current) for shard in plan.shards}
     for path in _files(paths.shards):
         if (match := OF_SHARD.fullmatch(path.name)) and path.with_name(match[1]) not in shards:

@@ -84,6 +84,10 @@ class Run:
         self.plan, tokenizer, self.changes = build_plan(self.config)
         self.plan.profile_flags = [w for p in self.command_line.profiles for w in ("--profile", p)]
         self.plan.forced = self._forced_steps()
+        if "train_tokenizer" in self.plan.forced and self.plan.tokenizer.path.exists():
+            self.changes.append(
+                "forcing trains the tokenizer again. If the sources have changed, every id changes"
+            )
         self.plan_path = head.frozen_path(self.plan)
         for text in *self.changes, *self.plan.notices:
             notice(text)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from tokenmill.files import Record, find_record
+from tokenmill.files import Record, digest, find_record
+from tokenmill.sources.model import InputFile
 
 
 class Fetched(Record, kw_only=True):
@@ -11,6 +12,7 @@ class Fetched(Record, kw_only=True):
     version: str
     size: int | None = None  # None until it is whole
     validator: str | None = None
+    forced: str = ""  # The file's checksum, if it was fetched again though its version is the same.
 
 
 def fetched_path(file: Path) -> Path:
@@ -26,3 +28,11 @@ def is_fetched(file: Path, version: str) -> bool:
     record = find_record(fetched_path(file), Fetched)
     size = file.stat().st_size if file.exists() else -1
     return record is not None and (record.version, record.size) == (version, size)
+
+
+def refetched(files: list[InputFile]) -> str:
+    """A digest of the files that may have other bytes under the same version, or "" if none may."""
+    unverified = (file for file in files if file.url and not file.checksum)
+    records = (find_record(fetched_path(Path(file.path)), Fetched) for file in unverified)
+    checksums = [record.forced for record in records if record and record.forced]
+    return digest(checksums) if checksums else ""

@@ -35,7 +35,7 @@ class Resolved:
     revision: str | None = None
     text_field: str = "text"
     root: str = ""  # The folder that the files' names are relative to.
-    listed: list[str] = field(default_factory=list)  # Every path, before `max_files` chooses.
+    names: dict[str, str] = field(default_factory=dict)  # The name of every path that is listed.
 
 
 def _origins(source: Source, lock: LockFile) -> tuple[list[RemoteSource], list[str]]:
@@ -112,6 +112,8 @@ def resolve(
         root = _stated_root(source.root, downloads, candidates)
     result.root = canonical_path(root, here)
     paths = {name_under(root, os.path.join(here, path)): path for path in candidates}
+    repeats = _second_names({name: path for name, path in paths.items() if not candidates[path]})
+    result.names = {path: repeats.get(name, name) for name, path in paths.items()}
     for pattern in source.skip:
         gone = _skipped(pattern, paths, candidates)
         if not gone:
@@ -119,12 +121,13 @@ def resolve(
         result.skipped += sorted(gone)
         for name in gone:
             del paths[name]
+    if pairs := [
+        f"{paths.pop(name)} is {first}" for name, first in repeats.items() if name in paths
+    ]:
+        result.notices.append(f"passed over, as links to files that are listed: {name_some(pairs)}")
     if not paths:
         raise UsageError("no file is left to read. Check `skip`.")
-    if repeats := _second_names({n: path for n, path in paths.items() if not candidates[path]}):
-        pairs = [f"{paths.pop(name)} is {first}" for name, first in repeats.items()]
-        result.notices.append(f"read once, though links list them again: {name_some(pairs)}")
-    result.available, result.listed = len(paths), list(paths.values())
+    result.available = len(paths)
 
     def take(names: list[str]) -> list[InputFile]:
         return _describe({name: paths[name] for name in names}, candidates, lock)
@@ -165,7 +168,7 @@ def _stated_root(typed: str, downloads: str, paths: Collection[str]) -> str:
 
 
 def _second_names(paths: dict[str, str]) -> dict[str, str]:
-    """The names that symbolic links give to a file which is listed anyway, each with that file."""
+    """The further names that symbolic links give to a listed file, each with its first name."""
     real_folder = cache(os.path.realpath)
     names_of: dict[str, list[str]] = {}
     for name, path in paths.items():
@@ -174,8 +177,10 @@ def _second_names(paths: dict[str, str]) -> dict[str, str]:
         names_of.setdefault(real, []).append(name)
     repeats: dict[str, str] = {}
     for names in (names for names in names_of.values() if len(names) > 1):
-        first, *others = sorted(names, key=lambda name: (_links_in(paths[name]), name))
-        repeats |= dict.fromkeys(others, paths[first])
+        first, *others = sorted(
+            names, key=lambda name: (name.startswith("../"), _links_in(paths[name]), name)
+        )
+        repeats |= dict.fromkeys(others, first)
     return repeats
 
 

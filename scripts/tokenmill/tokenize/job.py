@@ -9,7 +9,7 @@ from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_asid
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.readers.reader import fingerprint
-from tokenmill.sources.fetched import is_fetched, suspect_path
+from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
 from tokenmill.tokenize.write import ShardJob, write_shard
 
 
@@ -21,11 +21,11 @@ def _require_inputs(shard: PlannedShard) -> None:
             raise TokenmillError(f"{file.path} changed after this run began. Run again.")
 
 
-def _reusable(job: ShardJob, shard: PlannedShard, path: Path, reread: bool) -> Receipt | None:
+def _reusable(job: ShardJob, shard: PlannedShard, path: Path) -> Receipt | None:
     receipt = find_record(receipt_path(path), Receipt)
     if receipt is None or receipt.tokenizer != job.vocabulary.digest:
         return None
-    if reread or receipt.stamp != shard.stamp:
+    if receipt.stamp != shard.stamp or job.refetched not in ("", receipt.refetched):
         _require_inputs(shard)
         before = [(found.path, found.fingerprint) for found in receipt.inputs]
         if before != [(piece.path, fingerprint(piece, job.options)) for piece in job.pieces]:
@@ -49,13 +49,11 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
         plan.config.sources[shard.source].max_bad_records,
         int(threads),
         shard.stamp,
-    )
-    forced, refetched = (
-        step in plan.forced for step in (f"tokenize/{name}", f"download/{shard.download}")
+        refetched(shard.files),
     )
     try:
-        if receipt := None if forced else _reusable(job, shard, path, reread=refetched):
-            receipt.stamp = shard.stamp
+        if receipt := None if f"tokenize/{name}" in plan.forced else _reusable(job, shard, path):
+            receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)
         else:

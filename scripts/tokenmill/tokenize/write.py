@@ -53,6 +53,7 @@ class ShardJob:
     max_bad_records: int = 0
     threads: int = 1
     stamp: str = ""
+    refetched: str = ""
 
     @cached_property
     def reference(self) -> Engine:
@@ -90,6 +91,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
     special = job.special
     receipt = Receipt(
         stamp=job.stamp,
+        refetched=job.refetched,
         tokenizer=job.vocabulary.digest,
         vocab_size=special.vocab_size,
         bos=special.bos,

@@ -24,6 +24,11 @@ BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 FORMS = "a SentencePiece .model, tokenizer.json, vocab.json with merges.txt, or vocab.txt"
 
 
+class DamagedTokenizer(UsageError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged or not a tokenizer. Give {FORMS}.")
+
+
 class _Added(msgspec.Struct):
     added_tokens: list[dict[str, Any]] = []
 
@@ -167,9 +172,7 @@ def find_special_ids(vocabulary: Vocabulary, bos: bool | str, eos: bool | str) -
         ids = vocabulary.ids()
         size = max(ids.values()) + 1
     except (ValueError, KeyError, TypeError, RuntimeError, AttributeError):
-        raise UsageError(
-            f"{vocabulary.path} is damaged or not a tokenizer. Give {FORMS}."
-        ) from None
+        raise DamagedTokenizer(vocabulary.path) from None
     return SpecialIds(size, find("bos", bos), find("eos", eos))
 
 
