@@ -17,7 +17,7 @@ from measure import TOKENMILL, alternate, heading, measure, row
 import tokenmill
 from tokenmill.files import read_record
 from tokenmill.plan.model import Plan
-from tokenmill.tokenizer.vocabulary import load_vocabulary
+from tokenmill.tokenizer.load import load_vocabulary
 
 HERE = Path(__file__).parent
 OTHERS = (

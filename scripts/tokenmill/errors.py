@@ -1,10 +1,15 @@
 """Errors and notices that people read. A message names the place, the cause and the remedy."""
 
 import errno
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import NoReturn
+
+# A terminal obeys these characters. The last ones reverse the text that follows them.
+CONTROL = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 class TokenmillError(Exception):
@@ -50,8 +55,26 @@ def blamed_on(path: str) -> Iterator[None]:
         raise
 
 
+def printable(text: str, keep: str = "") -> str:
+    """Escape control characters, but for those in `keep`. A file's name may hold any of them."""
+    return CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def say(line: str) -> None:
+    print(printable(line))
+
+
 def notice(message: str) -> None:
-    print(f"notice: {message}", file=sys.stderr)
+    print(f"notice: {printable(message)}", file=sys.stderr)
+
+
+def show_error(message: str) -> None:
+    print("error:", printable(message, keep="\n"), file=sys.stderr)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    show_error(message)
+    sys.exit(status)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -86,10 +109,10 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except TokenmillError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail("it ran out of memory. Give it more, or raise `ulimit -v`.", 1)
     except BrokenPipeError:
         sys.exit(1)
     except OSError as error:
-        print(f"error: {describe_os_error(error)}", file=sys.stderr)
-        sys.exit(1)
+        _fail(describe_os_error(error), 1)

@@ -214,7 +214,7 @@ def read_record(path: Path, kind: type[R]) -> R:
                 f"{path}: format {version} comes from a newer tokenmill. Upgrade to read it."
             )
         return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise DamagedRecord(f"{path} is damaged ({error}). Delete it and run again.") from None
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tokenmill.errors import printable
 from tokenmill.units import format_bytes
 
 Advance = Callable[[int], None]
@@ -16,7 +17,7 @@ BAR_SECONDS = 0.2
 def progress(label: str, total: int | None) -> Iterator[Advance]:
     """Yield a function that takes the number of bytes just done. It starts no thread."""
     on_terminal = sys.stderr.isatty()
-    with (_bar if on_terminal else _lines)(label, total) as show:
+    with (_bar if on_terminal else _lines)(printable(label), total) as show:
         done, shown = 0, time.monotonic()
 
         def advance(size: int) -> None:

@@ -1,5 +1,6 @@
 """What tokenmill asks of SLURM itself. Submitting jobs is Snakemake's work."""
 
+import math
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from tokenmill.errors import TokenmillError, UsageError, name_some, notice
 
+MOST_NODES = 100_000
 USABLE_STATES = {"idle", "mixed", "allocated", "completing", "planned", "reserved"}
 # The ways that a job can end: what shows each in a report of the job, and what to tell the user.
 ENDINGS = {
@@ -56,9 +58,22 @@ def ask(*command: str) -> list[str]:
     return done.stdout.splitlines()
 
 
+def _most_nodes_in(hostlist: str) -> int:
+    """Counted from the ends of the ranges, since ClusterShell would list each node first."""
+
+    def size(ranges: str) -> int:
+        pairs = re.findall(r"(\d+)(?:\s*-\s*(\d+))?", ranges)
+        return sum(abs(int(last[:30] or first[:30]) - int(first[:30])) + 1 for first, last in pairs)
+
+    names = re.findall(r"(?:\[[^][]*\]|[^,[])+", hostlist)
+    return sum(math.prod(map(size, re.findall(r"\[([^][]*)\]", name))) for name in names)
+
+
 def expand_hostlist(hostlist: str) -> list[str]:
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
+    if _most_nodes_in(hostlist) > MOST_NODES:
+        raise UsageError(f"{hostlist[:80]!r} names over {MOST_NODES:,} nodes. Check its ranges.")
     try:
         names = [str(name) for name in NodeSet(hostlist, resolver=RESOLVER_NOGROUP)]
     except NodeSetException:

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
+from tokenmill.errors import printable
+
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     """The first `left` columns are aligned left, the others right."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    cells = [
+        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row]
+        for row in rows
+    ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(

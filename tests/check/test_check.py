@@ -17,7 +17,7 @@ from tokenmill.files import checksum, read_record
 from tokenmill.formats import shard as shard_format
 from tokenmill.formats.indexed import Indexed, indexed_writer
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
-from tokenmill.tokenizer.vocabulary import load_vocabulary
+from tokenmill.tokenizer.load import load_vocabulary
 
 corpora = st.lists(st.lists(st.integers(0, 70_000), max_size=30), max_size=20)
 

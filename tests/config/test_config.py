@@ -101,7 +101,7 @@ def with_args(tmp_path, model):
 
 def test_data_flags_in_args_are_replaced_with_a_notice(with_args, model):
     summary = with_args(
-        "--data-path $DATA --split 9,1,0 --tokenizer-type "
+        "--data-path $DATA --split 1,0,0 --tokenizer-type "
         f"Llama2Tokenizer --tokenizer-model {model}"
     )
     assert summary["notices"] == [
@@ -113,7 +113,7 @@ def test_a_trainers_tokenizer_must_be_the_datas(with_args, tmp_path):
     (tmp_path / "vocab.txt").write_text("[UNK]\nword\n")
     with pytest.raises(UsageError, match=r"vocab\.txt differs from the data's"):
         with_args("--tokenizer-type BertWordPieceCase --vocab-file vocab.txt")
-    with pytest.raises(UsageError, match="Make it 1000 or more"):
+    with pytest.raises(UsageError, match="Make it 999"):
         with_args("--tokenizer-type NullTokenizer --vocab-size 900")
     assert with_args("--tokenizer-type NullTokenizer --vocab-size 1000")["notices"] == []
 

@@ -127,9 +127,12 @@ def test_letter_case_of_key_and_extension_is_ignored(saved, name):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_unmarked_utf16_is_found_even_where_it_is_valid_utf8(saved, encoding):
+def test_unmarked_utf16_that_is_valid_utf8_needs_its_encoding(saved, encoding):
     text = "привет как твои дела сегодня"
-    assert texts_of(saved("a.txt", f"{text}\n".encode(encoding))) == [text]
+    path = saved("a.txt", f"{text}\n".encode(encoding))
+    with pytest.raises(InputError, match="Set `encoding`"):
+        texts_of(path)
+    assert texts_of(path, encoding=encoding) == [text]
 
 
 def test_another_encoding_is_named_as_the_cause_and_can_be_set(saved):
@@ -256,7 +259,7 @@ LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:abc\nsize 5\n"
         ("a.json", '[{"text": "a",}]', "Expecting property name"),
         ("a.json", '[{"text": "a"}][{"text": "b"}]', "more follows"),
         ("a.csv", 'id,text\n1,"cut', "truncated"),
-        ("a.txt", "a\nb\0\0\0\0", "line 2: it holds binary data"),
+        ("a.txt", "a" * 99 + "\nb\0\0\0\0", "line 2: it holds binary data"),
         ("a.jsonl.gz", named_gzip(named_gzip(b"{}")), "compressed twice"),
         ("a.dat", "plain words", "Set `format`"),
     ],

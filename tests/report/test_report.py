@@ -159,7 +159,7 @@ def test_plan_tells_what_a_run_will_take_and_writes_nothing(tmp_path, model):
     write_config(tmp_path, config_for(model))
     shown = tokenmill("plan", cwd=tmp_path).stdout
     assert re.search(r"big +1 +120.0 kB +3 +~27,000 +99.9% +~2.63", shown)
-    assert "6 tokenize" in shown and "2,000 train, 48 valid, 16 test" in shown
+    assert "6 tokenize" in shown and "2,000 train, 48 valid, no test (no holdout)" in shown
     assert re.search(r"--seed +1234 \(default\)", shown)
     assert all(word in shown for word in ("Peak disk", "CPU hours", "Per node"))
     assert not (tmp_path / "results").exists()

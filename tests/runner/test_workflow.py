@@ -28,7 +28,7 @@ from support import (
 )
 from texts import awkward_text
 from tokenmill.tokenizer.engines import fastest_engine
-from tokenmill.tokenizer.vocabulary import load_vocabulary
+from tokenmill.tokenizer.load import load_vocabulary
 
 SAMPLE_MODEL = SAMPLES / "tokenizer/tokenizer.model.v1"
 DEMO_ARGS = (

@@ -32,7 +32,8 @@ from tokenmill.formats.sidecar import read_sentences
 from tokenmill.readers.reader import parse
 from tokenmill.tokenize import write
 from tokenmill.tokenizer import engines
-from tokenmill.tokenizer.vocabulary import find_special_ids, load_vocabulary
+from tokenmill.tokenizer.load import load_vocabulary
+from tokenmill.tokenizer.vocabulary import find_special_ids
 
 WORDS = {f"w{number}": number for number in range(69_990)}
 

@@ -15,8 +15,8 @@ from hosts import Host
 from support import make_texts, tokenmill, write_jsonl
 from texts import FRAGMENTS, awkward_text, busy_threads, shard_of
 from tokenmill.tokenizer.engines import fastest_engine
+from tokenmill.tokenizer.load import load_vocabulary
 from tokenmill.tokenizer.reference import load_reference
-from tokenmill.tokenizer.vocabulary import load_vocabulary
 
 pytestmark = pytest.mark.hub
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"

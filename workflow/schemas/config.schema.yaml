@@ -60,6 +60,11 @@ $defs:
         - $ref: '#/$defs/TrainTokenizer'
         - type: 'null'
         default: null
+      pattern:
+        anyOf:
+        - type: string
+        - type: 'null'
+        default: null
       bos:
         type: boolean
         default: false
@@ -133,6 +138,10 @@ $defs:
       text_field:
         anyOf:
         - type: string
+        - type: array
+          items:
+            type: string
+          minItems: 1
         - type: 'null'
         default: null
       format:
@@ -144,6 +153,8 @@ $defs:
           - parquet
           - text
           - tsv
+          - wet
+          - wikiextractor
         - type: 'null'
         default: null
       document:
@@ -152,6 +163,12 @@ $defs:
         - line
         - paragraph
         default: file
+      separator:
+        anyOf:
+        - type: string
+          minLength: 1
+        - type: 'null'
+        default: null
       encoding:
         anyOf:
         - type: string
@@ -398,6 +415,10 @@ $defs:
       text_field:
         anyOf:
         - type: string
+        - type: array
+          items:
+            type: string
+          minItems: 1
         - type: 'null'
         default: null
       format:
@@ -409,6 +430,8 @@ $defs:
           - parquet
           - text
           - tsv
+          - wet
+          - wikiextractor
         - type: 'null'
         default: null
       document:
@@ -417,6 +440,12 @@ $defs:
         - line
         - paragraph
         default: file
+      separator:
+        anyOf:
+        - type: string
+          minLength: 1
+        - type: 'null'
+        default: null
       encoding:
         anyOf:
         - type: string

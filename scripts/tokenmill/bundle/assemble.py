@@ -1,5 +1,6 @@
 """Put a bundle together from files that exist already, and write its manifest."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import xxhash
@@ -20,7 +21,7 @@ from tokenmill.files import Stored, digest, link, to_json, write_bytes
 
 def assemble(
     name: str,
-    data: dict[str, Stored],
+    data: Mapping[str, Stored | bytes],
     splits: dict[str, list[Part]],
     trainers: dict[str, Prepared],
     arrays: list[Stored],
@@ -28,9 +29,13 @@ def assemble(
     data_mode: str = "copy",
 ) -> tuple[Manifest, dict[str, Stored | bytes]]:
     """A bundle's manifest, and the source of each of its files. The manifest comes last."""
-    contents = to_json(Contents(splits=splits))
-    files = [File(path, stored.size, stored.checksum) for path, stored in data.items()]
-    files.append(File(CONTENTS, len(contents), xxhash.xxh3_128_hexdigest(contents)))
+    data = {**data, CONTENTS: to_json(Contents(splits=splits))}
+    files = [
+        File(path, len(source), xxhash.xxh3_128_hexdigest(source))
+        if isinstance(source, bytes)
+        else File(path, source.size, source.checksum)
+        for path, source in data.items()
+    ]
     manifest = Manifest(
         name=name,
         data=sorted(files, key=lambda file: file.path),
@@ -42,7 +47,7 @@ def assemble(
     )
     sources: dict[str, Stored | bytes] = {f"data/{path}": stored for path, stored in data.items()}
     sources |= {f"caches/{f.checksum}.npy": f for f in arrays}
-    return manifest, sources | {f"data/{CONTENTS}": contents, MANIFEST: to_json(manifest)}
+    return manifest, sources | {MANIFEST: to_json(manifest)}
 
 
 def fill_bundle(folder: Path, sources: dict[str, Stored | bytes]) -> None:

@@ -6,6 +6,7 @@ manifest has placeholders for it, which `stage` fills in.
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -125,6 +126,22 @@ def _stays_inside(path: str) -> bool:
     return bool(parts) and not path.startswith("/") and ".." not in parts and "\0" not in path
 
 
+def _missing_from(manifest: Manifest) -> Iterator[str]:
+    """The files, folders and prefixes that the manifest's flags name, but that it does not list."""
+    files = {file.path for file in manifest.data}
+    known = files | {str(folder) for path in files for folder in PurePosixPath(path).parents}
+    known |= {path[:-4] for path in files if path.endswith(".idx") and f"{path[:-4]}.bin" in files}
+    plain = Prepared(TrainerFlags(""), manifest.default_flags)
+    for prepared in plain, *manifest.trainers.values():
+        words = to_words(prepared.data_flags) + to_words(prepared.tokenizer_flags)
+        for word in [*words, *(cache.prefix for cache in prepared.caches)]:
+            if (
+                word.startswith((f"{DATA}/", f"{CACHE}/"))
+                and prepared.data_prefix(word) not in known
+            ):
+                yield word.partition("/")[2]
+
+
 def read_manifest(bundle: Path) -> Manifest:
     if not (bundle / MANIFEST).is_file():
         raise UsageError(
@@ -157,5 +174,10 @@ def read_manifest(bundle: Path) -> Manifest:
         raise TokenmillError(
             f"{bundle / MANIFEST} does not agree with its own list of files. It was altered; "
             "build the bundle again."
+        )
+    if missing := next(_missing_from(manifest), None):
+        raise TokenmillError(
+            f"{bundle / MANIFEST}: its flags name {missing}, which is not among its files. It was "
+            "altered; build the bundle again."
         )
     return manifest

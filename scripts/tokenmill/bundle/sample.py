@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tokenmill.bundle.manifest import SPLITS, Part
 from tokenmill.files import Stored
+from tokenmill.tokenizer.vocabulary import DataTokenizer
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class ExportedSample:
     weighted: bool  # Whether the user gave the shares. If not, they follow the sources' sizes.
     seed: int
     vocab_size: int
-    tokenizer: Path
+    tokenizer: DataTokenizer
 
     @property
     def trained_splits(self) -> dict[str, list[Part]]:
@@ -32,4 +33,4 @@ class Conversion(Struct, kw_only=True):
     files: list[Stored] = []
     notices: list[str] = []
     ledger: dict[str, dict[str, int]] = {}  # Counts for each split.
-    parts: dict[str, Part] = {}  # Where each split lies, if they all share one prefix.
+    parts: dict[str, Part] = {}  # Where each split or source lies, if it makes Megatron prefixes.

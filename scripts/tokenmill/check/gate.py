@@ -15,6 +15,7 @@ from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_asid
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Example, Scan
 
+NOTICES_PER_SOURCE = 8
 EXAMPLES_PER_REASON = 5
 
 
@@ -49,6 +50,7 @@ def _add_up(
 ) -> tuple[CheckedSource, int]:
     source = CheckedSource([])
     dropped: Counter[str] = Counter()
+    said: list[str] = []
     shown: Counter[str] = Counter()
     seen: Counter[str] = Counter()  # The lines or rows of each file that earlier shards cover.
     for shard in plan.sources[name].shards:
@@ -74,7 +76,10 @@ def _add_up(
         source.repaired += receipt.repaired
         source.engines = sorted({*source.engines, receipt.engine})
         dropped.update(receipt.dropped)
-        notices += receipt.notices
+        said += receipt.notices
+    notices += said[:NOTICES_PER_SOURCE]
+    if more := len(said[NOTICES_PER_SOURCE:]):
+        notices.append(f"sources.{name}: {more:,} more notices are in its shards' receipts")
     source.dropped = dict(sorted(dropped.items()))
     if len(seen) != (listed := plan.sources[name].files):
         raise TokenmillError(

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tokenmill.errors import TokenmillError, UsageError, notice, suggest
+from tokenmill.errors import TokenmillError, UsageError, notice, say, suggest
 from tokenmill.trainers.megatron.build import refuse_overdraw, write_in_place
 from tokenmill.trainers.megatron.data_paths import DataPaths, parse_data_paths
 from tokenmill.trainers.megatron.doctor import cached_empty_maps, examine, label
@@ -26,14 +26,14 @@ def index_command(args: Namespace) -> None:
         from tokenmill.trainers.megatron.wrap import wrap_as_bundle
 
         wrap_as_bundle(trainer, paths, Path(args.bundle).absolute())
-        print(f"Wrote the bundle {args.bundle}")
+        say(f"Wrote the bundle {args.bundle}")
         return
     caches = lay_out(trainer, paths)
     written = write_in_place(caches)
     if any(cache.folder is None and cache.arrays for cache in caches):
         notice("without --data-cache-path the trainer rebuilds its blends at every start")
     folders = ", ".join(dict.fromkeys(cache.folder for cache in caches if cache.folder))
-    print(
+    say(
         f"Wrote {len(written)} files in {folders}"
         if written
         else f"The caches in {folders} are sound"
@@ -47,13 +47,13 @@ def doctor_command(args: Namespace) -> None:
         refuse_overdraw(caches)
     except TokenmillError:
         for problem in cached_empty_maps(paths):
-            print(problem)
+            say(problem)
         raise
     findings = list(map(examine, caches))
     for finding in findings:
-        print(f"{finding.cache.split}: {finding.verdict} ({label(finding.cache)})")
+        say(f"{finding.cache.split}: {finding.verdict} ({label(finding.cache)})")
         for detail in finding.details:
-            print(f"    {detail}")
+            say(f"    {detail}")
     if wrong := [finding for finding in findings if finding.verdict in ("miss", "unsound")]:
         raise TokenmillError(
             f"{len(wrong)} of {len(findings)} caches are missing or unsound here. Correct the "

@@ -62,10 +62,28 @@ def _tokenizes(parser: argparse.ArgumentParser) -> None:
     add("--no-eos", action="store_true", help="do not end each document with EOS")
     add("--bos-token", metavar="TOKEN", help="use this token as BOS")
     add("--eos-token", metavar="TOKEN", help="use this token as EOS")
-    add("--text-field", default="text", metavar="F", help="dotted for nested fields")
+    add("--pattern", metavar="P", help="of a tiktoken file: a name, such as llama3, or a regex")
+    add("--unit", choices=("document", "sentence"), default="document", help="sentence for BERT")
+    add("--language", default="en", help="of the sentence splitter")
+    add(
+        "--text-field",
+        action="append",
+        metavar="F",
+        help="dotted if nested; repeat to join several",
+    )
+    add("--where", action="append", default=[], metavar="F=VALUE", help="keep only such records")
     add("--format", help="such as json, text or csv; default: by content and name")
     add("--document", choices=("file", "line", "paragraph"), default="file", help="of text files")
-    add("--encoding", metavar="E", help="of text without a byte-order mark; default: UTF-8")
+    add("--separator", metavar="S", help="or the string that ends each document there")
+    add("--encoding", metavar="E", help="default: UTF-8, or as a byte-order mark says")
+    add(
+        "--quoted",
+        choices=("true", "false"),
+        default="true",
+        type=str.lower,
+        help="false if a table's quotes are plain text",
+    )
+    add("--max-record-size", metavar="SIZE", help="default: 256MiB")
     add("--max-bad-records", type=_whole(0), default=0, metavar="N")
     add("--dtype", choices=("int32", "int64"), default="int32")
     add("--engine", choices=("auto", "reference"), default="auto")

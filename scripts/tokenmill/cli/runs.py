@@ -11,12 +11,13 @@ import msgspec
 
 from tokenmill.config.load import default_config_file, load_config, parse_overlay
 from tokenmill.config.model import Config
-from tokenmill.errors import TokenmillError, UsageError, notice
+from tokenmill.errors import TokenmillError, UsageError, notice, say
 from tokenmill.files import find_record, remove, to_json
 from tokenmill.locks import exclusive
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.paths import Paths
+from tokenmill.plan.staleness import Survey
 from tokenmill.units import format_bytes
 
 ENTRIES_SHOWN = 20
@@ -41,7 +42,7 @@ def plan_command(args: Namespace) -> None:
     from tokenmill.report.forecast import forecast
 
     plan, tokenizer, changes = build_plan(_config(args))
-    for text in *changes, *plan.notices:
+    for text in *changes, *Survey(plan).mended_faults(), *plan.notices:
         notice(text)
     print(forecast(plan, tokenizer))
 
@@ -71,7 +72,7 @@ def status_command(args: Namespace) -> None:
     for section, entries in sections.items():
         counts = Counter(entry["state"] for entry in entries)
         totals = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
-        print(f"{section.capitalize()}: {totals or 'none yet'}")
+        say(f"{section.capitalize()}: {totals or 'none yet'}")
         quiet = {"nodes": (), "shards": ("done",), "steps": ("done", "missing")}[section]
         shown = [entry for entry in entries if entry["state"] not in quiet or entry["cause"]]
         shown.sort(
@@ -80,12 +81,12 @@ def status_command(args: Namespace) -> None:
             )
         )
         for entry in shown[:ENTRIES_SHOWN]:
-            print(f"  {entry['state']:8}{entry['name']}")
+            say(f"  {entry['state']:8}{entry['name']}")
             if entry["state"] != "missing" or entry["cause"] or counts["done"]:
                 for key in filter(entry.get, ("cause", "log", "rerun")):
-                    print(f"    {'data' if entry['state'] == 'done' else key}: {entry[key]}")
+                    say(f"    {'data' if entry['state'] == 'done' else key}: {entry[key]}")
         if len(shown) > ENTRIES_SHOWN:
-            print(f"  and {len(shown) - ENTRIES_SHOWN:,} more; --json lists them all")
+            say(f"  and {len(shown) - ENTRIES_SHOWN:,} more; --json lists them all")
 
 
 def trace_command(args: Namespace) -> None:
@@ -104,11 +105,11 @@ def trace_command(args: Namespace) -> None:
         print(msgspec.json.encode({"schema_version": 1, "samples": listed}).decode())
         return
     for sample, excerpts in found:
-        print(f"{args.split} sample {sample}")
+        say(f"{args.split} sample {sample}")
         for part in excerpts:
             span = f"tokens {part.start} to {part.stop} of {part.length}"
-            print(f"  {part.source}: {part.file}, {part.unit} {part.line}, {span}")
-            print(f"    {part.text[:TEXT_SHOWN]!r}{' ...' * (len(part.text) > TEXT_SHOWN)}")
+            say(f"  {part.source}: {part.file}, {part.unit} {part.line}, {span}")
+            say(f"    {part.text[:TEXT_SHOWN]!r}{' ...' * (len(part.text) > TEXT_SHOWN)}")
 
 
 def gc_command(args: Namespace) -> None:
@@ -119,10 +120,10 @@ def gc_command(args: Namespace) -> None:
     def sweep(paths: list[Path], place: object) -> None:
         freed = format_bytes(gc.bytes_freed(paths))
         for path in paths:
-            print(f"{'would remove' if args.dry_run else 'removing'} {path}")
+            say(f"{'would remove' if args.dry_run else 'removing'} {path}")
             if not args.dry_run:
                 remove(path)
-        print(f"{place}: {freed} {'can be' if args.dry_run else 'was'} freed")
+        say(f"{place}: {freed} {'can be' if args.dry_run else 'was'} freed")
 
     scratch = args.scratch
     if scratch is None:
@@ -141,4 +142,4 @@ def gc_command(args: Namespace) -> None:
         with exclusive(scratch_lock(own_folder(root)), "a process that is staging here"):
             sweep(gc.unused_on_scratch(root, args.all), root)
     elif args.scratch:
-        print(f"{scratch}: nothing is staged here")
+        say(f"{scratch}: nothing is staged here")

@@ -5,15 +5,49 @@ from argparse import Namespace
 from pathlib import Path
 from typing import get_args
 
-from tokenmill.errors import TokenmillError, UsageError, notice, suggest
+from tokenmill.errors import TokenmillError, UsageError, notice, require, say, suggest
 from tokenmill.formats.receipt import receipt_path, shards_with_receipts
+from tokenmill.readers.model import MAX_RECORD_SIZE, Format, Piece, ReadOptions, check_encoding
 from tokenmill.table import table
+from tokenmill.units import BYTE_UNITS, parse_amount
+
+
+def _read_options(args: Namespace) -> ReadOptions:
+    if args.format not in (None, *get_args(Format)):
+        raise UsageError(
+            f"--format {args.format} is unknown. {suggest(args.format, get_args(Format))}"
+        )
+    check_encoding(args.encoding)
+    require(args.separator != "", "--separator is empty. Quote it for the shell.")
+    require(
+        not args.separator or args.document == "file",
+        "--separator and --document both say where a document ends. Keep one.",
+    )
+    where: dict[str, list[str]] = {}
+    for test in args.where:
+        field, equals, value = test.partition("=")
+        require(field and equals, f"--where {test} is not FIELD=VALUE. Write it like lang=en.")
+        where.setdefault(field, []).append(value)
+    if not (size := parse_amount(args.max_record_size or MAX_RECORD_SIZE, BYTE_UNITS)):
+        raise UsageError(f"--max-record-size {args.max_record_size} is not a size, such as 1GiB.")
+    first, *more = args.text_field or ["text"]
+    return ReadOptions(
+        first,
+        args.format,
+        args.document,
+        args.encoding,
+        args.quoted == "true",
+        where,
+        size,
+        tuple(more),
+        args.separator,
+    )
 
 
 def tokenize_command(args: Namespace) -> None:
-    from tokenmill.readers.model import Format, Piece, ReadOptions, check_encoding
     from tokenmill.tokenize.write import ShardJob, write_shard
-    from tokenmill.tokenizer.vocabulary import find_special_ids, load_vocabulary
+    from tokenmill.tokenizer.load import load_vocabulary
+    from tokenmill.tokenizer.vocabulary import find_special_ids
 
     output = Path(args.output)
     if not os.path.isfile(args.input):
@@ -22,17 +56,15 @@ def tokenize_command(args: Namespace) -> None:
         raise UsageError(f"{output} must be a new name that ends in .npy. The input comes first.")
     if args.no_eos and args.eos_token:
         raise UsageError("--no-eos and --eos-token contradict each other. Keep one.")
-    if args.format not in (None, *get_args(Format)):
-        raise UsageError(
-            f"--format {args.format} is unknown. {suggest(args.format, get_args(Format))}"
-        )
-    check_encoding(args.encoding)
-    vocabulary = load_vocabulary(args.tokenizer)
+    options, vocabulary = _read_options(args), load_vocabulary(args.tokenizer, args.pattern)
+    for text in vocabulary.notices:
+        notice(text)
     job = ShardJob(
         [Piece(args.input)],
-        ReadOptions(args.text_field, args.format, args.document, args.encoding),
+        options,
         vocabulary,
         find_special_ids(vocabulary, args.bos_token or args.bos, args.eos_token or not args.no_eos),
+        language=args.language if args.unit == "sentence" else None,
         dtype=args.dtype,
         reference_only=args.engine == "reference",
         max_bad_records=args.max_bad_records,
@@ -43,7 +75,7 @@ def tokenize_command(args: Namespace) -> None:
         notice(f"{count:,} records were dropped as {reason}; see {receipt_path(output)}")
     if receipt.repaired:
         notice(f"lone surrogates were replaced in {receipt.repaired:,} documents")
-    print(
+    say(
         f"{output}: {receipt.documents:,} documents, {receipt.tokens:,} tokens, by {receipt.engine}"
     )
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tokenmill.config.load import bundled, parse_overlay, read_settings
-from tokenmill.errors import UsageError
+from tokenmill.errors import UsageError, say
 from tokenmill.files import write_bytes
 
 PROFILE = Path("profiles/slurm/profile.yaml")
@@ -65,10 +65,10 @@ def init_command(args: Namespace) -> None:
     if config.exists():
         raise UsageError(f"{config} exists already. Move it away, or name another folder.")
     write_bytes(config, bundled(f"config/{recipe}.yaml").read_bytes())
-    print(f"Wrote {config}")
+    say(f"Wrote {config}")
     if args.recipe == "files":
         Path(args.folder, "data").mkdir(exist_ok=True)
     if not profile.exists():
         write_bytes(profile, bundled(str(PROFILE)).read_bytes())
-        print(f"Wrote {profile}")
+        say(f"Wrote {profile}")
     print("Edit the config, then in that folder: `tokenmill plan`, and `tokenmill run`.")

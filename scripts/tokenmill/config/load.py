@@ -12,7 +12,8 @@ from msgspec import inspect
 
 from tokenmill.config.model import Config
 from tokenmill.config.rules import check_config
-from tokenmill.errors import UsageError, notice, suggest
+from tokenmill.config.yaml_text import StrictLoader, TextLoader, read_yaml
+from tokenmill.errors import UsageError, about, notice, suggest
 from tokenmill.sections import AMOUNT, NAME_PATTERN
 from tokenmill.units import BYTE_UNITS, COUNT_UNITS, parse_amount
 
@@ -27,43 +28,11 @@ def bundled(name: str) -> Path:
     return (root if root.is_dir() else package.parents[1]) / name
 
 
-class StrictLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        lines: dict[str, int] = {}
-        for key, value in node.value:
-            name, line = str(key.value), key.start_mark.line + 1
-            if name in lines and name != "<<":
-                raise UsageError(
-                    f"line {line}: the key {name!r} is on line {lines[name]} already. Keep one."
-                )
-            lines[name] = line
-            if name == "where":
-                _refuse_accidental_booleans(value)
-        return super().construct_mapping(node, deep)
-
-
-def _refuse_accidental_booleans(node: yaml.Node) -> None:
-    """`lang: no` must not drop every Norwegian record."""
-    if isinstance(node, yaml.CollectionNode):
-        for item in node.value:
-            _refuse_accidental_booleans(item[1] if isinstance(item, tuple) else item)
-    elif node.tag.endswith(":bool") and node.value.lower() not in ("true", "false"):
-        line = node.start_mark.line + 1
-        raise UsageError(f"line {line}: YAML reads {node.value} as true or false. Quote it.")
-
-
 def read_settings(path: Path) -> dict[str, Any]:
     try:
-        data = yaml.load(path.read_bytes(), StrictLoader)
+        data = read_yaml(path, path.read_bytes(), StrictLoader)
     except FileNotFoundError:
         raise UsageError(f"{path} does not exist. `tokenmill init` writes a config.") from None
-    except UsageError as error:
-        raise UsageError(f"{path}, {error}") from None
-    except (yaml.YAMLError, ValueError) as error:  # A date such as 2024-13-01 raises ValueError.
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise UsageError(f"{place}: invalid YAML ({cause}). Check indents and quotes.") from None
     if not isinstance(data, dict):
         raise UsageError(f"{path} holds no settings. `tokenmill init` writes a config.")
     return data
@@ -75,7 +44,8 @@ def parse_overlay(pairs: Sequence[str]) -> dict[str, Any]:
         split = [pair.split("=", 1) for pair in pairs]
         if not all(re.fullmatch(r"[A-Za-z_][\w-]*", pair[0]) for pair in split):
             raise ValueError
-        return {key: yaml.load(value, yaml.BaseLoader) for key, value in split}
+        with about("--config"):
+            return {key: yaml.load(value, TextLoader) for key, value in split}
     except (ValueError, yaml.YAMLError):
         raise UsageError("--config takes KEY=VALUE, such as 'sample={seed: 1}'.") from None
 

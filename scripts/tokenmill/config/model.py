@@ -3,9 +3,10 @@
 import codecs
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
-from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions, as_text
+from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions
+from tokenmill.readers.where import as_text
 from tokenmill.sections import (
     NAME_PATTERN,
     Count,
@@ -30,6 +31,7 @@ class TrainTokenizer(Section, kw_only=True):
 class Tokenizer(Section, kw_only=True):
     source: str | None = None
     train: TrainTokenizer | None = None
+    pattern: str | None = None
     bos: bool = False
     eos: bool = True
     bos_token: str | None = None
@@ -41,9 +43,10 @@ class Tokenizer(Section, kw_only=True):
 
 class Reading(Section, kw_only=True):
     files: list[str] | str = []
-    text_field: str | None = None
+    text_field: str | Annotated[list[str], Meta(min_length=1)] | None = None
     format: Format | None = None
     document: Document = "file"
+    separator: Annotated[str, Meta(min_length=1)] | None = None
     encoding: str | None = None
     quoted: bool = True
     where: dict[str, Value | list[Value]] = {}
@@ -51,15 +54,17 @@ class Reading(Section, kw_only=True):
 
     def read_options(self, usual_field: str = "text") -> ReadOptions:
         where = {key: sorted(map(as_text, listed(value))) for key, value in self.where.items()}
-        encoding = codecs.lookup(self.encoding or "utf-8").name
+        first, *more = listed(self.text_field or usual_field)
         return ReadOptions(
-            self.text_field or usual_field,
+            first,
             self.format,
             self.document,
-            None if encoding == "utf-8" else encoding,
+            codecs.lookup(self.encoding).name if self.encoding else None,
             self.quoted,
             where,
             self.max_record_size,
+            tuple(more),
+            self.separator,
         )
 
 
@@ -97,6 +102,10 @@ class Holdout(Section, kw_only=True):
     valid: Fraction = 0.0
     test: Fraction = 0.0
     retrieval: Fraction = 0.0
+
+    @property
+    def splits(self) -> frozenset[str]:
+        return frozenset(split for split, size in structs.asdict(self).items() if size)
 
 
 class Decontaminate(Reading, kw_only=True):

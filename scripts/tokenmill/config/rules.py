@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from tokenmill.config.model import Config, Source
+from tokenmill.config.model import Config, Reading, Source
 from tokenmill.errors import about, require, suggest
 from tokenmill.readers.model import check_encoding
 from tokenmill.sections import listed
@@ -14,14 +14,14 @@ from tokenmill.web import is_http
 
 
 def configure_trainers(config: Config) -> list[Configured]:
-    holdouts = msgspec.structs.asdict(config.sample.holdout)
-    held = frozenset(split for split, size in holdouts.items() if size)
-    data = DataSettings(config.tokenizer.unit, held, config.sample.tokens == "auto")
+    data = DataSettings(
+        config.tokenizer.unit, config.sample.holdout.splits, config.sample.tokens == "auto"
+    )
     trainers = []
     for name, settings in config.trainers.items():
         with about(f"trainers.{name}"):
             flags = backend_of(settings.kind).validate(settings, data)
-        trainers.append(Configured(name, settings, flags))
+        trainers.append(Configured(name, settings, flags, data.holdouts))
     return trainers
 
 
@@ -32,16 +32,27 @@ def mixed_on_disk(config: Config, trainers: Iterable[Configured]) -> list[str]:
     return [*(f"export.{name}" for name in formats), *(f"trainers.{name}" for name in unweighted)]
 
 
+def check_reading(reading: Reading) -> None:
+    check_encoding(reading.encoding)
+    require(
+        not reading.separator or reading.document == "file",
+        "`separator` and `document` both say where a document ends. Keep one.",
+    )
+
+
 def _check_source(config: Config, name: str, source: Source) -> None:
     ways = [source.preset, source.hub, source.url_list, source.files and not source.hub]
     require(sum(map(bool, ways)) == 1, "give exactly one of files, preset, hub and url_list.")
-    require(not source.config or source.hub, "`config` belongs to a `hub` data set. Remove it.")
+    require(
+        not source.config or source.hub or source.files,
+        "`config` belongs to a `hub` data set, or a clone of one. Remove it.",
+    )
     require(
         not (source.hub and source.files and (source.config or source.split)),
         "a hub data set takes `files`, or `config` and `split`, not both.",
     )
     require(not source.mirror or is_http(source.mirror), "`mirror` must be an http(s) URL.")
-    check_encoding(source.encoding)
+    check_reading(source)
     require(
         source.weight or not any(other.weight for other in config.sources.values()),
         f"other sources have a weight, but {name} has none. Give all a weight, or none.",
@@ -84,7 +95,7 @@ def check_config(config: Config) -> None:
         with about(f"sources.{name}"):
             _check_source(config, name, source)
     with about("sample.decontaminate"):
-        check_encoding(sample.decontaminate.encoding if sample.decontaminate else None)
+        check_reading(sample.decontaminate or Reading())
     with about("publish.nodes"):
         for hostlist in listed(config.publish and config.publish.nodes):
             expand_hostlist(hostlist)

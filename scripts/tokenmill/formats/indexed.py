@@ -133,6 +133,7 @@ class Indexed:
             if block.min() < 0:
                 raise self.damaged("a length is negative")
             tokens += int(block.sum(dtype=np.int64))
+        self._require_in_bin(tokens)
         return tokens
 
     def damaged(self, sign: str) -> TokenmillError:
@@ -144,7 +145,10 @@ class Indexed:
         return self.token_start(sequence - 1) + int(self.lengths[-1]) if sequence else 0
 
     def verify_bin(self) -> None:
-        wanted = self.token_start(self.sequences) * self.dtype.itemsize
+        self._require_in_bin(self.token_start(self.sequences))
+
+    def _require_in_bin(self, tokens: int) -> None:
+        wanted = tokens * self.dtype.itemsize
         if (size := os.path.getsize(self.bin)) < wanted:
             raise TokenmillError(
                 f"{self.bin} has {size:,} bytes, but its .idx describes {wanted:,}. "
@@ -157,6 +161,7 @@ class Indexed:
 
     def document_lengths(self) -> Array:
         ends = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
+        self._require_in_bin(int(ends[-1]))
         return np.diff(ends[self.first_sequences])
 
     def blocks(self) -> Iterator[tuple[int, Array, Array]]:

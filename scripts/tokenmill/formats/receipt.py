@@ -7,6 +7,10 @@ import msgspec
 from tokenmill.files import Record
 
 RECEIPT_ENDING = ".receipt.json"
+# This rises when a fault is mended that made only some shards wrong. plan/inspections.py then finds
+# those among the older ones, and the others are kept.
+RULES = 1
+DETECTED = "detected"  # In a receipt's `encoding`: the user set none.
 
 
 class Dropped(msgspec.Struct, frozen=True):
@@ -33,6 +37,8 @@ class Receipt(Record, kw_only=True):
     bos: int | None
     eos: int | None
     engine: str
+    rules: int = 0  # RULES, as it was when the shard was made.
+    encoding: str | None = None  # How it was chosen, if an input does not look like UTF-8.
     inputs: list[Input]
     records: int = 0
     documents: int = 0
@@ -56,6 +62,10 @@ class ReceiptHeader(Record, kw_only=True):
     stamp: str
     refetched: str = ""
     tokenizer: str
+    engine: str
+    rules: int = 0
+    encoding: str | None = None
+    dropped: dict[str, int] = {}
     inputs: list[Input]
     size: int
     checksum: str

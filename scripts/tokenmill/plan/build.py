@@ -17,7 +17,8 @@ from tokenmill.plan.paths import Paths
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
 from tokenmill.plan.steps import KINDS, step_keys
 from tokenmill.plan.tokenizer import plan_tokenizer
-from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions
+from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions, nothing_to_filter
+from tokenmill.readers.names import format_by_name
 from tokenmill.sections import listed
 from tokenmill.sources.lockfile import LockFile
 from tokenmill.sources.model import InputFile
@@ -80,7 +81,7 @@ def _evaluation_files(config: Config) -> list[InputFile]:
     if any(map(is_url, listed(settings.files))):
         raise UsageError("sample.decontaminate.files must be local. Download them first.")
     source = Source(files=settings.files, format=settings.format)
-    return resolve(source, LockFile(), "", set(), 0).files
+    return resolve(source, LockFile(), "", set(), 0, every_split=True).files
 
 
 def _shard_key(config: Config, source: Source, tokenizer_key: str, options: ReadOptions) -> str:
@@ -88,6 +89,9 @@ def _shard_key(config: Config, source: Source, tokenizer_key: str, options: Read
     # With no bad record allowed, the size limit can fail a shard but never change one.
     if not source.max_bad_records:
         options = msgspec.structs.replace(options, max_record_size=MAX_RECORD_SIZE)
+    # Nearly every file reads the same either way. The receipt of one that does not says so.
+    if options.encoding == "utf-8":
+        options = msgspec.structs.replace(options, encoding=None)
     # Defaults are left out, so that a release with a new option keeps every key.
     usual, given = map(msgspec.structs.asdict, (ReadOptions(), options))
     changed = {name: value for name, value in given.items() if value != usual[name]}
@@ -95,10 +99,16 @@ def _shard_key(config: Config, source: Source, tokenizer_key: str, options: Read
     return digest(KINDS["tokenize"].version, tokenizer_key, *settings, changed, length=10)
 
 
+def _plain_text_among(files: list[InputFile], options: ReadOptions) -> str | None:
+    named = (file.path for file in files if format_by_name(file.path) == "text")
+    return next(named, None) if options.format in (None, "text") else None
+
+
 def build_plan(config: Config) -> Planned:
     paths, trainers = Paths.of(config), configure_trainers(config)
     tokenizer_plan, tokenizer, tokenizer_key = plan_tokenizer(config, paths)
-    notices = _review_trainers(config, trainers, tokenizer)
+    notices = [*(tokenizer.vocabulary.notices if tokenizer else ())]
+    notices += _review_trainers(config, trainers, tokenizer)
     resolved = _resolve_all(config, paths, trainers)
 
     sizes = {name: sum(f.size or 0 for f in found.files) for name, found in resolved.items()}
@@ -107,6 +117,8 @@ def build_plan(config: Config) -> Planned:
     shards: dict[str, PlannedShard] = {}
     for name, found in resolved.items():
         options = config.sources[name].read_options(found.text_field)
+        if options.where and (text := _plain_text_among(found.files, options)):
+            raise UsageError(f"sources.{name}: {nothing_to_filter(text)}")
         folder = f"{name}/{_shard_key(config, config.sources[name], tokenizer_key, options)}"
         named = cut_shards(name, found.files, config.shards.size, paths.shards / folder)
         cut = {f"{folder}/{label}": shard for label, shard in named.items()}
@@ -139,4 +151,4 @@ def build_plan(config: Config) -> Planned:
         notices=notices,
     )
     plan.steps = step_keys(plan)
-    return Planned(plan, tokenizer, changes_since_last_run(plan, resolved))
+    return Planned(plan, tokenizer, changes_since_last_run(plan, resolved, tokenizer))

@@ -4,9 +4,12 @@ import json
 import re
 from contextlib import suppress
 
+from tokenmill.errors import UsageError
 from tokenmill.files import DamagedRecord
 from tokenmill.plan.model import Plan, last_plan
+from tokenmill.plan.tokenizer import special_ids_of
 from tokenmill.sources.resolve import Resolved
+from tokenmill.tokenizer.vocabulary import DataTokenizer, Vocabulary
 
 
 def _renamed(last: Plan, source: str, now: Resolved) -> str | None:
@@ -25,7 +28,22 @@ def _renamed(last: Plan, source: str, now: Resolved) -> str | None:
     )
 
 
-def changes_since_last_run(plan: Plan, resolved: dict[str, Resolved]) -> list[str]:
+def _now_read(last: Plan, tokenizer: DataTokenizer) -> str | None:
+    """The settings in the tokenizer's folder that the first release passed over."""
+    vocabulary, settings = tokenizer.vocabulary, last.config.tokenizer
+    if last.tokenizer.digest == vocabulary.plain_digest and vocabulary.changed_by:
+        return ", ".join(vocabulary.changed_by)
+    if last.tokenizer.digest == vocabulary.digest:
+        with suppress(UsageError):
+            plain = special_ids_of(Vocabulary(vocabulary.path, vocabulary.files), settings)
+            if plain != special_ids_of(vocabulary, settings):
+                return "bos_token or eos_token"
+    return None
+
+
+def changes_since_last_run(
+    plan: Plan, resolved: dict[str, Resolved], tokenizer: DataTokenizer | None
+) -> list[str]:
     last = None
     with suppress(DamagedRecord):  # The run that is about to start replaces it.
         last = last_plan(plan.paths)
@@ -37,5 +55,10 @@ def changes_since_last_run(plan: Plan, resolved: dict[str, Resolved]) -> list[st
         notices.append(
             "the tokenizer is not the last run's, so every id changes. To keep that one, set "
             f"`tokenizer: {{source: {last.tokenizer.path}}}`"
+        )
+    if tokenizer and last.tokenizer.special is None and (cause := _now_read(last, tokenizer)):
+        notices.append(
+            f"an earlier release did not read the tokenizer's {cause}, so its shards have wrong "
+            "ids. Every shard is tokenized again"
         )
     return notices

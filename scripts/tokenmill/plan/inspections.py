@@ -1,14 +1,19 @@
 """Look at what a step made, where a step record alone cannot tell whether it is current."""
 
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.files import digest, find_record
-from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
+from tokenmill.formats.receipt import DETECTED, ReceiptHeader, receipt_path, sidecar_path
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Bundled
-from tokenmill.plan.tokenizer import tokenizer_digest
+from tokenmill.plan.tokenizer import exact_engines_of, tokenizer_digest
+from tokenmill.readers.where import is_number_or_boolean
 from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
+from tokenmill.tokenizer.exactness import FAST_ENGINES
+
+EARLIER = "an earlier release"
 
 
 class Finding(NamedTuple):
@@ -25,6 +30,25 @@ def download(plan: Plan, name: str) -> Finding:
     return Finding()
 
 
+def fault_of(plan: Plan, name: str, receipt: ReceiptHeader) -> str | None:
+    """Why a shard must be tokenized again, though its inputs and its tokenizer are the same."""
+    options = plan.sources[plan.shards[name].source].options
+    if receipt.encoding not in (None, options.encoding or DETECTED):
+        return "its `encoding` has changed"
+    if receipt.rules >= 1:
+        return None
+    if receipt.engine in FAST_ENGINES and receipt.engine not in exact_engines_of(
+        plan.tokenizer.path
+    ):
+        return f"{EARLIER} used {receipt.engine}, which is not exact for this tokenizer"
+    typed = any(map(is_number_or_boolean, chain(*options.where.values())))
+    if typed and receipt.dropped.get("filtered"):
+        return f"{EARLIER} compared the numbers and booleans of `where` as text"
+    if options.where and options.format == "text":
+        return f"{EARLIER} ignored `where` for text files"
+    return None
+
+
 def shard(plan: Plan, name: str) -> Finding:
     path, planned = plan.paths.shard(name), plan.shards[name]
     receipt = find_record(receipt_path(path), ReceiptHeader)
@@ -37,6 +61,8 @@ def shard(plan: Plan, name: str) -> Finding:
         return Finding(f"{which} has another size, time or version than when it was read", result)
     if receipt.tokenizer != tokenizer_digest(plan):
         return Finding("its tokenizer is gone or has changed", result)
+    if cause := fault_of(plan, name, receipt):
+        return Finding(cause, result)
     if refetched(planned.files) not in ("", receipt.refetched):
         return Finding("its files were downloaded again after it was made", result)
     return Finding(None, result)

@@ -15,6 +15,7 @@ from tokenmill.plan.records import Step
 from tokenmill.readers.model import Piece, ReadOptions
 from tokenmill.sources.estimates import text_bytes
 from tokenmill.sources.model import InputFile
+from tokenmill.tokenizer.vocabulary import SpecialIds
 from tokenmill.trainers.interface import Configured
 
 S = TypeVar("S", bound=Step)
@@ -59,6 +60,8 @@ class TokenizerPlan(Struct):
     folder: str  # It holds a copy of the user's tokenizer, or will hold the trained one.
     main: str
     digest: str | None  # This is None for a tokenizer that tokenmill trains.
+    special: SpecialIds | None = None  # So is this.
+    extra: dict[str, int] = {}  # Special tokens that the folder's settings add.
 
     @property
     def path(self) -> Path:
@@ -87,8 +90,10 @@ class Plan(Record, kw_only=True):
     profile_flags: list[str] = []  # As the run was started, for the commands that `status` offers.
 
     def configured_trainers(self) -> list[Configured]:
-        settings = self.config.trainers
-        return [Configured(name, settings[name], flags) for name, flags in self.trainers.items()]
+        settings, held = self.config.trainers, self.config.sample.holdout.splits
+        return [
+            Configured(name, settings[name], flags, held) for name, flags in self.trainers.items()
+        ]
 
     def named(self, kind: str) -> list[str]:
         """The steps of one kind."""

@@ -9,6 +9,7 @@ from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Converted, Exported, Selection
+from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.trainers.interface import Configured
 
 
@@ -42,7 +43,7 @@ def exported_sample(plan: Plan) -> ExportedSample:
         weight_shares(plan.config) is not None,
         plan.config.sample.seed,
         selection.vocab_size,
-        plan.tokenizer.path,
+        frozen_tokenizer(plan),
     )
 
 

@@ -103,7 +103,7 @@ class Converted(Step, kw_only=True):
 
     folder: str
     ledger: dict[str, dict[str, int]] = {}
-    parts: dict[str, Part] = {}  # Where each split lies, if they all share one prefix.
+    parts: dict[str, Part] = {}  # Where each split or source lies, if it made Megatron prefixes.
 
     @property
     def conversion(self) -> Conversion:

@@ -12,10 +12,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from tokenmill.errors import UsageError, about
 from tokenmill.files import digest, find_record, text_hash
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path
 from tokenmill.plan.model import PlannedShard
-from tokenmill.readers.model import format_by_name, is_compressed_name
+from tokenmill.readers.names import format_by_name, is_compressed_name
 from tokenmill.sources.model import InputFile
 
 T = TypeVar("T")
@@ -23,6 +24,9 @@ T = TypeVar("T")
 GROUP_FROM = 64
 TINY = 1 / 32  # A file under this share of `shards.size` is grouped.
 FILES_PER_GROUP = 512  # A group holds at most this many files, on average.
+MOST_CUTS = 1_000_000
+SMALL_SIZE = 1_000_000  # A `shards.size` below this has most likely lost its unit.
+MOST_SMALL_CUTS = 1_000
 
 
 def cut_by_hash(
@@ -65,13 +69,26 @@ def _shard(
     return PlannedShard(source, files, stamp, start, stop)
 
 
+def _is_split(file: InputFile, size: int) -> bool:
+    return (
+        (file.size or 0) > size
+        and not is_compressed_name(file.path)
+        and format_by_name(file.path) in ("json", "parquet")
+    )
+
+
+def _refuse_too_many_cuts(files: list[InputFile], size: int) -> None:
+    cuts = sum((file.size or 0) // size for file in files if _is_split(file, size))
+    if cuts > (most := MOST_CUTS if size >= SMALL_SIZE else MOST_SMALL_CUTS):
+        raise UsageError(
+            f"shards.size is {size:,} bytes, which would cut its files in {cuts:,} places; the "
+            f"limit is {most:,}. Write it with a unit, such as 2GB."
+        )
+
+
 def _ranges(source: str, file: InputFile, size: int) -> Iterator[tuple[Names, PlannedShard]]:
     total = file.size or 0
-    if (
-        total <= size
-        or is_compressed_name(file.path)
-        or format_by_name(file.path) not in ("json", "parquet")
-    ):
+    if not _is_split(file, size):
         yield _file_names(file.path), _shard(source, [file])
         return
     for number, start in enumerate(range(0, total, size)):
@@ -107,6 +124,8 @@ def cut_shards(
         receipt = path and path.name in present and find_record(path, ReceiptHeader)
         return [piece.path for piece in receipt.inputs] if receipt else None
 
+    with about(f"sources.{source}"):
+        _refuse_too_many_cuts(files, size)
     cut = list(_cut(source, files, size))
     claims = Counter(names.short for names, _ in cut)
     shards = {}

@@ -5,10 +5,12 @@ before it hold now, and its files are as it left them. Times are only ever compa
 so no clock can make an old step look new. Dry runs, real runs and `status` all ask here.
 """
 
+from collections import Counter
 from functools import cache
 
 from tokenmill.errors import name_some
 from tokenmill.files import digest, find_record, stamp
+from tokenmill.plan.inspections import EARLIER
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Doubt, Step
 from tokenmill.plan.steps import needs_of, output_of, split_step
@@ -66,6 +68,12 @@ class Survey:
             kinds = dict.fromkeys(split_step(need)[0].rule for need in needs)
             return f"it was made from other results of {name_some(kinds)} than those there now"
         return None
+
+    def mended_faults(self) -> list[str]:
+        """A notice for each fault of an earlier release for which shards must be redone."""
+        causes = Counter(self.cause(f"tokenize/{shard}") or "" for shard in self.plan.shards)
+        found = ((cause, count) for cause, count in causes.items() if cause.startswith(EARLIER))
+        return [f"{count:,} shards are tokenized again, since {cause}" for cause, count in found]
 
     def _is_current(self, step: str) -> bool:
         return step == self.trusted or (

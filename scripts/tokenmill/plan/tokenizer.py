@@ -1,6 +1,6 @@
 """Know the run's tokenizer by its content, and keep a copy of it for the jobs to read."""
 
-import json
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,13 +9,15 @@ from tokenmill.errors import TokenmillError
 from tokenmill.files import digest, stamp, write_bytes
 from tokenmill.plan.model import Plan, TokenizerPlan
 from tokenmill.plan.paths import Paths
+from tokenmill.tokenizer.exactness import FAST_ENGINES, fast_spec
+from tokenmill.tokenizer.load import load_stored, load_vocabulary
+from tokenmill.tokenizer.staged import frozen_files
 from tokenmill.tokenizer.vocabulary import (
     DamagedTokenizer,
     DataTokenizer,
     SpecialIds,
     Vocabulary,
     find_special_ids,
-    load_vocabulary,
 )
 
 
@@ -41,17 +43,20 @@ def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, DataTok
     if settings.train:
         asked = settings.bos, settings.eos, settings.bos_token, settings.eos_token
         return trained_tokenizer(config, paths), None, digest(_training_key(config), asked)
-    vocabulary = load_vocabulary(settings.source or "")
+    vocabulary = load_vocabulary(settings.source or "", pattern=settings.pattern)
     special = special_ids_of(vocabulary, settings)
     folder = paths.tokenizers / digest(vocabulary.digest, vocabulary.settings)
-    planned = TokenizerPlan(str(folder), vocabulary.main, vocabulary.digest)
+    planned = TokenizerPlan(
+        str(folder), vocabulary.main, vocabulary.digest, special, vocabulary.extra
+    )
     return planned, DataTokenizer(vocabulary, special), digest(vocabulary.digest, special)
 
 
 def frozen_tokenizer(plan: Plan) -> DataTokenizer:
     try:
-        vocabulary = load_vocabulary(plan.tokenizer.path)
-        return DataTokenizer(vocabulary, special_ids_of(vocabulary, plan.config.tokenizer))
+        vocabulary = replace(load_stored(plan.tokenizer.path), extra=plan.tokenizer.extra)
+        special = plan.tokenizer.special or special_ids_of(vocabulary, plan.config.tokenizer)
+        return DataTokenizer(vocabulary, special)
     except DamagedTokenizer:
         raise TokenmillError(
             f"{plan.tokenizer.path} is damaged. Delete it and run again."
@@ -60,7 +65,7 @@ def frozen_tokenizer(plan: Plan) -> DataTokenizer:
 
 @lru_cache(1)
 def _digest_of(path: Path, file_stamp: str | None) -> str | None:
-    return load_vocabulary(path).digest if file_stamp else None
+    return load_stored(path).digest if file_stamp else None
 
 
 def tokenizer_digest(plan: Plan) -> str | None:
@@ -70,13 +75,12 @@ def tokenizer_digest(plan: Plan) -> str | None:
 
 def freeze_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
     """Jobs read this copy, so the user's files may change while they run."""
-    files = dict(vocabulary.files)
-    if vocabulary.main == "tokenizer.json" and "tokenizer_class" not in vocabulary.settings:
-        # Without a model's config.json, transformers needs these to open the folder.
-        ids = vocabulary.ids()
-        names = {f"{role}_token": vocabulary.usual_name(role, ids) for role in ("bos", "eos")}
-        settings = {"tokenizer_class": "PreTrainedTokenizerFast", **names, **vocabulary.settings}
-        files["tokenizer_config.json"] = json.dumps(settings, indent=1).encode()
-    for name, data in files.items():
+    for name, data in frozen_files(vocabulary).items():
         if not (folder / name).exists() or (folder / name).read_bytes() != data:
             write_bytes(folder / name, data)
+
+
+@lru_cache(1)
+def exact_engines_of(path: Path) -> tuple[str, ...]:
+    # A dry run may come before the copy is frozen again. No engine is then known to be wrong.
+    return fast_spec(load_stored(path))[1] if path.exists() else FAST_ENGINES

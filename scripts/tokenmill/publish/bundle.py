@@ -13,6 +13,8 @@ from tokenmill.files import (
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_parts, prepare_trainer
 from tokenmill.plan.records import Bundled, Converted, Exported, Indexes
+from tokenmill.plan.tokenizer import frozen_tokenizer
+from tokenmill.tokenizer.staged import staged_settings
 from tokenmill.trainers.megatron.data_paths import per_split_flags
 
 
@@ -20,10 +22,15 @@ def bundle(plan: Plan) -> Bundled:
     paths, splits = plan.paths, exported_parts(plan)
     splits.pop("retrieval", None)  # This split reaches the bundle only as CEPE's passages.
     steps = [*plan.read_all("export", Exported), *plan.read_all("convert", Converted)]
-    data = {str(Path(f.path).relative_to(paths.sample)): f for step in steps for f in step.files}
-    data = {path: file for path, file in data.items() if not path.startswith("retrieval/")}
+    made = {str(Path(f.path).relative_to(paths.sample)): f for step in steps for f in step.files}
+    data: dict[str, Stored | bytes] = {
+        path: file for path, file in made.items() if not path.startswith("retrieval/")
+    }
     for path in sorted(Path(plan.tokenizer.folder).glob("[!.]*")):
         data[f"tokenizer/{path.name}"] = Stored.of(path, checksum(path))
+    data |= {
+        f"tokenizer/{name}": text for name, text in staged_settings(frozen_tokenizer(plan)).items()
+    }
     trainers, arrays = {}, []
     for trainer in plan.configured_trainers():
         if trainer.demand.builds_index:

@@ -10,20 +10,18 @@ import pyarrow.parquet as pq
 
 from tokenmill.errors import InputError
 from tokenmill.progress import Advance
-from tokenmill.readers.model import (
-    BLOCK,
-    Batcher,
-    MissingField,
-    Piece,
-    ReadOptions,
-    Records,
-    damaged,
-    match_key,
-    missing_field,
-    too_large,
-)
+from tokenmill.readers.fields import MissingField, match_key, missing_field
+from tokenmill.readers.model import BLOCK, Batcher, Piece, ReadOptions, Records, damaged, too_large
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+# A dictionary stores a value once for any number of rows, so a small file can hold a huge text.
+BATCH_BYTES = 128 << 20  # No batch can come to more than this, unless one row does.
+ANY_EXPANSION_UP_TO = 64 << 20
+MOST_EXPANSION = 50
+FEW_ROWS = 16  # Smaller batches than this are slow to read.
+READING = {"buffer_size": BLOCK, "pre_buffer": False, "page_checksum_verification": True}
+# A batch of rows, and the bytes that are stored for it, before any dictionary is applied.
+Batches = Iterator[tuple[Any, int]]
 
 
 @contextmanager
@@ -32,6 +30,10 @@ def _explained(path: str, kind: str) -> Iterator[None]:
         yield
     except MissingField as error:
         raise InputError(f"{path}: {error}.") from None
+    except MemoryError:
+        raise InputError(
+            f"{path}: a row of it does not fit in memory. Give the job more, or `skip` it."
+        ) from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = str(error).strip().splitlines()[0].rstrip(".")
         raise damaged(path, f"the {kind} data is truncated or corrupt ({cause})") from None
@@ -39,7 +41,7 @@ def _explained(path: str, kind: str) -> Iterator[None]:
 
 def _columns(names: list[str], options: ReadOptions) -> list[str]:
     found = []
-    for field in options.text_field, *options.where:
+    for field in *options.text_fields, *options.where:
         name = match_key(names, field) or match_key(names, field.partition(".")[0])
         if name is None:
             raise missing_field(field, names)
@@ -47,22 +49,43 @@ def _columns(names: list[str], options: ReadOptions) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _records(batches: Iterator[Any], options: ReadOptions) -> Iterator[Records]:
-    batcher, number = Batcher("row"), 0
-    for batch in batches:
-        for row in batch.to_pylist():
-            number += 1
-            records = batcher.records
-            before = len(records.texts)
-            records.add_record(batcher.at(number), row, options)
-            if len(records.texts) > before:
-                text, limit = records.texts[-1], options.max_record_size
-                batcher.size += len(text)
-                if 4 * len(text) > limit and (len(text) > limit or len(text.encode()) > limit):
-                    records.texts.pop()
-                    records.reject(records.lines.pop(), too_large(options))
-            yield from batcher.full()
+def _records(place: str, batches: Batches, options: ReadOptions) -> Iterator[Records]:
+    batcher, limit = Batcher("row"), options.max_record_size
+    number = stored = expanded = 0
+    for batch, size in batches:
+        stored += size
+        room = BATCH_BYTES if _shares_values(batch.schema) else 4 * BLOCK * len(batch)
+        step = max(1, min(1024, room // max(1, batch.nbytes)))
+        for start in range(0, len(batch), step):
+            blocks: list[Records] = []
+            for row in batch.slice(start, step).to_pylist():
+                number += 1
+                records = batcher.records
+                before = len(records.texts)
+                records.add_record(batcher.at(number), row, options)
+                if len(records.texts) > before:
+                    text = records.texts[-1]
+                    batcher.size += len(text)
+                    expanded += len(text)
+                    if 4 * len(text) > limit and (len(text) > limit or len(text.encode()) > limit):
+                        records.texts.pop()
+                        records.reject(records.lines.pop(), too_large(options))
+                blocks += batcher.full()
+            if expanded > max(ANY_EXPANSION_UP_TO, MOST_EXPANSION * stored):
+                raise InputError(
+                    f"{place}, row {number}: the rows repeat the same values, so their text is "
+                    f"over {MOST_EXPANSION} times what is stored, which is the limit. Remove the "
+                    "repeats, or save the file without a dictionary."
+                )
+            yield from blocks
     yield from batcher.rest()
+
+
+def _shares_values(schema: Any) -> bool:
+    """Whether rows may point at one value, which Arrow's own count of bytes takes only once."""
+    return any(
+        word in str(field.type) for field in schema for word in ("dictionary", "_view", "run_end")
+    )
 
 
 def _row_groups(file: Any, piece: Piece) -> dict[int, tuple[int, int]]:
@@ -87,22 +110,44 @@ def parquet_extents(piece: Piece) -> list[tuple[int, int]]:
         return [*_row_groups(file, piece).values(), footer]
 
 
-def read_parquet(piece: Piece, options: ReadOptions, advance: Advance) -> Iterator[Records]:
-    def batches(file: Any) -> Iterator[Any]:
+def _batch_rows(source: Any, file: Any, index: int, columns: list[str], parts: list[Any]) -> int:
+    """How many rows of a row group to read at once. `parts` are its chunks of the `columns`."""
+    largest = max(1, sum(part.total_uncompressed_size for part in parts))  # No row is larger.
+    rows = max(1, min(1024, BLOCK * int(file.metadata.row_group(index).num_rows) // largest))
+    if not (shared := [part.path_in_schema for part in parts if part.has_dictionary_page]):
+        return rows
+    if largest > BATCH_BYTES // FEW_ROWS:
+        # A single row comes with the whole dictionary, whose size is a closer bound.
+        encoded = pq.ParquetFile(source, metadata=file.metadata, read_dictionary=shared, **READING)
+        first = next(encoded.iter_batches(1, [index], columns, use_threads=False), None)
+        largest = max(1, first.nbytes if first else 0)
+    return max(1, min(rows, BATCH_BYTES // largest))
+
+
+def read_parquet(
+    place: str, piece: Piece, options: ReadOptions, advance: Advance
+) -> Iterator[Records]:
+    def batches(source: Any) -> Batches:
+        file = pq.ParquetFile(source, **READING)
         columns = _columns(file.schema_arrow.names, options)
+        starts = tuple(f"{name}." for name in columns)
         for index, (start, stop) in _row_groups(file, piece).items():
             group = file.metadata.row_group(index)
-            rows = max(1, min(1024, BLOCK * group.num_rows // max(1, group.total_byte_size)))
-            yield from file.iter_batches(rows, [index], columns, use_threads=False)
+            every = map(group.column, range(group.num_columns))
+            parts = [part for part in every if f"{part.path_in_schema}.".startswith(starts)]
+            rows = _batch_rows(source, file, index, columns, parts)
+            stored = sum(part.total_uncompressed_size for part in parts)
+            for batch in file.iter_batches(rows, [index], columns, use_threads=False):
+                yield batch, stored
+                stored = 0
             advance(stop - start)
 
-    settings = {"buffer_size": BLOCK, "pre_buffer": False, "page_checksum_verification": True}
-    with _explained(piece.path, "Parquet"), pa.OSFile(piece.path) as source:
-        yield from _records(batches(pq.ParquetFile(source, **settings)), options)
+    with _explained(place, "Parquet"), pa.OSFile(piece.path) as source:
+        yield from _records(place, batches(source), options)
 
 
-def read_arrow(path: str, options: ReadOptions, advance: Advance) -> Iterator[Records]:
-    def batches(source: Any) -> Iterator[Any]:
+def read_arrow(place: str, path: str, options: ReadOptions, advance: Advance) -> Iterator[Records]:
+    def batches(source: Any) -> Batches:
         settings = pa.ipc.IpcReadOptions(use_threads=False)
         if source.read_at(6, 0) == b"ARROW1":
             reader = pa.ipc.open_file(source.seek(0) or source, options=settings)
@@ -110,12 +155,11 @@ def read_arrow(path: str, options: ReadOptions, advance: Advance) -> Iterator[Re
         elif source.read_at(8, max(0, source.size() - 8)) == END_OF_STREAM:
             stored = reader = pa.ipc.open_stream(source.seek(0) or source, options=settings)
         else:
-            raise damaged(path, "the Arrow stream is truncated: it has no end marker")
+            raise damaged(place, "the Arrow stream is truncated: it has no end marker")
         columns = _columns(reader.schema.names, options)
         for batch in stored:
-            for start in range(0, batch.num_rows, 256):
-                yield batch.select(columns).slice(start, 256)
+            yield batch.select(columns), batch.nbytes
             advance(batch.nbytes)
 
-    with _explained(path, "Arrow"), pa.OSFile(path) as source:
-        yield from _records(batches(source), options)
+    with _explained(place, "Arrow"), pa.OSFile(path) as source:
+        yield from _records(place, batches(source), options)

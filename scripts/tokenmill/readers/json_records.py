@@ -1,4 +1,4 @@
-"""Read JSON lines and JSON arrays."""
+"""Read JSON lines, JSON arrays, and objects that are spread over several lines."""
 
 import codecs
 import io
@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
@@ -20,12 +21,13 @@ from tokenmill.readers.model import (
     JsonLines,
     ReadOptions,
     Records,
-    as_text,
     damaged,
     not_utf8,
+    nothing_to_filter,
     too_large,
 )
 from tokenmill.readers.streams import Chunks, whole_lines
+from tokenmill.readers.where import wanted
 
 SPACE = re.compile(r"[ \t\r\n]*")
 
@@ -76,6 +78,8 @@ def _fast_decoder(fields: tuple[str, ...]) -> tuple[Any, list[Callable[[Any], An
 
 
 def parse_lines(data: bytes, options: ReadOptions) -> Records:
+    if options.more_fields:
+        return _parse_one_by_one(data, options)
     try:
         decoder, (text_of, *getters) = _fast_decoder((options.text_field, *options.where))
         # Not decode_lines: it ignores line ends, so it would take two records on one line.
@@ -83,8 +87,9 @@ def parse_lines(data: bytes, options: ReadOptions) -> Records:
     except (ValueError, RecursionError):
         return _parse_one_by_one(data, options)
     records = Records(lines=list(range(1, len(rows) + 1)), span=len(rows), count=len(rows))
-    for value_of, wanted in zip(getters, options.where.values(), strict=True):
-        gone = {line for line in records.lines if as_text(value_of(rows[line - 1])) not in wanted}
+    for value_of, values in zip(getters, options.where.values(), strict=True):
+        accepts = wanted(*values).accepts
+        gone = {line for line in records.lines if not accepts(value_of(rows[line - 1]))}
         records.drops += [Drop(line, "filtered") for line in sorted(gone)]
         records.lines = [line for line in records.lines if line not in gone]
     kept = [rows[line - 1] for line in records.lines] if getters else rows
@@ -93,11 +98,11 @@ def parse_lines(data: bytes, options: ReadOptions) -> Records:
 
 
 def _parse_one_by_one(data: bytes, options: ReadOptions) -> Records:
-    """The slow path: it takes NaN, lone surrogates and other letter cases, and knows lines."""
+    """The slow path: it takes NaN, lone surrogates, lists and other letter cases."""
     lines = data.split(b"\n")[:-1]
     records = Records(span=len(lines))
     decoder, (text_of, *getters) = _fast_decoder((options.text_field, *options.where))
-    filters = list(zip(getters, options.where.values(), strict=True))
+    filters = list(zip(getters, starmap(wanted, options.where.values()), strict=True))
     for number, line in enumerate(lines, 1):
         # Joining files with `cat` leaves their byte-order marks inside the result.
         line = line.removeprefix(codecs.BOM_UTF8)
@@ -105,14 +110,15 @@ def _parse_one_by_one(data: bytes, options: ReadOptions) -> Records:
             continue
         records.count += 1
         # What the fast path takes must pass here too, or a line's fate would depend on its block.
-        with suppress(ValueError, RecursionError):
-            row = decoder.decode(line)
-            if all(as_text(value_of(row)) in wanted for value_of, wanted in filters):
-                records.texts.append(text_of(row))
-                records.lines.append(number)
-            else:
-                records.drops.append(Drop(number, "filtered"))
-            continue
+        if not options.more_fields:
+            with suppress(ValueError, RecursionError):
+                row = decoder.decode(line)
+                if all(values.accepts(value_of(row)) for value_of, values in filters):
+                    records.texts.append(text_of(row))
+                    records.lines.append(number)
+                else:
+                    records.drops.append(Drop(number, "filtered"))
+                continue
         try:
             records.add_record(number, json.loads(line.decode(errors="surrogatepass")), options)
         except UnicodeDecodeError as error:
@@ -128,7 +134,8 @@ def _parse_one_by_one(data: bytes, options: ReadOptions) -> Records:
 class _Window:
     """The unread part of a JSON text, refilled as values need it."""
 
-    def __init__(self, chunks: Chunks) -> None:
+    def __init__(self, chunks: Chunks, last: str) -> None:
+        self.last = last  # The character that a whole text ends in.
         self.chunks = codecs.iterdecode(chunks, "utf-8", "surrogatepass")
         self.text, self.at = "", 0
 
@@ -165,7 +172,9 @@ class _Window:
                 if cut and len(self.text) - self.at > limit:
                     raise OverflowError from None
                 if not cut or not self.grow(limit):
-                    closed = "Unterminated" not in error.msg and self.text.rstrip().endswith("]")
+                    closed = "Unterminated" not in error.msg and self.text.rstrip().endswith(
+                        self.last
+                    )
                     cause = "it is truncated" if cut and not closed else error.msg
                     raise ValueError(cause) from None
                 continue
@@ -178,28 +187,53 @@ class _Window:
             return value, size
 
 
-def read_array(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Block]:
-    window, batcher, number = _Window(chunks), Batcher("item"), 0
+def _items(window: _Window, limit: int) -> Iterator[tuple[object, int]]:
+    window.take()
+    after = window.take() if window.peek() == "]" else ","
+    while after == ",":
+        yield window.value(limit)
+        after = window.take()
+    if after != "]" or window.peek():
+        raise ValueError("more follows where the array must end" if after else "it is truncated")
+
+
+def _objects(window: _Window, limit: int) -> Iterator[tuple[object, int]]:
+    while window.peek() == "{":
+        yield window.value(limit)
+    if window.peek():
+        raise ValueError("what follows this object is not another object")
+
+
+def _read_values(
+    path: str, values: Iterator[tuple[object, int]], options: ReadOptions, what: str
+) -> Iterator[Block]:
+    batcher, number = Batcher("item"), 0
     try:
-        window.take()
-        after = window.take() if window.peek() == "]" else ","
-        while after == ",":
-            number += 1
-            value, size = window.value(options.max_record_size)
-            if isinstance(value, str):
-                batcher.records.add(batcher.at(number, size), value)
-            else:
+        for number, (value, size) in enumerate(values, 1):
+            if not isinstance(value, str):
                 batcher.records.add_record(batcher.at(number, size), value, options)
+            elif options.where:
+                raise nothing_to_filter(f"{path}, item {number}")
+            else:
+                batcher.records.add(batcher.at(number, size), value)
             yield from batcher.full()
-            after = window.take()
-        if after != "]" or window.peek():
-            raise ValueError(
-                "more follows where the array must end" if after else "it is truncated"
-            )
     except OverflowError:
-        raise InputError(f"{path}, item {number}: {too_large(options)}. Raise it.") from None
+        raise InputError(f"{path}, item {number + 1}: {too_large(options)}. Raise it.") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path}, after item {number}: {not_utf8(error)}.") from None
     except (ValueError, RecursionError) as error:
-        raise damaged(f"{path}, item {number}", f"the JSON array is broken: {error}") from None
+        place = f"{path}, after item {number}" if number else f"{path}, item 1"
+        raise damaged(place, f"the JSON {what} is broken: {error}") from None
     yield from batcher.rest()
+
+
+def read_array(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Block]:
+    return _read_values(
+        path, _items(_Window(chunks, "]"), options.max_record_size), options, "array"
+    )
+
+
+def read_objects(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Block]:
+    return _read_values(
+        path, _objects(_Window(chunks, "}"), options.max_record_size), options, "object"
+    )

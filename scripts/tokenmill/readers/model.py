@@ -1,33 +1,19 @@
 """The types that all readers share: how to read, which part of a file, and the records found."""
 
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Literal
 
 import msgspec
 
-from tokenmill.errors import InputError, UsageError, name_some
+from tokenmill.errors import InputError, UsageError
+from tokenmill.readers.fields import MissingField, NotText, joined, lookup
+from tokenmill.readers.where import wanted
 
-Format = Literal["json", "parquet", "arrow", "text", "csv", "tsv"]
+Format = Literal["json", "parquet", "arrow", "text", "csv", "tsv", "wet", "wikiextractor"]
 Document = Literal["file", "line", "paragraph"]
 BLOCK = 1 << 19
 MAX_RECORD_SIZE = 256 << 20
-COMPRESSED = {".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz"}
-SUFFIXES: dict[str, Format] = {
-    ".jsonl": "json",
-    ".ndjson": "json",
-    ".json": "json",
-    ".parquet": "parquet",
-    ".arrow": "arrow",
-    ".feather": "arrow",
-    ".txt": "text",
-    ".text": "text",
-    ".md": "text",
-    ".rst": "text",
-    ".csv": "csv",
-    ".tsv": "tsv",
-}
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -39,6 +25,12 @@ class ReadOptions(msgspec.Struct, frozen=True):
     quoted: bool = True
     where: dict[str, list[str]] = {}
     max_record_size: int = MAX_RECORD_SIZE
+    more_fields: tuple[str, ...] = ()  # Their texts follow that of `text_field`.
+    separator: str | None = None
+
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        return self.text_field, *self.more_fields
 
 
 class Piece(msgspec.Struct, frozen=True):
@@ -67,77 +59,65 @@ class Records(msgspec.Struct, tag=True):
     drops: list[Drop] = []
     repaired: int = 0
     unit: str = "line"
+    plain: bool = False  # The texts are from a text file, where nothing marks a document's end.
+    notices: list[str] = []
 
     def reject(self, line: int, cause: str) -> None:
         self.drops.append(Drop(line, "bad_record", cause))
 
     def add(self, line: int, text: object) -> None:
-        if isinstance(text, bytes):
+        if not isinstance(text, str):
             try:
-                text = text.decode(errors="surrogatepass")
+                text = joined(text)
             except UnicodeDecodeError as error:
                 return self.reject(line, not_utf8(error))
-        if not isinstance(text, str):
-            found = "null" if text is None else f"a {type(text).__name__}"
-            return self.reject(line, f"the text is {found}, not a string")
+            except NotText as error:
+                return self.reject(line, str(error))
         if not text.isascii() and SURROGATE.search(text):
             text = SURROGATE.sub("\ufffd", text)
             self.repaired += 1
         self.texts.append(text)
         return self.lines.append(line)
 
-    def add_record(self, line: int, record: object, options: ReadOptions) -> None:
+    def add_record(
+        self, line: int, record: object, options: ReadOptions, cells: bool = False
+    ) -> None:
+        """`cells` says that every value is text, as in a table, whatever it stands for."""
         if not isinstance(record, dict):
             return self.reject(line, f"the record is a {type(record).__name__}, not an object")
         try:
-            for field, wanted in options.where.items():
-                if as_text(lookup(record, field)) not in wanted:
+            for field, values in options.where.items():
+                if not wanted(*values).accepts(lookup(record, field), cells):
                     return self.drops.append(Drop(line, "filtered"))
+            if options.more_fields:
+                return self.add(line, [lookup(record, field) for field in options.text_fields])
             return self.add(line, lookup(record, options.text_field))
         except MissingField as error:
             return self.reject(line, str(error))
+
+    def inside(self, member: str, before: int) -> "Records":
+        """As records of an archive. `before` lines or rows of the `member` precede them."""
+        self.drops = [
+            Drop(
+                drop.line, drop.reason, f"{member}, {self.unit} {before + drop.line}: {drop.cause}"
+            )
+            if drop.cause
+            else drop
+            for drop in self.drops
+        ]
+        self.unit = "record"
+        return self
 
 
 class JsonLines(msgspec.Struct, tag=True):
     """Whole lines, not parsed yet, so that worker processes can share that work."""
 
     data: bytes
+    member: str = ""  # The file within an archive that they are from.
+    before: int = 0  # The lines of that member that precede them.
 
 
 Block = Records | JsonLines
-
-
-class MissingField(Exception):
-    pass
-
-
-def match_key(keys: Iterable[str], wanted: str) -> str | None:
-    """The one key that is `wanted` but for letter case and surrounding spaces."""
-    known = list(keys)
-    matches = [key for key in known if key == wanted] or [
-        key for key in known if key.strip().casefold() == wanted.casefold()
-    ]
-    if len(matches) > 1:
-        raise MissingField(f"both {matches[0]!r} and {matches[1]!r} could be the field {wanted!r}")
-    return matches[0] if matches else None
-
-
-def missing_field(field: str, keys: Iterable[str]) -> MissingField:
-    seen = name_some((repr(key[:40]) for key in keys), 20) or "none"
-    return MissingField(
-        f"there is no field {field!r} (keys seen: {seen}); check `text_field` and any `where`"
-    )
-
-
-def lookup(record: dict[str, Any], field: str) -> Any:
-    if field in record:
-        return record[field]
-    if (key := match_key(record, field)) is not None:
-        return record[key]
-    outer, _, inner = field.partition(".")
-    if inner and (key := match_key(record, outer)) is not None and isinstance(record[key], dict):
-        return lookup(record[key], inner)
-    raise missing_field(field, record)
 
 
 def check_encoding(name: str | None) -> None:
@@ -145,11 +125,6 @@ def check_encoding(name: str | None) -> None:
         "a".encode(name or "utf-8")
     except (LookupError, ValueError):
         raise UsageError(f"the encoding {name!r} is unknown. Try cp1252.") from None
-
-
-def as_text(value: object) -> str:
-    """A value as `where` compares it, so that CSV's "1" equals JSON's 1."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def not_utf8(error: UnicodeDecodeError) -> str:
@@ -163,17 +138,15 @@ def too_large(options: ReadOptions) -> str:
     return f"the record is larger than `max_record_size` ({options.max_record_size:,} bytes)"
 
 
+def nothing_to_filter(path: str) -> InputError:
+    return InputError(
+        f"{path}: it is plain text, so it has no field for `where` to test. Remove `where`, or "
+        "give the file a source of its own."
+    )
+
+
 def damaged(path: str, cause: str) -> InputError:
     return InputError(f"{path}: {cause}. Replace the file with a whole copy, or `skip` it.")
-
-
-def is_compressed_name(name: str) -> bool:
-    return PurePosixPath(name).suffix.lower() in COMPRESSED
-
-
-def format_by_name(name: str) -> Format | None:
-    path = PurePosixPath(name.lower())
-    return SUFFIXES.get((path.with_suffix("") if path.suffix in COMPRESSED else path).suffix)
 
 
 class Batcher:
@@ -195,6 +168,19 @@ class Batcher:
         # A bad record is passed on at once, since it may end the job.
         if self.size >= BLOCK or (drops and drops[-1].cause):
             yield from self.rest()
+
+    def extend(self, block: Records) -> None:
+        """Take in the next block, so that many tiny files travel as one."""
+        mine, base = self.records, self.records.span
+        mine.texts += block.texts
+        mine.lines += [base + line for line in block.lines]
+        mine.drops += [Drop(base + drop.line, drop.reason, drop.cause) for drop in block.drops]
+        mine.notices += block.notices
+        mine.span += block.span
+        mine.count += block.count
+        mine.repaired += block.repaired
+        mine.plain |= block.plain
+        self.size += sum(map(len, block.texts)) + 64 * block.count
 
     def rest(self) -> Iterator[Records]:
         records, self.records = self.records, Records(unit=self.records.unit)

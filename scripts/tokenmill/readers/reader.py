@@ -1,77 +1,53 @@
-"""Tell what a file is, by its content first, and read it with the right reader."""
+"""Read any corpus file, or a piece of one, with the reader for its layout."""
 
 import codecs
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from itertools import chain
+from tempfile import NamedTemporaryFile
 from typing import BinaryIO
 
 import xxhash
 
-from tokenmill.errors import InputError, blamed_on
+from tokenmill.errors import InputError, blamed_on, name_some
 from tokenmill.files import read_blocks
 from tokenmill.progress import Advance
-from tokenmill.readers import json_records, streams, text_records
+from tokenmill.readers import dumps, json_records, streams, text_records
+from tokenmill.readers.layout import COLUMNAR, Layout, sniff
 from tokenmill.readers.model import (
     BLOCK,
+    Batcher,
     Block,
+    Drop,
     JsonLines,
     Piece,
     ReadOptions,
     Records,
-    damaged,
-    format_by_name,
-    is_compressed_name,
 )
+from tokenmill.readers.names import held_out_notice, is_data_name, is_packed_name
 
-COLUMNAR = {"parquet": rb"PAR1[\x00-\x1f]", "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff"}
+TEXT_READERS: dict[str, Callable[[str, streams.Chunks, ReadOptions], Iterator[Block]]] = {
+    "lines": json_records.read_lines,
+    "array": json_records.read_array,
+    "objects": json_records.read_objects,
+    "text": text_records.read_text,
+    "csv": partial(text_records.read_table, usual=","),
+    "tsv": partial(text_records.read_table, usual="\t"),
+    "wikiextractor": dumps.read_wikiextractor,
+}
+NEEDS_SEEKING = (*COLUMNAR, "zip")
+DEEPEST_ARCHIVE = 3  # OpenWebText is a tar of tars.
+NAMES_KEPT = 1000  # The notices about an archive's members look at this many names.
 
 
-@dataclass(frozen=True)
-class Layout:
-    kind: str
-    compression: str | None = None
-    encoding: str | None = None
+def _layout(path: str, file: BinaryIO, options: ReadOptions) -> Layout:
+    return sniff(path, path, read_blocks(file, size=streams.HEAD), options)[0]
 
 
-def _sniff(path: str, file: BinaryIO, options: ReadOptions) -> Layout:
-    head = file.read(streams.HEAD)
-    for kind, magic in COLUMNAR.items():
-        if re.match(magic, head):
-            return Layout(kind)
-    named = options.format or format_by_name(path)
-    if len(head) < 6 and is_compressed_name(path):
-        raise damaged(path, f"it is truncated to {len(head)} bytes")
-    if compression := streams.compression_of(head):
-        head, _ = streams.peek(
-            streams.decompress(path, chain([head], read_blocks(file)), compression)
-        )
-    if streams.compression_of(head) or re.match(rb"PK\x03\x04|(?s:.{257})ustar[\0 ][0 ]", head):
-        raise InputError(f"{path}: it is an archive, or compressed twice. Unpack it first.")
-    encoding = streams.foreign_encoding(head, options.encoding)
-    start = head.decode(encoding or "utf-8", "replace").lstrip("\ufeff \t\r\n")[:200].lower()
-    if start.startswith("version https://git-lfs"):
-        raise InputError(f"{path}: it is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    if options.format != "text" and re.match(r"<!doctype html|<html[ >\r\n]", start):
-        remedy = "; if it is a document, set `format: text`" * (named == "text")
-        cause = "it is an HTML page, not data; a failed download often leaves one"
-        raise damaged(path, cause + remedy)
-    if named in ("text", "csv", "tsv"):
-        return Layout(named, compression, encoding)
-    if named and start.startswith("<"):
-        raise damaged(path, "it is an HTML or XML page; a failed download often leaves one")
-    if start.startswith("["):
-        return Layout("array", compression, encoding)
-    # A first line that is no record can be dropped as bad, but "Not Found" in a .gz cannot.
-    as_named = named == "json" and (compression or not is_compressed_name(path))
-    if start.startswith("{") or (as_named and not re.search("[\0\ufffd]", start)):
-        return Layout("lines", compression, encoding)
-    if named:
-        raise damaged(path, f"it does not start as {named} data does")
-    raise InputError(f"{path}: its format is unknown. Set `format`, such as `format: text`.")
+def _is_cut_by_rows(layout: Layout) -> bool:
+    return layout == Layout("parquet")
 
 
 def _extent(file: BinaryIO, piece: Piece, layout: Layout) -> tuple[int, int]:
@@ -86,14 +62,10 @@ def _extent(file: BinaryIO, piece: Piece, layout: Layout) -> tuple[int, int]:
 def read(piece: Piece, options: ReadOptions, advance: Advance = lambda _: None) -> Iterator[Block]:
     path = piece.path
     with blamed_on(path), open(path, "rb") as file:
-        layout = _sniff(path, file, options)
-        if layout.kind in COLUMNAR:
-            from tokenmill.readers import columnar
-
-            if layout.kind == "parquet":
-                yield from columnar.read_parquet(piece, options, advance)
-            elif piece.start == 0:
-                yield from columnar.read_arrow(path, options, advance)
+        layout = _layout(path, file, options)
+        if layout.kind in NEEDS_SEEKING and not layout.compression:
+            if piece.start == 0 or _is_cut_by_rows(layout):
+                yield from _read_seekable(path, piece, layout.kind, options, advance, 0)
             return
         start, stop = _extent(file, piece, layout)
         if start == stop:
@@ -102,17 +74,98 @@ def read(piece: Piece, options: ReadOptions, advance: Advance = lambda _: None) 
         chunks = _reported(read_blocks(file, stop - start, BLOCK), advance)
         if layout.compression:
             chunks = streams.decompress(path, chunks, layout.compression)
-        _, chunks = streams.peek(streams.to_utf8(path, chunks, layout.encoding))
+        yield from _read_stream(path, layout, chunks, options, 0)
+
+
+def looks_foreign(path: str, options: ReadOptions) -> bool:
+    """Whether `encoding: utf-8` would read this file differently than no `encoding` does."""
+    with open(path, "rb") as file:
+        return _layout(path, file, options).looks_foreign
+
+
+def _read_seekable(
+    place: str, piece: Piece, kind: str, options: ReadOptions, advance: Advance, depth: int
+) -> Iterator[Block]:
+    if kind == "zip":
+        from tokenmill.readers.archives import zip_members
+
+        return _read_archive(place, zip_members(place, piece.path, advance), options, depth)
+    from tokenmill.readers import columnar
+
+    if kind == "parquet":
+        return columnar.read_parquet(place, piece, options, advance)
+    return columnar.read_arrow(place, piece.path, options, advance)
+
+
+def _read_stream(
+    place: str, layout: Layout, chunks: streams.Chunks, options: ReadOptions, depth: int
+) -> Iterator[Block]:
+    if layout.kind in NEEDS_SEEKING:
+        with NamedTemporaryFile(prefix="tokenmill-") as copy:
+            copy.writelines(chunks)
+            copy.flush()
+            yield from _read_seekable(
+                place, Piece(copy.name), layout.kind, options, lambda _: None, depth
+            )
+    elif layout.kind == "tar":
+        from tokenmill.readers.archives import tar_members
+
+        yield from _read_archive(place, tar_members(place, chunks), options, depth)
+    elif layout.kind == "wet":  # Its records state their lengths in bytes, so none may change.
+        yield from dumps.read_wet(place, chunks, options)
+    else:
+        if kind := layout.looks_like:
+            hint = f"it is read as plain text, headers and all. For its pages, set `format: {kind}`"
+            yield Records(notices=[hint])
+        _, chunks = streams.peek(streams.to_utf8(place, chunks, layout.encoding))
         chunks = chain([next(chunks, b"").removeprefix(codecs.BOM_UTF8)], chunks)
-        if layout.kind == "lines":
-            yield from json_records.read_lines(path, chunks, options)
-        elif layout.kind == "array":
-            yield from json_records.read_array(path, chunks, options)
-        elif layout.kind == "text":
-            yield from text_records.read_text(path, chunks, options)
-        else:
-            delimiter = "\t" if layout.kind == "tsv" else ","
-            yield from text_records.read_table(path, chunks, options, delimiter)
+        yield from TEXT_READERS[layout.kind](place, chunks, options)
+
+
+def _is_wanted(member: str, options: ReadOptions) -> bool:
+    hidden = any(part.startswith(".") and part.strip(".") for part in member.split("/"))
+    return not hidden and (
+        is_data_name(member, options.format is not None) or is_packed_name(member)
+    )
+
+
+def _read_archive(
+    place: str,
+    members: Iterator[tuple[str, streams.Chunks | None]],
+    options: ReadOptions,
+    depth: int,
+) -> Iterator[Block]:
+    """The members' records, numbered through the whole archive."""
+    if depth == DEEPEST_ARCHIVE:
+        raise InputError(f"{place}: archives are nested more than {depth} deep. Unpack it once.")
+    batcher = Batcher("record")
+    taken: list[str] = []
+    passed: list[str] = []
+    for name, chunks in members:
+        if chunks is None or not _is_wanted(name, options):
+            passed += [name] * (len(passed) < NAMES_KEPT)
+            batcher.extend(Records(span=1, count=1, drops=[Drop(1, "not_data")]))
+            yield from batcher.full()
+            continue
+        taken += [name] * (len(taken) < NAMES_KEPT)
+        inner, before = f"{place}, in {name}", 0
+        for block in _read_stream(inner, *sniff(inner, name, chunks, options), options, depth + 1):
+            if isinstance(block, JsonLines) and len(block.data) >= streams.HEAD:
+                yield from batcher.rest()
+                yield JsonLines(block.data, block.member or name, block.before or before)
+                before += block.data.count(b"\n")
+            else:
+                batcher.extend(records := parse(block, options).inside(name, before))
+                before += records.span
+                yield from batcher.full()
+    if not taken:
+        raise InputError(
+            f"{place}: the archive holds no data file (it has {name_some(passed) or 'nothing'}). "
+            "Set `format` to read its files, or `skip` it."
+        )
+    batcher.records.notices += held_out_notice(taken)
+    batcher.records.notices += [f"passed over, as not data: {name_some(passed)}"] * bool(passed)
+    yield from batcher.rest()
 
 
 def _reported(chunks: streams.Chunks, advance: Advance) -> streams.Chunks:
@@ -122,7 +175,10 @@ def _reported(chunks: streams.Chunks, advance: Advance) -> streams.Chunks:
 
 
 def parse(block: Block, options: ReadOptions) -> Records:
-    return json_records.parse_lines(block.data, options) if isinstance(block, JsonLines) else block
+    if isinstance(block, Records):
+        return block
+    records = json_records.parse_lines(block.data, options)
+    return records.inside(block.member, block.before) if block.member else records
 
 
 def read_texts(path: str, options: ReadOptions, skip_faults: bool = False) -> Iterator[str]:
@@ -143,8 +199,8 @@ def fingerprint(piece: Piece, options: ReadOptions) -> str:
     """A checksum of the bytes that decide this piece's records."""
     total = xxhash.xxh3_128()
     with blamed_on(piece.path), open(piece.path, "rb") as file:
-        layout = _sniff(piece.path, file, options)
-        if layout.kind == "parquet":
+        layout = _layout(piece.path, file, options)
+        if _is_cut_by_rows(layout):
             from tokenmill.readers.columnar import parquet_extents
 
             extents = parquet_extents(piece)

@@ -83,27 +83,28 @@ def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
     return head[:HEAD], chain([head], chunks)
 
 
-def foreign_encoding(head: bytes, given: str | None) -> str | None:
-    """The encoding to convert from, or None for UTF-8 whose lines end in a line feed."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if given and not head.startswith(codecs.BOM_UTF8) and codecs.lookup(given).name != "utf-8":
-        return given
-    for name, pattern in ("utf-16-le", rb"([^\0]\0){4}"), ("utf-16-be", rb"(\0[^\0]){4}"):
-        if re.match(pattern, head):
-            return name
-    for name in ("utf-16-le", "utf-16-be") if b"\0" in head else ():
-        # Cyrillic or Arabic in UTF-16 is valid UTF-8 too, but its spaces are two bytes wide.
-        text = head.decode(name, "replace")
-        spaces = text.count(" ") + text.count("\n")
-        if spaces >= 3 and spaces * 2 > head.count(b" ") + head.count(b"\n"):
-            return name
-    return "utf-8" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else None
+class ChunkFile(io.RawIOBase):
+    """Chunks as a file that can be read once, from start to end."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self.chunks, self.rest = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self.rest = self.rest or memoryview(next(self.chunks, b""))
+        size = min(len(buffer), len(self.rest))
+        buffer[:size], self.rest = self.rest[:size], self.rest[size:]
+        return size
+
+
+def as_file(chunks: Chunks) -> BinaryIO:
+    return io.BufferedReader(ChunkFile(chunks), HEAD)
 
 
 def to_utf8(path: str, chunks: Chunks, encoding: str | None) -> Chunks:
+    """Convert from `encoding`, and end lines with a line feed. None leaves the bytes alone."""
     if encoding is None:
         yield from chunks
         return
@@ -114,9 +115,13 @@ def to_utf8(path: str, chunks: Chunks, encoding: str | None) -> Chunks:
             yield decoder.decode(chunk).encode(errors="surrogatepass")
         yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
     except UnicodeError as error:
-        raise InputError(
-            f"{path}: it is not whole {encoding} text ({error}). Set `encoding`, or mend the file."
-        ) from None
+        raise not_in(encoding, path, error) from None
+
+
+def not_in(encoding: str, path: str, error: UnicodeError) -> InputError:
+    return InputError(
+        f"{path}: it is not whole {encoding} text ({error}). Set `encoding`, or mend the file."
+    )
 
 
 def line_start(file: BinaryIO, offset: int) -> int:

@@ -7,16 +7,14 @@ from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
 
 from tokenmill.errors import InputError
+from tokenmill.readers.fields import MissingField, match_key, missing_field
 from tokenmill.readers.model import (
     Batcher,
     Drop,
-    MissingField,
     ReadOptions,
     Records,
-    damaged,
-    match_key,
-    missing_field,
     not_utf8,
+    nothing_to_filter,
     too_large,
 )
 from tokenmill.readers.streams import Chunks, whole_lines
@@ -33,7 +31,7 @@ def _runs(chunks: Chunks, options: ReadOptions) -> Iterator[bytes | None]:
         yield data
 
 
-def _lines(chunks: Chunks, options: ReadOptions) -> Iterator[bytes | None]:
+def lines_of(chunks: Chunks, options: ReadOptions) -> Iterator[bytes | None]:
     for data in _runs(chunks, options):
         yield from [None] if data is None else data.split(b"\n")[:-1]
 
@@ -41,7 +39,10 @@ def _lines(chunks: Chunks, options: ReadOptions) -> Iterator[bytes | None]:
 def _refuse_binary(path: str, number: int, data: bytes) -> None:
     if (found := data.find(b"\0\0\0")) >= 0:
         number += data.count(b"\n", 0, found)
-        raise damaged(f"{path}, line {number}", "it holds binary data, not text")
+        raise InputError(
+            f"{path}, line {number}: it holds binary data, not text. Set `encoding` if the file "
+            "has another, or else replace it or `skip` it."
+        )
 
 
 def _read_whole(path: str, chunks: Chunks, options: ReadOptions) -> Records:
@@ -50,7 +51,10 @@ def _read_whole(path: str, chunks: Chunks, options: ReadOptions) -> Records:
     with SpooledTemporaryFile(max_size=16 << 20) as held:
         for data in _runs(chunks, options):
             if data is None or held.tell() + len(data) - 1 > options.max_record_size:
-                records.reject(1, f"{too_large(options)}; `document` can cut the file into several")
+                records.reject(
+                    1,
+                    f"{too_large(options)}; `document` or `separator` can cut it into several",
+                )
                 return records
             _refuse_binary(path, number, data)
             number += data.count(b"\n")
@@ -61,9 +65,75 @@ def _read_whole(path: str, chunks: Chunks, options: ReadOptions) -> Records:
 
 
 def read_text(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Records]:
-    if options.document == "file":
-        yield _read_whole(path, chunks, options)
-        return
+    if options.where:
+        raise nothing_to_filter(path)
+    if options.separator:
+        blocks = _read_separated(path, chunks, options, options.separator)
+    elif options.document == "file":
+        blocks = iter([_read_whole(path, chunks, options)])
+    else:
+        blocks = _read_by_lines(path, chunks, options)
+    for block in blocks:
+        block.plain = True
+        yield block
+
+
+def _read_separated(
+    path: str, chunks: Chunks, options: ReadOptions, separator: str
+) -> Iterator[Records]:
+    mark, batcher = LINE_END.sub(b"\n", separator.encode()), Batcher("document")
+    held, lines, number, found = bytearray(), 1, 0, False
+
+    def take(text: bytes | bytearray) -> None:
+        nonlocal number
+        if len(text) > options.max_record_size:
+            raise InputError(
+                f"{path}, document {number + 1}: {too_large(options)}. Check `separator`, or "
+                "raise the limit."
+            )
+        if text.strip():
+            number += 1
+            batcher.records.add(batcher.at(number, len(text)), _without_blank_edges(bytes(text)))
+
+    # A file may be one line, with only the separator between its documents, so lines are no unit.
+    for data in _with_line_feeds(chunks):
+        _refuse_binary(path, lines, data)
+        lines += data.count(b"\n")
+        searched = max(0, len(held) - len(mark) + 1)
+        held += data
+        if held.find(mark, searched) >= 0:
+            *texts, held = held.split(mark)
+            found = True
+            for text in texts:
+                take(text)
+                yield from batcher.full()
+        elif len(held) > options.max_record_size + len(mark):
+            take(held)
+    take(held.rstrip(b"\x1a"))
+    if number and not found:
+        batcher.records.notices.append(
+            f"the `separator` {separator!r} is not in it, so it is one document"
+        )
+    yield from batcher.rest()
+
+
+def _without_blank_edges(text: bytes) -> bytes:
+    """Drop the blank lines at either end, but keep the spaces on a line that has text."""
+    start, end = len(text) - len(text.lstrip()), text.find(b"\n", len(text.rstrip()))
+    return text[text.rfind(b"\n", 0, start) + 1 : end if end >= 0 else None]
+
+
+def _with_line_feeds(chunks: Chunks) -> Chunks:
+    waiting = b""  # Carriage returns at a chunk's end, since a line feed may follow them.
+    for chunk in chunks:
+        data = waiting + chunk
+        whole = data[:-2] + data[-2:].rstrip(b"\r")
+        waiting = data[len(whole) :]
+        yield LINE_END.sub(b"\n", whole)
+    yield LINE_END.sub(b"\n", waiting)
+
+
+def _read_by_lines(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Records]:
     batcher = Batcher("line")
     held = bytearray()
     first = size = 0
@@ -76,7 +146,7 @@ def read_text(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Recor
         first = size = 0
         yield from batcher.full()
 
-    for number, line in enumerate(_lines(chunks, options), 1):
+    for number, line in enumerate(lines_of(chunks, options), 1):
         if line is not None:
             _refuse_binary(path, number, line)
             if not line.strip():
@@ -98,7 +168,7 @@ def read_text(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Recor
 
 
 def _decoded(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[str]:
-    for number, line in enumerate(_lines(chunks, options), 1):
+    for number, line in enumerate(lines_of(chunks, options), 1):
         if line is None:
             raise InputError(f"{path}, line {number}: {too_large(options)}. Raise it.")
         try:
@@ -118,13 +188,18 @@ def _find_header(head: list[str], usual: str, field: str) -> tuple[int, str, lis
     raise missing_field(field, next(csv.reader(head[:1], delimiter=usual), []))
 
 
+def _swallowed(cells: list[str], width: int) -> bool:
+    """Whether a quoted cell of a TSV holds a line end, and the tabs of a whole row."""
+    return any("\n" in cell and cell.count("\t") >= width - 1 for cell in cells)
+
+
 def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> Iterator[Records]:
     csv.field_size_limit(options.max_record_size)
     lines = _decoded(path, chunks, options)
     if not (head := list(islice(lines, HEADER_WITHIN))):
         return
     batcher = Batcher("line")
-    number = 1
+    number, warned = 1, False
     try:
         above, delimiter, names = _find_header(head, usual, options.text_field)
         for index, line in enumerate(head[:above]):
@@ -149,9 +224,23 @@ def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> I
                 cause = f"the row has {len(cells)} cells, but the header has {len(names)}"
                 batcher.records.reject(at, f"{cause}; quote cells that hold {delimiter!r}")
             else:
-                batcher.records.add_record(at, dict(zip(names, cells, strict=False)), options)
+                batcher.records.add_record(
+                    at, dict(zip(names, cells, strict=False)), options, cells=True
+                )
+            following = above + 2 + rows.line_num
+            if (
+                delimiter == "\t"
+                and not warned
+                and following > number + 1
+                and _swallowed(cells, width)
+            ):
+                warned = True
+                batcher.records.notices.append(
+                    f"a quote in line {number} makes one row of lines {number} to {following - 1}, "
+                    "which look like several. If quotes are plain text here, set `quoted: false`"
+                )
             yield from batcher.full()
-            number = above + 2 + rows.line_num
+            number = following
     except MissingField as error:
         raise InputError(f"{path}, header: {error}.") from None
     except csv.Error as error:

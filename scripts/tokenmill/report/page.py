@@ -24,8 +24,8 @@ from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Checked, Selection, Step
 from tokenmill.report.origins import find_origin
 from tokenmill.report.summary import build_summary
+from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
-from tokenmill.tokenizer.vocabulary import load_vocabulary
 from tokenmill.units import format_bytes
 from tokenmill.web import redact
 
@@ -86,7 +86,7 @@ def _length_charts(checked: Checked, chunk_size: int) -> Iterator[tuple[str, lis
 
 
 def _examples(plan: Plan, checked: Checked) -> Iterator[dict[str, Any]]:
-    tokenizer = load_reference(load_vocabulary(plan.tokenizer.path))
+    tokenizer = load_reference(load_stored(plan.tokenizer.path))
     with open_fates(plan.paths.fates) as fates:
         for name, source in plan.read("select", Selection).sources.items():
             stop = source.first + checked.sources[name].documents
@@ -157,7 +157,7 @@ def write_report(plan: Plan) -> None:
         shards=_throughput(plan.paths, checked),
         shards_shown=SHARDS_SHOWN,
         nodes=node_results(plan.paths),
-        tokenizer=load_vocabulary(plan.tokenizer.path).digest,
+        tokenizer=load_stored(plan.tokenizer.path).digest,
         versions=list(_versions()),
         config=redact(
             yaml.safe_dump(msgspec.to_builtins(plan.config), sort_keys=False, width=1000)

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, printable
 from tokenmill.files import Stored, checksum, to_json, write_bytes
 from tokenmill.formats.fate_names import FATES, SPLIT_FATES
 from tokenmill.plan.model import Plan
@@ -119,7 +119,7 @@ def describe(plan: Plan, summary: Summary) -> str:
         rows.append(
             [name, source["documents"], source["tokens"], source["chunks"], *in_splits, *mix]
         )
-    lines = [*(f"notice: {text}" for text in summary["notices"]), table(rows), ""]
+    lines = [*(f"notice: {printable(text)}" for text in summary["notices"]), table(rows), ""]
     lines.append(f"Summary  {plan.paths.summary}")
     if splits and Survey(plan, trusted="check").is_current("bundle"):
         lines.append(f"Bundle   {plan.paths.bundle}")

@@ -11,8 +11,8 @@ from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Bundled, Checked, Converted, Exported, Step
 from tokenmill.plan.staleness import Survey
 from tokenmill.report.origins import Origin, find_origin
+from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
-from tokenmill.tokenizer.vocabulary import load_vocabulary
 from tokenmill.trainers.interface import backend_of
 
 
@@ -53,7 +53,7 @@ class Tracer:
         self.prepared, self.backend = prepared, backend_of(prepared.trainer.kind)
         self.checked = plan.read("check", Checked)
         self.exports = list(plan.read_all("export", Exported))
-        self.tokenizer = load_reference(load_vocabulary(self.bundle / "data/tokenizer"))
+        self.tokenizer = load_reference(load_stored(self.bundle / "data/tokenizer"))
 
     def samples_of(self, iteration: int) -> range:
         return self.backend.samples_of(self.prepared, iteration)
@@ -76,8 +76,12 @@ class Tracer:
         exports = [export for export in self.exports if export.prefixes.get(split) == prefix]
         if not exports:  # The prefix is a conversion, which holds this split's exports in a row.
             conversion = self.plan.read(f"convert/{prefix.partition('/')[0]}", Converted)
-            document -= conversion.parts[split].start
-            exports = [export for export in self.exports if split in export.prefixes]
+            parts = [part for part in conversion.parts.values() if part.prefix == prefix]
+            part = parts[0] if parts[0].source else conversion.parts[split]
+            document -= part.start
+            exports = [
+                e for e in self.exports if split in e.prefixes and part.source in ("", e.source)
+            ]
         for export in exports:
             if document < export.tallies[split].documents:
                 break

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-import sys
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import slurm
-from tokenmill.errors import TokenmillError, exit_on_error
+from tokenmill.errors import TokenmillError, exit_on_error, show_error
 from tokenmill.files import HOST, find_record, stamp
 from tokenmill.plan.logs import read_log
 from tokenmill.plan.nodes import Nodes, find_nodes, named_nodes, record_failure, unreachable
@@ -99,7 +98,7 @@ class Publishing:
                 errors[node] = self._error(node, job.log)
                 record_failure(self.paths, node, errors[node])
         for node, error in sorted(errors.items()):
-            print(f"error: {node} is not ready: {error}", file=sys.stderr)
+            show_error(f"{node} is not ready: {error}")
 
     def _error(self, node: str, log: Path) -> str:
         path = self.paths.node_result(node)

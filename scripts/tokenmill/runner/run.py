@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.config.model import Config
-from tokenmill.errors import exit_on_error, notice
+from tokenmill.errors import exit_on_error, notice, printable, show_error
 from tokenmill.files import check_guards, read_record, write_bytes
 from tokenmill.plan.logs import read_log
 from tokenmill.plan.model import Plan
@@ -72,7 +72,8 @@ class Run:
         if not self.started:  # --report-after-run looks a second time.
             with exit_on_error():
                 self._plan()
-        self.survey = Survey(self.plan)
+        else:
+            self.survey = Survey(self.plan)
 
     def _plan(self) -> None:
         from tokenmill.plan.build import build_plan
@@ -89,12 +90,14 @@ class Run:
                 "forcing trains the tokenizer again. If the sources have changed, every id changes"
             )
         self.plan_path = head.frozen_path(self.plan)
-        for text in *self.changes, *self.plan.notices:
-            notice(text)
         if starts:
             head.freeze(self.plan, tokenizer, self.plan_path)
             os.environ[PLAN_VARIABLE] = str(self.plan_path.absolute())
             self.started = True
+        self.survey = Survey(self.plan)
+        self.changes += self.survey.mended_faults()
+        for text in *self.changes, *self.plan.notices:
+            notice(text)
 
     def _forced_steps(self) -> set[str]:
         if (is_forced := self.workflow.forced_outputs()) is None:
@@ -120,7 +123,7 @@ class Run:
         step = self._step_of(output) or ""
         if step.startswith("publish/"):
             return "a node's disk cannot be seen from here, so every run looks at it again"
-        return self.survey.cause(step)
+        return (cause := self.survey.cause(step)) and printable(cause)
 
     def before_jobs(self) -> None:
         with exit_on_error():
@@ -203,5 +206,5 @@ class Run:
         logs = [job.log for job in self.workflow.failed_jobs() if "token" not in job.wildcards]
         errors = sorted({error for log in logs if (error := read_log(log).error)})
         for error in errors[:ERRORS_SHOWN]:
-            print(f"error: {error}", file=sys.stderr)
+            show_error(error)
         print("`tokenmill status` shows what failed, why, and how to rerun it.", file=sys.stderr)

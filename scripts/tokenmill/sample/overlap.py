@@ -11,8 +11,8 @@ from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Scan, Step
 from tokenmill.plan.work import reuse_or_build
 from tokenmill.readers.reader import read_texts
+from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
-from tokenmill.tokenizer.vocabulary import load_vocabulary
 
 BASE = 0x9E3779B97F4A7C15  # It is odd, so it has an inverse modulo 2^64.
 FILTER_BITS = 26
@@ -38,7 +38,7 @@ def run_hashes(tokens: Array, length: int) -> Array:
 
 
 def _evaluation_runs(plan: Plan, settings: Decontaminate) -> tuple[Array, list[str]]:
-    tokenizer = load_reference(load_vocabulary(plan.tokenizer.path))
+    tokenizer = load_reference(load_stored(plan.tokenizer.path))
     runs = [
         run_hashes(tokenizer.encode([text])[0], settings.tokens)
         for file in plan.evaluation_files

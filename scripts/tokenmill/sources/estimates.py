@@ -1,6 +1,6 @@
 """Rough figures for data that has not been read yet. docs/performance.md gives their basis."""
 
-from tokenmill.readers.model import format_by_name, is_compressed_name
+from tokenmill.readers.names import format_by_name, is_compressed_name
 from tokenmill.sources.model import InputFile
 
 TEXT_PER_COMPRESSED_BYTE = 2.4
@@ -13,7 +13,7 @@ UNKNOWN_SIZE = 1_000_000
 
 
 def text_bytes(file: InputFile, size: int | None = None) -> float:
-    if is_compressed_name(file.path):
+    if is_compressed_name(file.path) or file.path.lower().endswith((".zip", ".tgz")):
         ratio = TEXT_PER_COMPRESSED_BYTE
     else:
         ratio = (

@@ -9,7 +9,8 @@ from urllib.parse import quote, urljoin
 
 from tokenmill import web
 from tokenmill.errors import TokenmillError, UsageError, suggest
-from tokenmill.sources.local import is_data_name, is_matched, passed_over_notice
+from tokenmill.readers.names import is_data_name, is_packed_name
+from tokenmill.sources.local import is_matched, passed_over_notice
 from tokenmill.sources.lockfile import Listing, Remote, RemoteSource
 
 
@@ -64,6 +65,8 @@ def _by_patterns(
             seen.add(file.name)
             if wanted:
                 matched[file.name] = file
+        packed = (file for file in trees[folder] if file.name.startswith(f"{pattern}/"))
+        matched = matched or {file.name: file for file in packed if is_packed_name(file.name)}
         if not matched:
             example = f" It has files like {trees[folder][-1].name}." if trees[folder] else ""
             raise UsageError(f"{pattern} matches no data file of {repo}. Check it.{example}")

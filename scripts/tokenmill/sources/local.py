@@ -6,18 +6,12 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import takewhile
 from pathlib import Path
 
 from tokenmill.errors import UsageError, name_some, suggest
 from tokenmill.files import SCRATCH_ROOT
-from tokenmill.readers.model import format_by_name
-
-NOT_DATA = re.compile(
-    r"(readme|licen[sc]e|notice|changelog)(\.(md|txt|rst))?|_success|(md5|sha\d+)sums(\.txt)?"
-    r"|.*\.npy\.(sidecar\.parquet|receipt\.json)",
-    re.IGNORECASE,
-)
+from tokenmill.readers.names import is_data_name, is_packed_name
+from tokenmill.sources.cards import Choice, files_by_card
 
 
 @dataclass
@@ -25,15 +19,9 @@ class Found:
     root: str
     files: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
+    not_chosen: list[str] = field(default_factory=list)  # By a data set's card.
     has_splits: bool = False
-
-
-def is_data_name(name: str, any_format: bool) -> bool:
-    """Whether a file that was found in a folder, not named, is read."""
-    base = os.path.basename(name)
-    if base.startswith(".") or NOT_DATA.fullmatch(base):
-        return False
-    return any_format or format_by_name(base) is not None
+    has_configs: bool = False
 
 
 def is_matched(name: str, pattern: str) -> bool:
@@ -59,25 +47,31 @@ def _saved_dataset(folder: Path, split: str | None) -> list[str] | None:
         if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
             listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
             return [str(folder / entry["filename"]) for entry in listed]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise UsageError(f"{folder} is a damaged save_to_disk folder. Save it again.") from None
     return None
 
 
 def _walk(
-    folder: str, found: Found, any_format: bool, split: str | None, own_folders: set[str]
+    folder: str, found: Found, any_format: bool, choice: Choice, own_folders: set[str]
 ) -> None:
     if (real := os.path.realpath(folder)) in own_folders or os.path.basename(real) == SCRATCH_ROOT:
         found.passed_over.append(f"{folder}/")
-    elif (saved := _saved_dataset(Path(folder), split)) is not None:
+    elif (saved := _saved_dataset(Path(folder), choice.split)) is not None:
         found.files += saved
         found.has_splits = True
+    elif (named := files_by_card(Path(folder), choice)) is not None:
+        rest = Found(folder)
+        _walk(folder, rest, any_format, Choice(whole=True), own_folders)
+        found.files += named
+        found.not_chosen += sorted(set(map(os.path.normpath, rest.files)) - set(named))
+        found.has_splits = found.has_configs = True
     else:
         for entry in os.scandir(folder):
             if entry.is_dir() and not entry.name.startswith("."):
                 # The folder itself is added to those that are passed over, since links may form a
                 # loop.
-                _walk(entry.path, found, any_format, split, own_folders | {real})
+                _walk(entry.path, found, any_format, choice, own_folders | {real})
             elif entry.is_dir():
                 found.passed_over.append(f"{entry.path}/")
             else:
@@ -92,29 +86,41 @@ def _any_case_ending(pattern: str) -> str:
     return re.sub(r"(\.\w+)+$", both_cases, pattern, flags=re.ASCII)
 
 
-def find_files(pattern: str, any_format: bool, split: str | None, own_folders: set[str]) -> Found:
+def _split_glob(path: str) -> tuple[str, str]:
+    """The folder above a pattern, and the pattern with that folder's own brackets escaped."""
+    parts, fixed = path.split("/"), 0
+    while fixed < len(parts) - 1 and (
+        not glob.has_magic(parts[fixed]) or os.path.isdir("/".join(parts[: fixed + 1]))
+    ):
+        fixed += 1
+    folder = "/".join([*parts[:fixed], ""])
+    return str(Path(folder)), glob.escape(folder) + "/".join(parts[fixed:])
+
+
+def find_files(pattern: str, any_format: bool, choice: Choice, own_folders: set[str]) -> Found:
     """`own_folders` has the real paths of tokenmill's folders, which are never input."""
     path = os.path.expanduser(pattern)
     if os.path.lexists(path):
         matches = [path]
         found = Found(path if os.path.isdir(path) else os.path.dirname(path))
     else:
-        fixed = takewhile(lambda part: not glob.has_magic(part), Path(path).parts[:-1])
-        found = Found(str(Path(*fixed)))
+        folder, pattern_there = _split_glob(path)
+        found = Found(folder)
         inside = tuple(f"{folder}/" for folder in own_folders)
         if f"{os.path.realpath(found.root)}/".startswith(inside):
             inside = ()
         matches = [
             match
-            for match in glob.glob(_any_case_ending(path), recursive=True)
+            for match in glob.glob(_any_case_ending(pattern_there), recursive=True)
             if not os.path.abspath(match).startswith(inside)
             and SCRATCH_ROOT not in match.removeprefix(found.root).split("/")
         ]
     for match in matches:
         if os.path.isdir(match):
-            _walk(match, found, any_format, split, own_folders - {os.path.realpath(match)})
+            _walk(match, found, any_format, choice, own_folders - {os.path.realpath(match)})
         else:
             (found.files if is_matched(match, path) else found.passed_over).append(match)
+    found.files = found.files or list(filter(is_packed_name, found.passed_over))
     if not found.files:
         remedy = "Set `format` to read its other files." if found.passed_over else "Check the path."
         raise UsageError(f"{pattern} matches no data file in {os.getcwd()}. {remedy}")

@@ -13,7 +13,9 @@ from tokenmill import web
 from tokenmill.config.model import Source
 from tokenmill.errors import TokenmillError, UsageError, name_some
 from tokenmill.files import stamp, text_hash
+from tokenmill.readers.names import held_out_notice
 from tokenmill.sections import listed
+from tokenmill.sources.cards import Choice
 from tokenmill.sources.estimates import file_tokens
 from tokenmill.sources.fetched import suspect_path
 from tokenmill.sources.hub import hub_origin
@@ -73,7 +75,12 @@ def canonical_path(path: str, here: str) -> str:
 
 
 def resolve(
-    source: Source, lock: LockFile, downloads: str, own_folders: set[str], tokens_wanted: float
+    source: Source,
+    lock: LockFile,
+    downloads: str,
+    own_folders: set[str],
+    tokens_wanted: float,
+    every_split: bool = False,
 ) -> Resolved:
     result, here = Resolved(), os.getcwd()
     candidates: dict[str, tuple[Remote, str] | None] = {}
@@ -96,16 +103,22 @@ def resolve(
                 )
             root = os.path.join(downloads, origin.root or origin.folder)
             roots.append(os.path.dirname(path) if remote.url or root == path else root)
-    local = [find_files(p, source.format is not None, source.split, own_folders) for p in patterns]
+    choice = Choice(source.split, source.config, every_split)
+    local = [find_files(p, source.format is not None, choice, own_folders) for p in patterns]
     if source.split and not (source.hub or source.preset or any(f.has_splits for f in local)):
         raise UsageError(
-            "`split` applies to presets, hub data sets and save_to_disk folders. Here, name the "
-            "split's own files under `files`."
+            "`split` applies to presets, hub data sets, their clones and save_to_disk folders. "
+            "Here, name the split's own files under `files`."
         )
+    if source.config and not (source.hub or any(found.has_configs for found in local)):
+        raise UsageError("`config` belongs to a `hub` data set, or a clone of one. Remove it.")
     for found in local:
         candidates |= {canonical_path(path, here): None for path in found.files}
         roots.append(found.root)
         result.notices += passed_over_notice(found.passed_over)
+        if found.not_chosen:
+            left = name_some(found.not_chosen)
+            result.notices.append(f"left out, as its card puts them in no chosen split: {left}")
 
     root = os.path.commonpath({os.path.abspath(root) for root in set(roots)})
     if source.root is not None:
@@ -128,6 +141,8 @@ def resolve(
     if not paths:
         raise UsageError("no file is left to read. Check `skip`.")
     result.available = len(paths)
+    if not (source.preset or source.split):
+        result.notices += held_out_notice(sorted(paths))
 
     def take(names: list[str]) -> list[InputFile]:
         return _describe({name: paths[name] for name in names}, candidates, lock)

@@ -1,6 +1,7 @@
 """List sources that are given as URLs: one by one, in a list, or on an fsspec file system."""
 
 import glob
+import json
 import os
 import re
 from itertools import takewhile
@@ -10,7 +11,8 @@ from urllib.parse import unquote, urlsplit
 from tokenmill import web
 from tokenmill.errors import UsageError
 from tokenmill.files import digest
-from tokenmill.sources.local import is_data_name, is_matched, passed_over_notice
+from tokenmill.readers.names import is_data_name, is_packed_name
+from tokenmill.sources.local import is_matched, passed_over_notice
 from tokenmill.sources.lockfile import (
     Listing,
     LockFile,
@@ -58,9 +60,10 @@ def mirrored(url: str, mirror: str | None) -> str:
 
 def read_lines(place: str) -> list[str]:
     data = web.request("GET", place).content if web.is_http(place) else Path(place).read_bytes()
-    text = data.decode(
-        "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
-    )
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{web.redact(place)} is not text ({error}). Save it as UTF-8.") from None
     lines = [line.strip() for line in text.splitlines()]
     return [line for line in lines if line and not line.startswith("#")]
 
@@ -128,6 +131,7 @@ def filesystem_origin(url: str, any_format: bool) -> RemoteSource:
             if info["type"] == "file" and not name.endswith("/")
         }
         kept = [n for n in files if (is_matched(n, path) if named else is_data_name(n, any_format))]
+        kept = kept or list(filter(is_packed_name, files))
         if not kept:
             raise UsageError(f"{web.redact(url)} matches no data file. Check the URL.")
         return Listing(

@@ -1,6 +1,8 @@
 """Turn one block of records into tokens. Worker processes run this."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import compress
 
@@ -17,6 +19,9 @@ from tokenmill.tokenizer.vocabulary import SpecialIds
 # The references are some 30 times slower, so comparing one text in 2,048 costs about 2%.
 COMPARE_ONE_IN = 2048
 COMPARE_CHARACTERS = 1 << 14
+# A tokenizer takes such a run as one word, at a cost in memory of some hundred times its size.
+LONGEST_RUN = 1 << 22
+RUN = re.compile(r"\S+|\s+", re.ASCII)
 
 
 class Task(msgspec.Struct, array_like=True):
@@ -34,6 +39,7 @@ class Encoded(msgspec.Struct, array_like=True):
     unit: str
     drops: list[Drop]
     repaired: int
+    notices: list[str]
     text_bytes: int
     tokens: memoryview
     columns: dict[str, memoryview]  # Each column is an array of int64.
@@ -47,6 +53,17 @@ def split_sentences(text: str, language: str) -> list[str]:
     return [sentence for part in segment(language, text) if (sentence := part.strip())]
 
 
+def has_long_run(text: str) -> bool:
+    """Whether over LONGEST_RUN characters in a row are all whitespace, or none of them is."""
+    # Such a run must cover one of these places.
+    for at in range(LONGEST_RUN, len(text), LONGEST_RUN):
+        after = RUN.match(text, at, at + LONGEST_RUN + 1)
+        before = RUN.match(text[at - LONGEST_RUN : at + 1][::-1])
+        if after and before and after.end() - at + before.end() - 1 > LONGEST_RUN:
+            return True
+    return False
+
+
 def _raw(values: Iterable[int] | Array, dtype: str = "<i8") -> memoryview:
     array = values if isinstance(values, np.ndarray) else np.fromiter(values, dtype)
     return array.astype(dtype, copy=False).view(np.uint8).data
@@ -58,18 +75,28 @@ class Encoder:
     special: SpecialIds
     options: ReadOptions
     language: str | None  # The language to split sentences in, or None to keep documents whole.
+    end_marks: Callable[[], set[str]] = set  # The strings that may be meant to end a document.
 
     def __call__(self, task: Task) -> Encoded:
         records = parse(task.block, self.options)
         texts, lines, drops = records.texts, records.lines, records.drops
 
-        def keep(wanted: list[bool], reason: str) -> None:
+        def keep(wanted: list[bool], reason: str, cause: str = "") -> None:
             nonlocal texts, lines
-            drops.extend(Drop(n, reason) for n, kept in zip(lines, wanted, strict=True) if not kept)
+            drops.extend(
+                Drop(n, reason, cause) for n, kept in zip(lines, wanted, strict=True) if not kept
+            )
             texts, lines = list(compress(texts, wanted)), list(compress(lines, wanted))
 
         if not all(texts) or any(map(str.isspace, texts)):
             keep([bool(text.strip()) for text in texts], "blank")
+        if max(map(len, texts), default=0) > LONGEST_RUN:
+            cause = (
+                f"over {LONGEST_RUN:,} characters in a row have no whitespace, or nothing else, "
+                "which is past the limit"
+            )
+            keep([not has_long_run(text) for text in texts], "bad_record", cause)
+        notices = records.notices + (self._spelled_out(texts) if records.plain else [])
         sentences: list[list[int]] = []
         if self.language is None:
             ids = self.engine.encode(texts)
@@ -98,11 +125,20 @@ class Encoder:
             records.unit,
             drops,
             records.repaired,
+            notices,
             sum(map(len, encoded)),
             self._joined(ids).view(np.uint8).data,
             columns,
             samples,
         )
+
+    def _spelled_out(self, texts: list[str]) -> list[str]:
+        return [
+            f"it holds {mark}, which is tokenized as plain text, not as a special token. If it "
+            f"ends documents there, set `separator: {json.dumps(mark, ensure_ascii=False)}`"
+            for mark in sorted(self.end_marks())
+            if any(mark in text for text in texts)
+        ]
 
     def _by_sentence(self, text: str, language: str, sentences: list[list[int]]) -> Array:
         ids = [some for some in self.engine.encode(split_sentences(text, language)) if len(some)]

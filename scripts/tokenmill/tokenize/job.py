@@ -5,7 +5,15 @@ from pathlib import Path
 
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.files import checksum, find_record, link, stamp, write_json
-from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path, sidecar_path
+from tokenmill.formats.receipt import (
+    Receipt,
+    ReceiptHeader,
+    kept_path,
+    receipt_path,
+    set_aside_path,
+    sidecar_path,
+)
+from tokenmill.plan.inspections import fault_of
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.readers.reader import fingerprint
@@ -51,8 +59,10 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
         shard.stamp,
         refetched(shard.files),
     )
+    header = find_record(receipt_path(path), ReceiptHeader)
+    redo = f"tokenize/{name}" in plan.forced or (header and fault_of(plan, name, header))
     try:
-        if receipt := None if f"tokenize/{name}" in plan.forced else _reusable(job, shard, path):
+        if receipt := None if redo else _reusable(job, shard, path):
             receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)

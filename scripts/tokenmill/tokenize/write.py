@@ -12,19 +12,28 @@ import numpy as np
 
 from tokenmill.errors import InputError, TokenmillError, notice
 from tokenmill.files import check_guards, checksum, drafted, stamp, write_json
-from tokenmill.formats.receipt import Dropped, Input, Receipt, receipt_path, sidecar_path
+from tokenmill.formats.receipt import (
+    DETECTED,
+    RULES,
+    Dropped,
+    Input,
+    Receipt,
+    receipt_path,
+    sidecar_path,
+)
 from tokenmill.formats.shard import narrowest, shard_writer
 from tokenmill.formats.sidecar import SidecarWriter
 from tokenmill.progress import Advance, progress
 from tokenmill.readers.model import Piece, ReadOptions
-from tokenmill.readers.reader import fingerprint, read, records_before
+from tokenmill.readers.reader import fingerprint, looks_foreign, read, records_before
 from tokenmill.tokenize.encode import Encoded, Encoder, Task
 from tokenmill.tokenize.workers import encode_in_order
 from tokenmill.tokenizer.engines import fastest_engine
 from tokenmill.tokenizer.reference import Engine, load_reference
-from tokenmill.tokenizer.vocabulary import SpecialIds, Vocabulary
+from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, Vocabulary
 
 EXAMPLES_PER_REASON = 3
+MOST_NOTICES = 8
 # This many characters at a shard's start are always compared, so that small shards are checked too.
 ALWAYS_COMPARED = 1 << 15
 # Where engines are known to differ. Real text holds these too rarely for a sample to show it.
@@ -59,6 +68,12 @@ class ShardJob:
     def reference(self) -> Engine:
         return load_reference(self.vocabulary)
 
+    @cached_property
+    def end_marks(self) -> set[str]:
+        eos = DataTokenizer(self.vocabulary, self.special).name_of(self.special.eos)
+        # An ordinary token, such as a line feed, may serve as EOS, but text holds it by right.
+        return {"<|endoftext|>", *([eos] if eos and eos[0] in "<[" and len(eos) > 2 else [])}
+
     def place(self, receipt: Receipt, file: int, line: int) -> str:
         piece, unit = self.pieces[file], receipt.inputs[file].unit
         return f"{piece.path}, {unit} {records_before(piece, self.options) + line}"
@@ -71,9 +86,11 @@ def write_shard(job: ShardJob, path: Path, tokens_at: Path | None = None) -> Rec
     try:
         receipt = _write_with(fast or job.reference, job, path, tokens_at or path)
     except Mismatch as mismatch:
-        notice(message := f"{mismatch}; the shard is redone with {job.reference.name}")
+        message = f"{mismatch}; the shard is redone with {job.reference.name}"
         receipt = _write_with(job.reference, job, path, tokens_at or path)
         receipt.notices.append(message)
+    for text in receipt.notices:
+        notice(text)
     receipt.seconds = round(time.monotonic() - started, 3)
     write_json(receipt_path(path), receipt)
     return receipt
@@ -97,11 +114,12 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
         bos=special.bos,
         eos=special.eos,
         engine=engine.name,
+        rules=RULES,
         inputs=[Input(piece.path) for piece in job.pieces],
     )
     stamps = [stamp(piece.path) for piece in job.pieces]
     total = sum((piece.stop or getsize(piece.path)) - piece.start for piece in job.pieces)
-    encoder = Encoder(engine, special, job.options, job.language)
+    encoder = Encoder(engine, special, job.options, job.language, lambda: job.end_marks)
     with (
         drafted(sidecar_path(path)) as draft,
         shard_writer(path.parent, special.vocab_size) as shard,
@@ -132,6 +150,8 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
             raise _bad_record(job, receipt, receipt.drops[0], "So is every other record there.")
         for piece, found, before in zip(job.pieces, receipt.inputs, stamps, strict=True):
             found.fingerprint = fingerprint(piece, job.options)
+            if looks_foreign(piece.path, job.options):
+                receipt.encoding = job.options.encoding or DETECTED
             if stamp(piece.path) != before:
                 raise InputError(f"{piece.path} changed while it was read. Run again.")
         check_guards()
@@ -163,6 +183,11 @@ def _compare(engine: Engine, job: ShardJob, receipt: Receipt, block: Encoded) ->
 def _count(job: ShardJob, receipt: Receipt, block: Encoded) -> None:
     source = receipt.inputs[block.file]
     source.unit = block.unit
+    for text in block.notices:
+        if len(receipt.notices) < MOST_NOTICES and not any(
+            said.endswith(text) for said in receipt.notices
+        ):
+            receipt.notices.append(f"{source.path}: {text}")
     for drop in block.drops:
         count = receipt.dropped[drop.reason] = receipt.dropped.get(drop.reason, 0) + 1
         if drop.cause or count <= EXAMPLES_PER_REASON:

@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from tokenmill.formats.shard import Array
-from tokenmill.tokenizer.reference import Engine, plain_text_spec, use_one_thread
+from tokenmill.tokenizer.exactness import fast_spec
+from tokenmill.tokenizer.reference import Engine, use_one_thread
 from tokenmill.tokenizer.vocabulary import Vocabulary
 
 CACHE_LIMIT = 150 << 20
@@ -63,7 +63,12 @@ class Guarded:
         self.name, self.fast, self.reference = fast.name, fast, reference
 
     def encode(self, texts: list[str]) -> list[Array]:
-        ids = self.fast.encode(texts)
+        try:
+            ids = self.fast.encode(texts)
+        except ValueError:  # fastokens fails on a byte that has no token. The reference skips it.
+            if len(texts) == 1:
+                return self.reference().encode(texts)
+            return [self.encode([text])[0] for text in texts]
         for index, text in enumerate(texts):
             if not text.isascii() and _has_unassigned(text):
                 (ids[index],) = self.reference().encode([text])
@@ -90,36 +95,15 @@ def _fastokens(source: bytes) -> Callable[[list[str]], list[Array]]:
     return encode
 
 
-def _fast_spec(vocabulary: Vocabulary) -> dict[str, Any] | None:
-    if not vocabulary.is_sentencepiece:
-        return plain_text_spec(vocabulary)
-    from gigatoken._load.sentencepiece import sentencepiece_to_tokenizer_json
-
-    try:
-        spec: dict[str, Any] = msgspec.json.decode(
-            sentencepiece_to_tokenizer_json(vocabulary.files[vocabulary.main])
-        )
-    except ValueError:  # It is a unigram model, or has no byte fallback.
-        return None
-    # These convert only roughly, and differ too rarely for a sample of documents to show it.
-    steps = {step["type"] for step in spec["normalizer"]["normalizers"]}
-    user_defined = any(not token["special"] for token in spec["added_tokens"])
-    return None if user_defined or steps & {"Precompiled", "Strip"} else spec
-
-
 def fastest_engine(vocabulary: Vocabulary, reference: Callable[[], Engine]) -> Engine | None:
-    """The fastest engine that takes this tokenizer, or None if that is the reference."""
+    """The fastest engine that is exact for this tokenizer, or None if that is the reference."""
     use_one_thread()
-    spec = _fast_spec(vocabulary)
-    if spec is None or "merges" not in spec["model"]:
-        return None
-    # They match every added token in the text, so the special ones must go.
-    spec["added_tokens"] = [token for token in spec["added_tokens"] if not token["special"]]
+    spec, exact = fast_spec(vocabulary)
     source = msgspec.json.encode(spec)
     del spec
     for name, load in ("gigatoken", _gigatoken), ("fastokens", _fastokens):
-        if name == "fastokens" and (vocabulary.is_sentencepiece or _reference_is_compiled()):
-            break
+        if name not in exact or (name == "fastokens" and _reference_is_compiled()):
+            continue
         try:
             engine = Caching(name, partial(load, source))
         except (ValueError, RuntimeError, ImportError):  # The engine refuses this tokenizer.

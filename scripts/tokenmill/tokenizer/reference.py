@@ -11,7 +11,8 @@ import numpy as np
 
 from tokenmill.errors import UsageError
 from tokenmill.formats.shard import Array
-from tokenmill.tokenizer.vocabulary import Vocabulary, vocab_of
+from tokenmill.tokenizer.specs import steps_of, vocab_of
+from tokenmill.tokenizer.vocabulary import Vocabulary
 
 LONG_TEXT = 1 << 16
 BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
@@ -51,7 +52,8 @@ class SentencePiece:
         return [self.processor.encode(text, return_type="numpy") for text in texts]
 
     def decode(self, ids: Array) -> str:
-        return str(self.processor.decode(ids.tolist()))
+        # A folder's settings may add a special token beyond the model's own.
+        return str(self.processor.decode(ids[ids < len(self.processor)].tolist()))
 
 
 class Tokenizers:
@@ -97,8 +99,7 @@ class Tokenizers:
 
 def _splits_at_spaces(spec: dict[str, Any]) -> bool:
     """Whether a cut before a space keeps the ids. Uncut, 10 MB of text takes 1.4 GB in 0.2x."""
-    splitter = spec.get("pre_tokenizer") or {}
-    steps = splitter.get("pretokenizers", [splitter])
+    steps = steps_of(spec.get("pre_tokenizer"))
     kinds = [step.get("type") for step in steps if step.get("type") != "Digits"]
     return (
         (spec.get("normalizer") or {}).get("type") in WORD_LOCAL

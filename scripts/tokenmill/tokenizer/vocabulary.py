@@ -1,9 +1,8 @@
-"""Tokenizer files in every form, reduced to a SentencePiece model or a tokenizer.json."""
+"""A tokenizer's files once they are read, and the ids that open and close a document."""
 
 import json
 import re
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,22 @@ from typing import Any
 import msgspec
 import xxhash
 
-from tokenmill.errors import UsageError, notice, suggest
-from tokenmill.files import symlink
+from tokenmill.errors import UsageError, suggest
+from tokenmill.tokenizer.specs import (
+    USUAL_NAMES,
+    Spec,
+    byte_level_spec,
+    json_spec,
+    vocab_of,
+    wordpiece_spec,
+)
 
 SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
-HUB_FILES = ["tokenizer.json", "*.model", "vocab.json", "merges.txt", "vocab.txt", *SETTINGS]
-USUAL_NAMES = {
-    "bos": ("<s>", "<|begin_of_text|>", "<bos>", "<|startoftext|>", "[CLS]", "<|endoftext|>"),
-    "eos": ("</s>", "<|end_of_text|>", "<eos>", "<|endoftext|>", "[SEP]"),
-}
-BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
-FORMS = "a SentencePiece .model, tokenizer.json, vocab.json with merges.txt, or vocab.txt"
+MALFORMED = (ValueError, KeyError, TypeError, RuntimeError, AttributeError)
+FORMS = (
+    "a SentencePiece .model, tokenizer.json, vocab.json with merges.txt, vocab.txt, a tiktoken "
+    "rank file or tekken.json"
+)
 
 
 class DamagedTokenizer(UsageError):
@@ -38,6 +42,14 @@ class Vocabulary:
     path: Path
     # The files, under their usual names. The first one decides the kind of tokenizer.
     files: dict[str, bytes]
+    # What a folder's settings add without changing the ids of any text: special tokens beyond the
+    # vocabulary, and the names of BOS and EOS.
+    extra: dict[str, int] = field(default_factory=dict)
+    stated: dict[str, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    # The settings that do change ids, and the digest that the files would have without them.
+    changed_by: list[str] = field(default_factory=list)
+    plain_digest: str | None = None
 
     @property
     def main(self) -> str:
@@ -65,13 +77,7 @@ class Vocabulary:
     def settings(self) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for name in SETTINGS:
-            try:
-                # These files may hold Infinity, which msgspec refuses.
-                merged |= json.loads(self.files.get(name, b"{}"))
-            except (ValueError, TypeError) as error:
-                raise UsageError(
-                    f"{self.path.with_name(name)} is not a JSON object ({error}). Mend it."
-                ) from None
+            merged |= parse_settings(self.path.with_name(name), self.files.get(name, b"{}"))
         return merged
 
     @cached_property
@@ -80,17 +86,15 @@ class Vocabulary:
         capitals = re.search(rb"(?m)^[A-Z]", self.files["vocab.txt"])
         return bool(self.settings.get("do_lower_case", capitals is None))
 
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> Spec:
         """A fresh copy of the tokenizer.json, without anything that cuts, pads or adds ids."""
         data = self.files[self.main]
         if self.main == "vocab.txt":
-            spec = _wordpiece_spec(data, self.lowercase)
+            spec = wordpiece_spec(data, self.lowercase)
         elif self.main == "vocab.json":
-            spec = _byte_level_spec(data, self.files["merges.txt"])
+            spec = byte_level_spec(data, self.files["merges.txt"])
         else:
-            spec = _decoded(data, but=("model",))
-            # Parsing these takes as long as tokenizing megabytes, and few callers look inside.
-            spec["model"] = _decoded(spec["model"], but=("vocab", "merges"))
+            spec = json_spec(data)
         if spec["model"].get("dropout"):
             spec["model"]["dropout"] = None
         spec.setdefault("added_tokens", [])
@@ -115,28 +119,30 @@ class Vocabulary:
         return {**vocab, **{token["content"]: token["id"] for token in spec["added_tokens"]}}
 
     def usual_name(self, role: str, ids: dict[str, int]) -> str | None:
+        if role in self.stated:
+            return self.stated[role]
         if self.is_sentencepiece:
             id = getattr(self.processor, f"{role}_id")()
             return str(self.processor.id_to_piece(id)) if id >= 0 else None
-        stated = self.settings.get(f"{role}_token")
-        stated = stated.get("content") if isinstance(stated, dict) else stated
+        stated = token_name(self.settings.get(f"{role}_token"))
         return next((name for name in (stated, *USUAL_NAMES[role]) if name in ids), None)
 
 
-def _decoded(data: Any, but: tuple[str, ...]) -> dict[str, Any]:
-    fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-    return {key: raw if key in but else msgspec.json.decode(raw) for key, raw in fields.items()}
+def parse_settings(path: Path, data: bytes) -> dict[str, Any]:
+    try:
+        return {**json.loads(data)}  # These files may hold Infinity, which msgspec refuses.
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"{path} is not a JSON object ({error}). Mend it.") from None
 
 
-def vocab_of(spec: dict[str, Any]) -> Any:
-    """A mapping of tokens to ids, or for a unigram model a list of (token, score)."""
-    if isinstance(vocab := spec["model"]["vocab"], msgspec.Raw):
-        spec["model"]["vocab"] = msgspec.json.decode(vocab)
-    return spec["model"]["vocab"]
+def token_name(setting: object) -> str | None:
+    """Settings give a token as a string, or as an object with its `content`."""
+    name = setting.get("content") if isinstance(setting, dict) else setting
+    return name if isinstance(name, str) else None
 
 
 class SpecialIds(msgspec.Struct, frozen=True):
-    """The size of a vocabulary, and the ids that open and close each document."""
+    """The ids that open and close each document, and a bound on all ids in the data."""
 
     vocab_size: int
     bos: int | None
@@ -149,6 +155,13 @@ class DataTokenizer:
 
     vocabulary: Vocabulary
     special: SpecialIds
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return self.vocabulary.ids() | self.vocabulary.extra
+
+    def name_of(self, id: int | None) -> str | None:
+        return next((name for name, found in self.ids.items() if found == id), None)
 
 
 def find_special_ids(vocabulary: Vocabulary, bos: bool | str, eos: bool | str) -> SpecialIds:
@@ -165,118 +178,16 @@ def find_special_ids(vocabulary: Vocabulary, bos: bool | str, eos: bool | str) -
             )
         if name not in ids:
             near = [token for token in ids if token[:1] in "<["] or ids
-            raise UsageError(f"{vocabulary.path} has no token {name!r}. {suggest(name, near)}")
+            stated = f", which its settings name as {role}_token" * (wanted is True)
+            raise UsageError(
+                f"{vocabulary.path} has no token {name!r}{stated}. {suggest(name, near)}"
+            )
         return ids[name]
 
     try:
-        ids = vocabulary.ids()
-        size = max(ids.values()) + 1
-    except (ValueError, KeyError, TypeError, RuntimeError, AttributeError):
+        size = max((ids := vocabulary.ids()).values()) + 1
+    except MALFORMED:
         raise DamagedTokenizer(vocabulary.path) from None
-    return SpecialIds(size, find("bos", bos), find("eos", eos))
-
-
-def _added(tokens: dict[str, int], names: tuple[str, ...]) -> list[dict[str, Any]]:
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    return [
-        {"id": tokens[name], "content": name, "special": True, **flags}
-        for name in dict.fromkeys(names)
-        if name in tokens
-    ]
-
-
-def _wordpiece_spec(data: bytes, lowercase: bool) -> dict[str, Any]:
-    lines = data.decode("utf-8-sig").removesuffix("\n").split("\n")
-    vocab = {line.rstrip("\r"): id for id, line in enumerate(lines)}
-    if "[UNK]" not in vocab:
-        raise ValueError("not a WordPiece vocabulary")
-    cleaning = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None}
-    words = {"unk_token": "[UNK]", "continuing_subword_prefix": "##"}
-    return {
-        "version": "1.0",
-        "added_tokens": _added(vocab, BERT_SPECIALS),
-        "normalizer": {"type": "BertNormalizer", "lowercase": lowercase, **cleaning},
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
-        "model": {"type": "WordPiece", "max_input_chars_per_word": 100, "vocab": vocab, **words},
-    }
-
-
-def _byte_level_spec(vocab_json: bytes, merges_txt: bytes) -> dict[str, Any]:
-    vocab = msgspec.json.decode(vocab_json, type=dict[str, int])
-    lines = merges_txt.decode("utf-8-sig").replace("\r\n", "\n").split("\n")
-    merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-    return {
-        "version": "1.0",
-        "added_tokens": _added(vocab, USUAL_NAMES["bos"] + USUAL_NAMES["eos"]),
-        "normalizer": None,
-        "pre_tokenizer": byte_level,
-        "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": vocab, "merges": merges},
-    }
-
-
-def load_vocabulary(source: str | Path, merges: Path | None = None) -> Vocabulary:
-    """From a file, a folder or a hub id."""
-    path = Path(source).expanduser()
-    if not path.exists():
-        path = _fetch(str(source))
-    if path.is_dir():
-        names = ("tokenizer.json", "*.model", "*vocab.json", "*vocab.txt")
-        found = [file for name in names for file in sorted(path.glob(name))]
-        if not found:
-            raise UsageError(f"{source} holds no tokenizer. It needs {FORMS}.")
-        path = found[0]
-    data = path.read_bytes()
-    if data.startswith(b"version https://git-lfs"):
-        raise UsageError(f"{path} is a Git LFS pointer, not the tokenizer. Run `git lfs pull`.")
-    # A SentencePiece model is a protobuf message that starts with a piece and its score.
-    if data[:1] == b"\n" and b"\x15" in data[:64]:
-        return Vocabulary(path, {"tokenizer.model": data})
-    data = data.removeprefix(b"\xef\xbb\xbf")
-    if not data.lstrip().startswith(b"{"):
-        files = {"vocab.txt": data}
-    elif re.search(rb'"model"\s*:\s*\{', data):
-        files = {"tokenizer.json": data}
-    else:
-        stem = re.sub(r"(vocab)?\.json$", "", path.name)
-        beside = (merges, path.with_name(f"{stem}merges.txt"), path.with_name("merges.txt"))
-        merges = next((file for file in beside if file and file.exists()), None)
-        if merges is None:
-            raise UsageError(f"{path} has no merges.txt beside it. Give {FORMS}.")
-        files = {"vocab.json": data, "merges.txt": merges.read_bytes()}
-    added = path.with_name("added_tokens.json")
-    if "tokenizer.json" not in files and added.exists() and b'"' in added.read_bytes():
-        notice(f"{added} is not read. To use its tokens, save the tokenizer as tokenizer.json")
-    beside_it = [path.with_name(name) for name in SETTINGS]
-    return Vocabulary(path, files | {f.name: f.read_bytes() for f in beside_it if f.exists()})
-
-
-def is_hub_id(source: str) -> bool:
-    shaped = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", source)
-    return bool(shaped) and not re.search(r"\.(model|json|txt)(\.v\d+)?$", source)
-
-
-def _fetch(source: str) -> Path:
-    """Once only, so that a tokenizer never changes under a run."""
-    if not is_hub_id(source):
-        raise UsageError(f"the tokenizer {source} does not exist. Give a file, folder or hub id.")
-    from huggingface_hub import constants, snapshot_download
-
-    # A link of its own: the hub's cache cannot tell a file that is absent from one never asked for.
-    fetched = Path(constants.HF_ASSETS_CACHE, "tokenmill", source.replace("/", "--"))
-    if fetched.is_dir():
-        return fetched.resolve()
-    repo, _, revision = source.partition("@")
-    try:
-        folder = str(snapshot_download(repo, revision=revision or None, allow_patterns=HUB_FILES))
-    except Exception as error:
-        # The client raises many kinds of error, and their texts may quote signed URLs.
-        raise UsageError(
-            f"the tokenizer {source} is not a path here, and the hub did not give it "
-            f"({type(error).__name__}). Check the name, the network and HF_TOKEN."
-        ) from None
-    with suppress(OSError):
-        symlink(Path(folder).absolute(), fetched)
-    return Path(folder)
+    ids |= vocabulary.extra
+    first, last = find("bos", bos), find("eos", eos)
+    return SpecialIds(max(size, (first or 0) + 1, (last or 0) + 1), first, last)

@@ -54,6 +54,7 @@ class Configured:
     name: str
     settings: TrainerSettings
     flags: TrainerFlags
+    holdouts: frozenset[str]  # The splits that are held out.
 
     @property
     def backend(self) -> "TrainerBackend":

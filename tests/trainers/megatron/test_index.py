@@ -286,6 +286,8 @@ def test_offsets_past_two_gibibytes_do_not_wrap():
     lengths = [np.full(3, 2**30, np.int32), np.empty(0, np.int32), np.full(2, 2**31 - 1, np.int32)]
     write_idx(Path("a.idx"), 4, lengths, [np.array([2, 1], np.int32), np.array([2], np.int32)])
     data, total = Indexed("a"), 3 * 2**30 + 2 * (2**31 - 1)
+    with open("a.bin", "wb") as sparse:
+        sparse.truncate(4 * total)
     assert data.offsets.tolist() == [0, 2**32, 2**33, 3 * 2**32, 3 * 2**32 + 4 * (2**31 - 1)]
     assert data.first_sequences.tolist() == [0, 2, 3, 5]
     assert data.count_tokens(0, 5) == data.token_start(5) == total

@@ -14,7 +14,7 @@ from tokenmill.formats.mds import MdsWriter
 from tokenmill.formats.shard import Array
 from tokenmill.ranks import ranks
 from tokenmill.tokenizer.reference import load_reference
-from tokenmill.tokenizer.vocabulary import load_vocabulary
+from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.settings import TrainerSettings
 from tokenmill.units import apportion
 
@@ -69,14 +69,14 @@ def _write_windows(folder: Path, domain: str, windows: Windows, starts: Array) -
 
 
 def _write_passages(
-    tokenizer: Path,
+    tokenizer: DataTokenizer,
     folder: Path,
     domain: str,
     windows: Windows,
     chosen: tuple[Array, Array],
     shards: int,
 ) -> list[Stored]:
-    decode = load_reference(load_vocabulary(tokenizer)).decode
+    decode = load_reference(tokenizer.vocabulary).decode
     files, size = [], windows.step
     for shard, rows in enumerate(np.array_split(np.stack(chosen, 1), shards)):
         if not len(rows):

@@ -8,7 +8,7 @@ from tokenmill.bundle.manifest import CACHE, SPLITS, File, Prepared, TrainerFlag
 from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.errors import UsageError, require
 from tokenmill.table import table
-from tokenmill.tokenizer.vocabulary import DataTokenizer, load_vocabulary
+from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import (
     Built,
     Configured,
@@ -36,6 +36,7 @@ from tokenmill.trainers.megatron.flags import (
 )
 from tokenmill.trainers.megatron.tokenizer_object import read_pasted, tokenizer_object
 from tokenmill.trainers.megatron.tokenizers import compare_tokenizers, supplied_tokenizer
+from tokenmill.trainers.megatron.validation import lost_validation, refuses_valid_weights
 from tokenmill.trainers.settings import TrainerSettings, WindowCounts
 
 DEFAULTS = {"--seed": "1234", "--eval-iters": "100", "--eval-interval": "1000"}
@@ -47,7 +48,7 @@ def _words(settings: TrainerSettings) -> list[str]:
     if isinstance(settings.args, list):
         return [str(word) for word in settings.args]
     try:
-        words = shlex.split(settings.args.replace("\\\n", " "))
+        words = shlex.split(settings.args.replace("\\\n", " ").replace("\xa0", " "))
     except ValueError as error:
         raise UsageError(f"args cannot be split into words ({error}). Close the quote.") from None
     if any(word.strip() == "#" or word.strip().startswith("#-") for word in words):
@@ -88,17 +89,18 @@ class Megatron(TrainerBackend):
 
         # The old BERTs have no per-split paths, so they read one prefix that holds every split.
         joined = flags.kind in OLD_BERT
+        by_source = flags.has("--multiple-validation-sets") and "valid" in trainer.holdouts
         return Demand(
             tokens_for,
             samples * length,
             reads_weights=not joined,
-            conversion="joined" if joined else None,
+            conversion="joined" if joined else "valid-sets" if by_source else None,
             builds_index=True,
         )
 
     def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:
-        flags, notices = Trainer.of(trainer.flags), []
-        if replaced := pick_flags(_words(trainer.settings), "data"):
+        flags, words, notices = Trainer.of(trainer.flags), _words(trainer.settings), []
+        if replaced := pick_flags(words, "data"):
             notices.append(
                 f"{', '.join(replaced)} will be replaced: `sample` owns splits and weights"
             )
@@ -107,12 +109,10 @@ class Megatron(TrainerBackend):
                 f"each of its {phases} phases starts the same shuffle again, so they repeat "
                 "samples. For other samples, give `exec` another --seed or bundle in each phase"
             )
-        vocabulary = tokenizer.vocabulary if tokenizer else None
+        notices += lost_validation(flags, words, trainer.holdouts)
         if flags.kind in CORE:
-            tokenizer_object(flags.with_flags(supplied_tokenizer(flags, vocabulary)))
-        if vocabulary and (unread := compare_tokenizers(flags, vocabulary)):
-            notices.append(unread)
-        return notices
+            tokenizer_object(flags.with_flags(supplied_tokenizer(flags, tokenizer)))
+        return notices + (compare_tokenizers(flags, tokenizer, words) if tokenizer else [])
 
     def describe(self, trainer: Configured, tokenizer: DataTokenizer | None) -> str:
         flags = Trainer.of(trainer.flags)
@@ -121,12 +121,15 @@ class Megatron(TrainerBackend):
         rows += [
             [flag, f"{text} (default)"] for flag, text in DEFAULTS.items() if not flags.has(flag)
         ]
-        supplied = supplied_tokenizer(flags, tokenizer.vocabulary if tokenizer else None)
+        supplied = supplied_tokenizer(flags, tokenizer)
         rows += [[flag, f"{words[0]} (supplied by tokenmill)"] for flag, words in supplied.items()]
-        valid = "one epoch" if counts.valid is None else f"{counts.valid:,}"
-        rows.append(
-            ["samples", f"{sum(counts.phases):,} train, {valid} valid, {counts.test:,} test"]
-        )
+        samples = [f"{sum(counts.phases):,} train"]
+        for split, count in ("valid", counts.valid), ("test", counts.test):
+            if split not in trainer.holdouts:
+                samples.append(f"no {split} (no holdout)")
+            else:
+                samples.append(f"{'one epoch' if count is None else f'{count:,}'} {split}")
+        rows.append(["samples", ", ".join(samples)])
         version = f" 0.{flags.minor}" if flags.kind in CORE else ""
         heading = f"Trainer {trainer.name} ({flags.kind}{version})"
         return f"{heading}\n" + table([["", *row] for row in rows], left=3)
@@ -134,18 +137,21 @@ class Megatron(TrainerBackend):
     def extra_bytes(self, trainer: Configured, tokens: float, width: int) -> tuple[float, float]:
         samples = sum(count_samples(Trainer.of(trainer.flags)).phases)
         caches = CACHE_BYTES_PER_SAMPLE * samples + CACHE_BYTES_PER_TOKEN * tokens
-        return tokens * width if trainer.demand.conversion else 0, caches
+        return tokens * width if trainer.flags.kind in OLD_BERT else 0, caches
 
     def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
-        from tokenmill.trainers.megatron.joined import write_joined
+        from tokenmill.trainers.megatron import joined
 
-        return write_joined(sample, folder)
+        write = (
+            joined.write_all_splits if trainer.flags.kind in OLD_BERT else joined.write_valid_sets
+        )
+        return write(sample, folder)
 
     def prepare(
         self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
     ) -> Prepared:
         flags = Trainer.of(trainer.flags)
-        if conversion:
+        if conversion and flags.kind in OLD_BERT:
             # Shares that are the document counts fall exactly on the boundaries of the splits.
             parts = conversion.parts
             split = ",".join(str(parts[s].documents if s in parts else 0) for s in SPLITS)
@@ -154,8 +160,10 @@ class Megatron(TrainerBackend):
         splits, counts = sample.splits, count_samples(flags)
         if flags.kind not in CORE and not counts.test:  # DeepSpeed cannot make an empty blend.
             splits = {"train": splits["train"]}
-        paths = per_split_flags(splits, unweighted="valid" if counts.valid is None else "")
-        supplied = supplied_tokenizer(flags, load_vocabulary(sample.tokenizer))
+        if conversion:
+            splits = splits | {"valid": list(conversion.parts.values())}
+        paths = per_split_flags(splits, unweighted="valid" if refuses_valid_weights(flags) else "")
+        supplied = supplied_tokenizer(flags, sample.tokenizer)
         return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)
 
     def build(self, prepared: Prepared, data: Path, folder: Path) -> Built:

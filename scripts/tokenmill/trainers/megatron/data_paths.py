@@ -68,7 +68,7 @@ def _from_files(flags: dict[str, list[str]]) -> dict[str, list[str]]:
             for name, words in found.items()
             if words
         }
-    except (ValueError, AttributeError, TypeError):
+    except (ValueError, AttributeError, TypeError, RecursionError):
         raise UsageError(f"{path} must be a JSON object with train, valid and test.") from None
 
 

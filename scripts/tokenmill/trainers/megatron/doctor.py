@@ -49,7 +49,7 @@ def _fields(text: str) -> Fields:
         return dict(match.groupdict())
     try:
         return dict(_flatten(json.loads(text), ""))
-    except ValueError:
+    except (ValueError, RecursionError):
         *parts, last = text.split("\n\n\n")
         sections = [*((f"datasets[{n}].", part) for n, part in enumerate(parts)), ("", last)]
         return {

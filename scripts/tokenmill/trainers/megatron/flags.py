@@ -178,6 +178,12 @@ class Trainer(TrainerFlags, frozen=True):
         return value
 
     @property
+    def tokenizer_type(self) -> str | None:
+        """Megatron's scripts have a default type, which a vocabulary file shows to be meant."""
+        usual = "BertWordPieceLowerCase" if self.kind in MASKED else "GPT2BPETokenizer"
+        return self.text("--tokenizer-type") or (usual if self.has("--vocab-file") else None)
+
+    @property
     def sequence_length(self) -> int:
         encoder = self.has("--encoder-seq-length") and not self.has("--seq-length")
         least = 5 if self.kind in MASKED else 1

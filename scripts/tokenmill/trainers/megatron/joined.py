@@ -1,4 +1,4 @@
-"""Write one prefix with the splits in a row, for the old BERTs, which have no per-split paths."""
+"""Join exported prefixes, for the trainers that need data in one prefix and not in several."""
 
 from pathlib import Path
 
@@ -6,21 +6,41 @@ import numpy as np
 
 from tokenmill.bundle.manifest import Part
 from tokenmill.bundle.sample import Conversion, ExportedSample
-from tokenmill.formats.indexed import Indexed, indexed_writer
+from tokenmill.formats.indexed import Indexed, IndexedWriter, indexed_writer
 
 
-def write_joined(sample: ExportedSample, folder: Path) -> Conversion:
+def _append(writer: IndexedWriter, sample: ExportedSample, parts: list[Part]) -> None:
+    for part in parts:
+        data = Indexed(sample.folder / part.prefix)
+        for first, lengths, tokens in data.blocks():
+            edges = data.first_sequences[first : first + len(lengths) + 1]
+            writer.append(tokens, data.lengths[edges[0] : edges[-1]], np.diff(edges))
+
+
+def write_all_splits(sample: ExportedSample, folder: Path) -> Conversion:
+    """One prefix with the splits in a row, for the old BERTs, which have no per-split paths."""
     result = Conversion(folder=folder.name)
     with indexed_writer(folder / "all", sample.vocab_size) as writer:
         for split, parts in sample.trained_splits.items():
             start, tokens_before = writer.documents, writer.tokens
-            for part in parts:
-                data = Indexed(sample.folder / part.prefix)
-                for first, lengths, tokens in data.blocks():
-                    edges = data.first_sequences[first : first + len(lengths) + 1]
-                    writer.append(tokens, data.lengths[edges[0] : edges[-1]], np.diff(edges))
+            _append(writer, sample, parts)
             documents, count = writer.documents - start, writer.tokens - tokens_before
             result.parts[split] = Part("", f"{folder.name}/all", documents, count, 1.0, start)
             result.ledger[split] = {"documents": documents, "tokens": count}
     result.files = writer.files
+    return result
+
+
+def write_valid_sets(sample: ExportedSample, folder: Path) -> Conversion:
+    """One prefix for each source, since Megatron makes a validation set of each prefix."""
+    result = Conversion(folder=folder.name, ledger={"valid": {}})
+    for source in sample.shares:
+        parts = [part for part in sample.splits["valid"] if part.source == source]
+        if len(parts) > 1:
+            with indexed_writer(folder / source, sample.vocab_size) as writer:
+                _append(writer, sample, parts)
+            result.files += writer.files
+            parts = [Part(source, f"{folder.name}/{source}", writer.documents, writer.tokens, 1.0)]
+        for part in parts:
+            result.parts[source], result.ledger["valid"][source] = part, part.documents
     return result

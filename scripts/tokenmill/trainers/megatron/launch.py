@@ -4,12 +4,16 @@ from pathlib import Path
 
 import msgspec
 
-from tokenmill.bundle.manifest import Prepared
+from tokenmill.bundle.manifest import CONTENTS, Contents, Part, Prepared, fill
 from tokenmill.errors import name_some, notice
-from tokenmill.tokenizer.vocabulary import load_vocabulary
+from tokenmill.files import read_record
+from tokenmill.tokenizer.load import load_stored
+from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, find_special_ids
 from tokenmill.trainers.megatron.caches import Cache, GptRecipe
+from tokenmill.trainers.megatron.data_paths import per_split_flags
 from tokenmill.trainers.megatron.flags import FLAGS, Trainer, parse_trainer
-from tokenmill.trainers.megatron.tokenizers import compare_tokenizers
+from tokenmill.trainers.megatron.tokenizers import EOD_FLAGS, compare_tokenizers
+from tokenmill.trainers.megatron.validation import lost_validation, refuses_valid_weights
 
 
 def _as_commanded(prepared: Prepared, command: list[str]) -> Prepared:
@@ -19,10 +23,10 @@ def _as_commanded(prepared: Prepared, command: list[str]) -> Prepared:
     if not (typed.has("--train-iters") or typed.has("--train-samples")):
         # A wrapper script holds the rest of the flags, so the bundle's are the best guess.
         typed = planned.with_flags(typed.flags)
-    elif not typed.has("--tokenizer-type"):
+    elif not typed.tokenizer_type:
         named = {name: v for name, v in planned.flags.items() if FLAGS[name].role == "tokenizer"}
         typed = msgspec.structs.replace(typed, flags=named | typed.flags)
-    offered = {} if typed.has("--tokenizer-type") else prepared.tokenizer_flags
+    offered = {} if typed.tokenizer_type else prepared.tokenizer_flags
     supplied = {name: values for name, values in offered.items() if not typed.has(name)}
     return msgspec.structs.replace(prepared, trainer=typed, tokenizer_flags=supplied)
 
@@ -38,15 +42,69 @@ def _notice_repeats(caches: list[Cache]) -> None:
         notice(f"this command repeats data: it reads {name_some(repeated)}")
 
 
+def _final_id(data: Path, part: Part) -> int | None:
+    """The id that documents end in. A bundle does not record it, and may not be tokenmill's own."""
+    from tokenmill.formats.indexed import Indexed
+
+    prefix = Indexed(data / part.prefix)
+    ends = {int(id) for n in range(min(100, prefix.documents)) for id in prefix.document(n)[-1:]}
+    return ends.pop() if len(ends) == 1 else None
+
+
+def _review(
+    real: Prepared, command: list[str], data: Path, splits: dict[str, list[Part]]
+) -> list[str]:
+    trainer = Trainer.of(real.trainer)
+    notices = lost_validation(trainer, command, splits)
+    if not (data / "tokenizer").is_dir():
+        return notices
+    vocabulary, eos = load_stored(data / "tokenizer"), _final_id(data, splits["train"][0])
+    size = max(find_special_ids(vocabulary, False, False).vocab_size, (eos or 0) + 1)
+    # An earlier release may have staged a tokenizer whose EOS is not the data's, so the supplied
+    # flags are compared too.
+    staged = {
+        flag: [fill(word, str(data), "") for word in words]
+        for flag, words in real.tokenizer_flags.items()
+    }
+    tokenizer = DataTokenizer(vocabulary, SpecialIds(size, None, eos))
+    return notices + compare_tokenizers(trainer.with_flags(staged), tokenizer, command)
+
+
+def _with_valid_paths(real: Prepared, planned: Prepared, valid: list[Part]) -> Prepared:
+    """The validation paths have weights or not, as the command's own flags need them."""
+    trainer, before = Trainer.of(real.trainer), Trainer.of(planned.trainer)
+    name, apart = "--valid-data-path", "--multiple-validation-sets"
+    if name not in real.data_flags or (refuses_valid_weights(trainer), trainer.has(apart)) == (
+        refuses_valid_weights(before),
+        before.has(apart),
+    ):
+        return real
+    if trainer.has(apart) and len(valid) > (sources := len({part.source for part in valid})):
+        notice(
+            f"{apart} makes {len(valid)} sets of these {sources} sources, one for each prefix. For "
+            "one set a source, add the flag to the trainer's `args` and run `prepare` again"
+        )
+    paths = per_split_flags(
+        {"valid": valid}, unweighted="valid" if refuses_valid_weights(trainer) else ""
+    )
+    return msgspec.structs.replace(real, data_flags=real.data_flags | paths)
+
+
 def caches_needed_by(command: list[str], planned: Prepared, data: Path) -> Prepared | None:
     """`planned` with the command's own flags, if those would miss its caches."""
-    real = _as_commanded(planned, command)
-    if real.trainer.flags == planned.trainer.flags:
+    real, splits = _as_commanded(planned, command), read_record(data / CONTENTS, Contents).splits
+    same = real.trainer.flags == planned.trainer.flags
+    if same and not any(flag in command for flag in EOD_FLAGS):
+        notices = lost_validation(Trainer.of(real.trainer), command, splits)
+    else:
+        notices = _review(real, command, data, splits)
+    for text in notices:
+        notice(text)
+    if same:
         return None
     from tokenmill.trainers.megatron.portable import caches_of
 
-    if (data / "tokenizer").is_dir():
-        compare_tokenizers(Trainer.of(real.trainer), load_vocabulary(data / "tokenizer"))
+    real = _with_valid_paths(real, planned, splits.get("valid", []))
     caches = caches_of(real, data)
     asked = [(cache.description, cache.arrays) for cache in caches if cache.folder]
     built = [(cache.description, list(cache.arrays)) for cache in planned.caches]

@@ -42,7 +42,7 @@ def read_pasted(description: object, tokenizer_object: object) -> str | None:
         try:
             if isinstance(value, str):
                 value = json.loads(value if "{" in value else Path(value).read_text())
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, RecursionError) as error:
             raise UsageError(
                 f"the pasted {what} cannot be read ({error}). Paste it whole."
             ) from None
@@ -69,7 +69,7 @@ def tokenizer_object(trainer: Trainer) -> Any:
     for name in "--tokenizer-metadata", "--use-checkpoint-args":
         if trainer.has(name):
             raise UsageError(f"{name} can change the cache's name in ways not known here: {PASTE}.")
-    kind = trainer.text("--tokenizer-type")
+    kind = trainer.tokenizer_type
     if kind is None:
         raise UsageError(
             "the trainer's flags lack --tokenizer-type, which names the cache. Add it."

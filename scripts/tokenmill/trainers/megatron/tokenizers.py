@@ -1,69 +1,176 @@
-"""Give Megatron the data's tokenizer, or make sure that the one which it names is the same."""
+"""Give Megatron the data's tokenizer, or make sure that the one which it names agrees with it.
+
+Pretraining asks two things of a trainer's tokenizer: its size, and `eod`, the id by which the loss
+mask and the position resets find the end of a document.
+"""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tokenmill.bundle.manifest import DATA
 from tokenmill.errors import UsageError
-from tokenmill.tokenizer.vocabulary import Vocabulary, find_special_ids, load_vocabulary
-from tokenmill.trainers.megatron.flags import CORE, Trainer
+from tokenmill.tokenizer.load import load_vocabulary
+from tokenmill.tokenizer.staged import keeps_own_eos
+from tokenmill.tokenizer.vocabulary import DataTokenizer, Vocabulary, find_special_ids
+from tokenmill.trainers.megatron.flags import CORE, MASKED, Trainer
+from tokenmill.trainers.megatron.tokenizer_object import BERT, SENTENCEPIECE
 
 STAGED = f"{DATA}/tokenizer"
+EOD_FLAGS = ("--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask")
+FROM_HUB = ("HuggingFaceTokenizer", "HFTokenizer")  # The second is Megatron-DeepSpeed's name.
+T5_SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 
 
-def _flags(main: str, lowercase: bool = False) -> dict[str, list[str]]:
-    bert = "BertWordPieceLowerCase" if lowercase else "BertWordPieceCase"
-    file = f"{STAGED}/{main}"
-    kind, flags = {
-        "tokenizer.model": ("Llama2Tokenizer", {"--tokenizer-model": file}),
-        "tokenizer.json": ("HuggingFaceTokenizer", {"--tokenizer-model": STAGED}),
-        "vocab.json": (
-            "GPT2BPETokenizer",
-            {"--vocab-file": file, "--merge-file": f"{STAGED}/merges.txt"},
-        ),
-        "vocab.txt": (bert, {"--vocab-file": file}),
-    }[main]
-    return {"--tokenizer-type": [kind]} | {name: [value] for name, value in flags.items()}
+def _opens_the_hub(trainer: Trainer) -> bool:
+    """From 0.15, the GPT-2 and BERT types load a hub id, whatever files they are given."""
+    return trainer.kind in CORE and trainer.minor >= 15 and not trainer.has("--legacy-tokenizer")
 
 
-def supplied_tokenizer(trainer: Trainer, vocabulary: Vocabulary | None) -> dict[str, list[str]]:
+def supplied_tokenizer(trainer: Trainer, tokenizer: DataTokenizer | None) -> dict[str, list[str]]:
     """Flags for the staged tokenizer, if a megatron-core trainer names none of its own."""
-    if trainer.has("--tokenizer-type") or trainer.pasted or trainer.kind not in CORE:
+    if trainer.tokenizer_type or trainer.pasted or trainer.kind not in CORE:
         return {}
-    if vocabulary is None:  # tokenmill is still to train it, and trains SentencePiece models.
-        return _flags("tokenizer.model")
-    return _flags(vocabulary.main, vocabulary.main == "vocab.txt" and vocabulary.lowercase)
+    # A tokenizer that is still to be trained will be a SentencePiece model.
+    main = tokenizer.vocabulary.main if tokenizer else "tokenizer.model"
+    own_eos, file = tokenizer is None or keeps_own_eos(tokenizer), f"{STAGED}/{main}"
+    flags = {"--tokenizer-type": "HuggingFaceTokenizer", "--tokenizer-model": STAGED}
+    if main == "tokenizer.model" and own_eos:
+        flags = {"--tokenizer-type": "Llama2Tokenizer", "--tokenizer-model": file}
+    elif tokenizer and not _opens_the_hub(trainer):
+        if main == "vocab.txt":
+            kind = BERT[0] if tokenizer.vocabulary.lowercase else BERT[1]
+            flags = {"--tokenizer-type": kind, "--vocab-file": file}
+        elif main == "vocab.json" and tokenizer.special.eos in (
+            None,
+            tokenizer.ids.get("<|endoftext|>"),
+        ):
+            merges = f"{STAGED}/merges.txt"
+            flags = {
+                "--tokenizer-type": "GPT2BPETokenizer",
+                "--vocab-file": file,
+                "--merge-file": merges,
+            }
+    words = {name: [value] for name, value in flags.items()}
+    # T5 masks spans with these, and the BERT types would have added them.
+    lacks_sentinels = main == "vocab.txt" and "--vocab-file" not in flags and trainer.minor >= 16
+    if (
+        trainer.kind == "megatron-core-t5"
+        and lacks_sentinels
+        and not trainer.has("--tokenizer-special-tokens")
+    ):
+        words["--tokenizer-special-tokens"] = T5_SENTINELS
+    return words
 
 
-def compare_tokenizers(trainer: Trainer, vocabulary: Vocabulary) -> str | None:
-    """Refuse a trainer whose tokenizer is not the data's. Returns a notice if it cannot be read."""
-    data_ids = vocabulary.ids()
-    kind = trainer.text("--tokenizer-type") or ""
-    if kind == "NullTokenizer":
-        if trainer.integer("--vocab-size") <= max(data_ids.values()):
+class Theirs(NamedTuple):
+    """The trainer's own tokenizer, as far as it can be known here."""
+
+    name: str
+    eod: int | None
+    remedy: str = "Leave out its tokenizer flags, and tokenmill supplies ones that agree."
+
+
+def _null_tokenizer(trainer: Trainer, tokenizer: DataTokenizer) -> Theirs:
+    """Up to 0.17 it has one id more than --vocab-size says. In every release, its last is `eod`."""
+    stated, special = trainer.integer("--vocab-size"), tokenizer.special
+    newer = trainer.kind in CORE and trainer.minor >= 18
+    right = special.vocab_size - (not newer)
+    if stated < right:
+        raise UsageError(
+            f"--vocab-size {stated} is too small for the data's tokenizer. Make it {right}."
+        )
+    eod = trainer.integer("--null-tokenizer-eod-id", stated - 1, 0) if newer else stated
+    theirs = Theirs(f"NullTokenizer with --vocab-size {stated}", eod)
+    if newer:
+        return theirs._replace(remedy=f"Add --null-tokenizer-eod-id {special.eos}.")
+    if special.eos == right:
+        return theirs._replace(remedy=f"Make it --vocab-size {right}.")
+    return theirs
+
+
+def _eod_of(trainer: Trainer, kind: str, theirs: Vocabulary) -> int | None:
+    ids = theirs.ids() | theirs.extra
+    if kind == "GPT2BPETokenizer":
+        return ids.get("<|endoftext|>")
+    if kind == SENTENCEPIECE[0] and not _opens_the_hub(trainer):
+        # The older class appends these to the model's own pieces, unless the model has them.
+        missing = [name for name in ("<CLS>", "<SEP>") if name not in ids]
+        return ids.get("<EOD>", len(ids) + len(missing))
+    return ids.get(theirs.usual_name("eos", ids) or "")
+
+
+def _require_same_ids(typed: str, theirs: Vocabulary, tokenizer: DataTokenizer) -> None:
+    pieces = {id: piece for piece, id in (theirs.ids() | theirs.extra).items()}
+    for piece, id in tokenizer.vocabulary.ids().items():
+        # One form of a tokenizer may lack the other's special tokens, which text never yields.
+        if pieces.get(id, piece if piece[:1] + piece[-1:] in ("<>", "[]") else None) != piece:
             raise UsageError(
-                f"--vocab-size {trainer.text('--vocab-size')} is too small for the data's "
-                f"tokenizer. Make it {max(data_ids.values()) + 1} or more."
+                f"the trainer's tokenizer {typed} differs from the data's, "
+                f"{tokenizer.vocabulary.path}: id {id} is {pieces.get(id)!r} there and {piece!r} "
+                "here. Use the same one in both."
             )
-        return None
-    by_vocab = kind.startswith(("Bert", "GPT2"))
-    typed = trainer.text("--vocab-file" if by_vocab else "--tokenizer-model")
-    if typed is None:
+
+
+def _named_tokenizer(
+    trainer: Trainer, tokenizer: DataTokenizer, notices: list[str]
+) -> Theirs | None:
+    kind = trainer.tokenizer_type or ""
+    by_vocab = kind in (*BERT, "GPT2BPETokenizer")
+    if by_vocab and _opens_the_hub(trainer):
+        notices.append(
+            f"from megatron-core 0.15, {kind} opens a model on the hub, which fails on a node that "
+            "is offline. Leave out the tokenizer flags, and tokenmill supplies ones that do not"
+        )
+    if (typed := trainer.text("--vocab-file" if by_vocab else "--tokenizer-model")) is None:
         return None
     try:
-        if kind != "HuggingFaceTokenizer" and not os.path.exists(typed):
+        if kind not in FROM_HUB and not os.path.exists(typed):
             raise UsageError(typed)
         merges = trainer.text("--merge-file")
         theirs = load_vocabulary(typed, Path(merges) if merges else None)
         find_special_ids(theirs, False, False)
     except UsageError:
-        return f"{typed} cannot be read here, so it was not compared with the data's tokenizer"
-    pieces = {id: piece for piece, id in theirs.ids().items()}
-    for piece, id in data_ids.items():
-        # One form of a tokenizer may lack the other's special tokens, which text never yields.
-        if pieces.get(id, piece if piece[:1] + piece[-1:] in ("<>", "[]") else None) != piece:
-            raise UsageError(
-                f"the trainer's tokenizer {typed} differs from the data's, {vocabulary.path}: id "
-                f"{id} is {pieces.get(id)!r} there and {piece!r} here. Use the same one in both."
-            )
-    return None
+        notices.append(
+            f"{typed} cannot be read here, so it was not compared with the data's tokenizer"
+        )
+        return None
+    _require_same_ids(typed, theirs, tokenizer)
+    data = tokenizer.vocabulary
+    if kind in BERT and data.main == "vocab.txt" and data.lowercase != (kind == BERT[0]):
+        case = "lower-cased" if data.lowercase else "cased"
+        notices.append(f"the data is {case}, but the trainer's tokenizer type is {kind}")
+    return Theirs(f"{kind} {typed}", _eod_of(trainer, kind, theirs))
+
+
+def check_eod(theirs: Theirs, tokenizer: DataTokenizer, words: Sequence[str]) -> list[str]:
+    """Raise if a flag in `words` would look for another id than the one that ends documents."""
+    eos, users = tokenizer.special.eos, [flag for flag in EOD_FLAGS if flag in words]
+    if eos is None and users:
+        raise UsageError(
+            f"{users[0]} looks for the ends of documents, but these have no EOS. Set "
+            "`tokenizer.eos: true`, or remove the flag."
+        )
+    if eos is None or theirs.eod == eos:
+        return []
+    name = f" ({name})" if (name := tokenizer.name_of(eos)) else ""
+    fact = f"documents end in id {eos}{name}, but the `eod` of {theirs.name} is {theirs.eod}"
+    if users:
+        raise UsageError(f"{fact}, so {users[0]} would find none of their ends. {theirs.remedy}")
+    return [f"{fact}. That is harmless only without {', '.join(EOD_FLAGS)}"]
+
+
+def compare_tokenizers(
+    trainer: Trainer, tokenizer: DataTokenizer, words: Sequence[str]
+) -> list[str]:
+    """Refuse a trainer whose tokenizer disagrees with the data's, and return any notices."""
+    notices: list[str] = []
+    theirs: Theirs | None
+    if trainer.tokenizer_type == "NullTokenizer":
+        theirs = _null_tokenizer(trainer, tokenizer)
+    else:
+        theirs = _named_tokenizer(trainer, tokenizer, notices)
+    if trainer.kind not in MASKED:
+        notices += check_eod(theirs or Theirs("", tokenizer.special.eos), tokenizer, words)
+    return notices

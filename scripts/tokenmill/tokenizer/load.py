@@ -1,0 +1,131 @@
+"""Find a tokenizer from a file, a folder or a hub id, and tell by its content which form it has."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tokenmill.errors import UsageError, notice
+from tokenmill.files import symlink
+from tokenmill.tokenizer.folder import apply_settings
+from tokenmill.tokenizer.ranks import from_rank_file, from_tekken, is_rank_file
+from tokenmill.tokenizer.vocabulary import FORMS, MALFORMED, SETTINGS, DamagedTokenizer, Vocabulary
+
+# In a folder, the first of these that is there is the tokenizer.
+MAIN_FILES = (
+    "tokenizer.json",
+    "*.model",
+    "*vocab.json",
+    "*vocab.txt",
+    "tekken*.json",
+    "*.tiktoken",
+)
+HUB_FILES = [
+    *("tokenizer.json", "*.model", "vocab.json", "merges.txt", "vocab.txt", "tekken.json"),
+    *("*.tiktoken", "added_tokens.json", "config.json", *SETTINGS),
+]
+
+
+def _read(path: Path, merges: Path | None, pattern: str | None) -> Vocabulary:
+    data = path.read_bytes()
+    if data.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path} is a Git LFS pointer, not the tokenizer. Run `git lfs pull`.")
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    if is_rank_file(data):
+        return from_rank_file(path, data, pattern)
+    if pattern:
+        raise UsageError(f"`pattern` is for tiktoken's rank files, and {path} is none. Remove it.")
+    # A SentencePiece model is a protobuf message that starts with a piece and its score.
+    if data[:1] == b"\n" and b"\x15" in data[:64]:
+        return Vocabulary(path, {"tokenizer.model": data})
+    if not data.lstrip().startswith(b"{"):
+        files = {"vocab.txt": data}
+    elif re.search(rb'"token_bytes"\s*:\s*"', data[: 1 << 20]):
+        return from_tekken(path, data)
+    elif re.search(rb'"model"\s*:\s*\{', data):
+        files = {"tokenizer.json": data}
+    else:
+        stem = re.sub(r"(vocab)?\.json$", "", path.name)
+        beside = (merges, path.with_name(f"{stem}merges.txt"), path.with_name("merges.txt"))
+        merges = next((file for file in beside if file and file.exists()), None)
+        if merges is None:
+            raise UsageError(f"{path} has no merges.txt beside it. Give {FORMS}.")
+        files = {"vocab.json": data, "merges.txt": merges.read_bytes()}
+    beside_it = [path.with_name(name) for name in SETTINGS]
+    return Vocabulary(path, files | {f.name: f.read_bytes() for f in beside_it if f.exists()})
+
+
+def _main_file(folder: Path, typed: object) -> Path:
+    found = [file for name in MAIN_FILES for file in sorted(folder.glob(name))]
+    if not found:
+        raise UsageError(f"{typed} holds no tokenizer. It needs {FORMS}.")
+    return found[0]
+
+
+def load_stored(path: Path) -> Vocabulary:
+    """A copy that tokenmill has stored, in which any settings are applied already."""
+    return _read(_main_file(path, path) if path.is_dir() else path, None, None)
+
+
+def load_vocabulary(
+    source: str | Path, merges: Path | None = None, pattern: str | None = None
+) -> Vocabulary:
+    """A folder or hub id is read as transformers reads it. A file is taken as it is."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        path = _fetch(str(source))
+    main = _main_file(path, source) if path.is_dir() else path
+    try:
+        plain = _read(main, merges, pattern)
+        return apply_settings(plain) if path.is_dir() else _with_unread_settings(plain)
+    except MALFORMED:
+        raise DamagedTokenizer(main) from None
+
+
+def _with_unread_settings(plain: Vocabulary) -> Vocabulary:
+    # The files beside it may be another tokenizer's, or one that must be refused.
+    with suppress(UsageError, *MALFORMED):
+        whole = apply_settings(plain)
+        unread = [f"{', '.join(whole.changed_by)} changes its ids"] if whole.changed_by else []
+        eos = whole.stated.get("eos")
+        if eos and not unread and eos != (own := plain.usual_name("eos", plain.ids())):
+            unread = [f"its settings name {eos!r} as EOS in place of {own!r}"]
+        alone, remedy = f"{plain.path} is read alone, but in its folder", "name the folder"
+        return replace(
+            plain, notices=[f"{alone} {text}. To apply that, {remedy}" for text in unread]
+        )
+    return plain
+
+
+def is_hub_id(source: str) -> bool:
+    shaped = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", source)
+    return bool(shaped) and not re.search(r"\.(model|json|txt|tiktoken)(\.v\d+)?$", source)
+
+
+def _fetch(source: str) -> Path:
+    """Fetch it only once, so that a tokenizer never changes under a run."""
+    if not is_hub_id(source):
+        raise UsageError(f"the tokenizer {source} does not exist. Give a file, folder or hub id.")
+    from huggingface_hub import constants, snapshot_download
+
+    # The hub's cache cannot tell a file that is absent from one that was never asked for. So a link
+    # marks a snapshot as whole. The first release's link marks one that lacks some settings.
+    older = Path(constants.HF_ASSETS_CACHE, "tokenmill", source.replace("/", "--"))
+    fetched = older.parent / "with-settings" / older.name
+    if fetched.is_dir():
+        return fetched.resolve()
+    repo, _, revision = source.partition("@")
+    revision = older.resolve().name if older.is_dir() else revision
+    try:
+        folder = str(snapshot_download(repo, revision=revision or None, allow_patterns=HUB_FILES))
+    except Exception as error:  # The client raises many kinds, and they may quote signed URLs.
+        if older.is_dir():
+            notice(f"the hub did not answer, so any added_tokens.json of {source} is not read")
+            return older.resolve()
+        raise UsageError(
+            f"the tokenizer {source} is not a path here, and the hub did not give it "
+            f"({type(error).__name__}). Check the name, the network and HF_TOKEN."
+        ) from None
+    with suppress(OSError):
+        symlink(Path(folder).absolute(), fetched)
+    return Path(folder)

@@ -1,0 +1,133 @@
+"""Folders against transformers, rank files against tiktoken, and `eod` against megatron-core."""
+
+import json
+import random
+import shlex
+import shutil
+
+import pytest
+from tokenizers import ByteLevelBPETokenizer
+
+from staging import FLAGS, make_bundle
+from support import make_texts, oracle, tokenmill
+from texts import shard_of
+from tokenmill.tokenizer.load import load_vocabulary
+from tokenmill.tokenizer.ranks import LLAMA3, QWEN
+from vocabularies import random_ranks, random_texts, rank_file, write_gpt2_files
+
+pytestmark = pytest.mark.oracle
+# To transformers a special token's string in a text is that token, and to tokenmill it is text.
+TEXTS = [
+    *make_texts(5),
+    *(text for text in random_texts(random.Random(0), 300) if "<s>" not in text and text.strip()),
+    *("a<new>b <new> c", "<new>", " Café 日本語 the  end \n", "1234567 IT'S a/b\n/ \n  "),
+]
+LLAMA, GPT2 = {"tokenizer_class": "LlamaTokenizer"}, {"tokenizer_class": "GPT2Tokenizer"}
+BERT = {"tokenizer_class": "BertTokenizer"}
+
+
+def added(id, content, **flags):
+    return {"added_tokens_decoder": {id: {"content": content, "special": False} | flags}}
+
+
+# The form of the tokenizer, its tokenizer_config.json, and its added_tokens.json.
+FOLDERS = [
+    ("model", LLAMA, None),
+    ("model", LLAMA | {"legacy": False}, None),
+    ("model", LLAMA | {"add_prefix_space": False}, None),
+    ("model", LLAMA | {"add_prefix_space": False, "legacy": False}, None),
+    ("model", LLAMA | {"add_prefix_space": None, "legacy": False}, None),
+    ("model", LLAMA | {"add_prefix_space": None}, None),
+    ("model", LLAMA, {"<new>": 1000}),
+    ("model", LLAMA | {"legacy": False}, {"<new>": 1000}),
+    ("model", LLAMA | {"eos_token": "<end>"}, {"<end>": 1000}),
+    ("model", LLAMA | {"eos_token": "<end>"}, {"<new>": 1000, "<end>": 1001}),
+    ("model", LLAMA | added(1000, "<new>", normalized=False, lstrip=True), None),
+    ("vocab.json", GPT2, None),
+    ("vocab.json", GPT2 | {"add_prefix_space": True}, None),
+    ("vocab.json", GPT2 | {"eos_token": "<end>"}, {"<new>": 400, "<end>": 401}),
+    ("vocab.json", {"tokenizer_class": "Qwen2Tokenizer"}, None),
+    ("tokenizer.json", GPT2 | {"add_prefix_space": True}, None),
+    ("tokenizer.json", GPT2 | added(400, "<new>", rstrip=True), None),
+    ("tokenizer.json", GPT2, {"<new>": 400}),
+    ("vocab.txt", BERT, None),
+    ("vocab.txt", BERT | {"do_lower_case": False}, None),
+    ("vocab.txt", BERT | {"strip_accents": False, "tokenize_chinese_chars": False}, None),
+    ("vocab.txt", BERT, {"<new>": 400}),
+]
+
+
+def write_folder(folder, model, form, settings, added_tokens=None):
+    folder.mkdir()
+    if form == "model":
+        shutil.copy(model, folder)
+    elif form == "vocab.txt":
+        letters = [*"abcA1xéeCf日本語", "ab"]
+        names = [
+            "[PAD]",
+            "[UNK]",
+            "[CLS]",
+            "[SEP]",
+            "[MASK]",
+            *letters,
+            *(f"##{x}" for x in letters),
+        ]
+        (folder / form).write_text("\n".join(names) + "\n")
+    else:
+        write_gpt2_files(folder)
+    if form == "tokenizer.json":
+        tokenizer = ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
+        tokenizer.add_special_tokens(["<|endoftext|>"])
+        tokenizer.save(str(folder / form))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    if added_tokens:
+        (folder / "added_tokens.json").write_text(json.dumps(added_tokens))
+    return folder
+
+
+def encoded_by_oracle(folder, jobs):
+    (folder / "jobs.json").write_text(json.dumps(jobs, default=str))
+    return oracle("encode_texts", folder / "jobs.json", env={"HF_HUB_OFFLINE": "1"})
+
+
+def test_a_folder_gives_the_ids_of_auto_tokenizer(tmp_path, model):
+    folders = [write_folder(tmp_path / str(n), model, *row) for n, row in enumerate(FOLDERS)]
+    found = encoded_by_oracle(tmp_path, {f.name: {"folder": f, "texts": TEXTS} for f in folders})
+    wrong = []
+    for folder, row in zip(folders, FOLDERS, strict=True):
+        theirs = found[folder.name]
+        wanted = [[*ids, theirs["eos"]] for ids in theirs["ids"] if ids]
+        wrong += [row] * (shard_of(tmp_path, TEXTS, load_vocabulary(folder))[1] != wanted)
+    assert wrong == []
+
+
+def test_a_rank_file_gives_the_ids_of_tiktoken_by_a_fast_engine(tmp_path):
+    patterns = {name: name for name in ("r50k_base", "cl100k_base", "o200k_base", r"\s+|\S+")}
+    patterns |= {"llama3": LLAMA3, "qwen": QWEN}
+    texts, jobs = [text.replace("e\u0301", "é") for text in TEXTS], {}
+    for seed, (name, pattern) in enumerate(patterns.items()):
+        (path := tmp_path / f"{seed}.tiktoken").write_bytes(
+            rank_file(random_ranks(random.Random(seed)))
+        )
+        jobs[name] = {"path": path, "pattern": pattern, "texts": texts}
+    for name, theirs in encoded_by_oracle(tmp_path, jobs).items():
+        receipt, ids = shard_of(tmp_path, texts, load_vocabulary(jobs[name]["path"], pattern=name))
+        assert [document[:-1] for document in ids] == theirs["ids"], name
+        assert receipt.engine in ("gigatoken", "fastokens")
+
+
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [("tokenizer.json", "<|endoftext|>"), ("vocab.json", "<|im_end|>"), ("model", "<s>")],
+)
+def test_megatron_masks_exactly_the_ends_of_documents(tmp_path, model, form, name):
+    """The folder's settings name one EOS, as a chat model's do, and the data may have another."""
+    settings = (LLAMA if form == "model" else GPT2) | {"eos_token": "<|im_end|>"}
+    folder = write_folder(tmp_path / "tokenizer", model, form, settings, {"<|im_end|>": 1000})
+    (folder / "special_tokens_map.json").write_text('{"pad_token": {"content": "<|im_end|>"}}')
+    bundle = make_bundle(tmp_path, model, tokenizer={"source": folder, "eos_token": name})
+    flags = shlex.split(tokenmill("stage", bundle, "--scratch", tmp_path / "scratch").stdout)
+    found, vocabulary = oracle("read_samples", *flags, *FLAGS), load_vocabulary(folder)
+    eos = (vocabulary.ids() | vocabulary.extra)[name]
+    ends = [[at for at, id in enumerate(ids[:-1]) if id == eos] for ids in found["train"]]
+    assert found["masked"] == ends and sum(map(len, ends)) > 10

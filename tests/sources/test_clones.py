@@ -1,0 +1,68 @@
+"""A local copy of a hub data set is read as its card says."""
+
+from pathlib import Path
+
+import pytest
+
+from listing import listed, names, touch
+from tokenmill.config.load import parse_config
+from tokenmill.errors import UsageError
+from tokenmill.plan.build import build_plan
+
+CARD = """---
+license: mit
+configs:
+- config_name: default
+  data_files:
+  - {split: train, path: data/train-*}
+  - {split: test, path: [data/test-*]}
+- config_name: small
+  data_files: small/**.jsonl
+---
+# About
+"""
+
+
+@pytest.fixture(autouse=True)
+def clone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    touch(*(f"c/{name}.jsonl" for name in ("data/train-0", "data/test-0", "small/en/a")))
+    touch("c/dataset_infos.json", "c/.gitattributes")
+    Path("c/README.md").write_bytes(CARD.replace("\n", "\r\n").encode("utf-8-sig"))
+
+
+def test_the_card_chooses_the_files_and_the_others_are_named():
+    assert names(files="c") == ["data/train-0.jsonl"]
+    assert "c/data/test-0.jsonl, c/small/en/a.jsonl" in listed(files="c").notices[0]
+    assert names(files="c", split="test") == ["data/test-0.jsonl"]
+    assert names(files="c", config="small") == ["small/en/a.jsonl"]
+    with pytest.raises(UsageError, match="its card names test, train"):
+        names(files="c", split="dev")
+    with pytest.raises(UsageError, match="Did you mean 'small'"):
+        names(files="c", config="smal")
+
+
+def test_without_a_card_test_files_are_announced_and_metadata_is_passed_over():
+    Path("c/README.md").unlink()
+    assert names(files="c") == ["data/test-0.jsonl", "data/train-0.jsonl", "small/en/a.jsonl"]
+    for files in "c", "c/data/*.jsonl":
+        assert "test-0.jsonl. To keep them out of training" in listed(files=files).notices[-1]
+
+
+def test_decontamination_reads_every_split(model):
+    settings = {"name": "t", "tokenizer": {"source": str(model)}, "sources": {"s": {"files": "c"}}}
+    plan = build_plan(parse_config(settings | {"sample": {"decontaminate": {"files": "c"}}})).plan
+    assert "data/test-0.jsonl" in [file.name for file in plan.evaluation_files]
+
+
+def test_a_glob_under_a_folder_with_brackets_in_its_name():
+    touch("[raw]/x/a.jsonl", "r/x/b.jsonl")
+    assert names(files="[raw]/*/*.jsonl") == ["x/a.jsonl"]
+    assert names(files="[qr]/*/*.jsonl") == ["r/x/b.jsonl"]
+
+
+def test_archives_in_a_folder_are_read_only_if_nothing_is_unpacked_beside_them():
+    touch("d/a.tar.gz", "d/AA/wiki_00", "d/notes.pdf")
+    assert names(files="d") == ["AA/wiki_00", "a.tar.gz"]
+    touch("d/a.txt")
+    assert names(files="d") == ["a.txt"]
