@@ -115,7 +115,8 @@ def test_a_trainers_tokenizer_must_be_the_datas(with_args, tmp_path):
         with_args("--tokenizer-type BertWordPieceCase --vocab-file vocab.txt")
     with pytest.raises(UsageError, match="Make it 999"):
         with_args("--tokenizer-type NullTokenizer --vocab-size 900")
-    assert with_args("--tokenizer-type NullTokenizer --vocab-size 1000")["notices"] == []
+    (said,) = with_args("--tokenizer-type NullTokenizer --vocab-size 1000")["notices"]
+    assert "documents end in id 2 (</s>), but the `eod`" in said
 
 
 def test_the_schema_has_not_drifted_from_the_model():
