@@ -15,7 +15,7 @@ test-all: test test-oracle test-cluster
 
 test-oracle: .venv/ready .venv-oracle/ready .venv-tokenizers1/ready
 	$(BIN)/pytest -m 'oracle or hub or install'
-	PYTHONPATH=.venv-tokenizers1 $(BIN)/pytest -m hub
+	PYTHONPATH=.venv-tokenizers1 $(BIN)/pytest -m hub tests/tokenizer/test_hub_tokenizers.py
 
 test-cluster: .venv/ready .venv-oracle/ready
 	$(BIN)/pytest -m cluster
@@ -38,6 +38,8 @@ bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.j
 	$(BIN)/python scripts/benchmarks/index.py
 	$(BIN)/python scripts/benchmarks/stage.py
 	$(BIN)/python scripts/benchmarks/scale.py
+	$(BIN)/python scripts/benchmarks/jobs.py
+	$(BIN)/python scripts/benchmarks/resources.py
 
 chaos: .venv/ready
 	$(BIN)/python scripts/benchmarks/chaos.py

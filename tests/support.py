@@ -17,6 +17,7 @@ from tokenmill.config.load import parse_config
 from tokenmill.formats.indexed import Indexed
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.steps import steps_through
+from tokenmill.plan.tokenizer import freeze_tokenizer
 from tokenmill.runner.head import freeze, frozen_path
 from tokenmill.runner.jobs import run_job
 
@@ -94,7 +95,9 @@ def prepare(folder, config):
     with contextlib.chdir(folder):
         settings = parse_config(json.loads(json.dumps({"name": "t", **config}, default=str)))
         plan, tokenizer, _ = build_plan(settings)
-        freeze(plan, tokenizer, frozen_path(plan))
+        if tokenizer:
+            freeze_tokenizer(tokenizer.vocabulary, Path(plan.tokenizer.folder))
+        freeze(plan, frozen_path(plan))
         for step in plan.named("download"):
             run_job(plan, *step.split("/"))
         for shard in plan.shards:

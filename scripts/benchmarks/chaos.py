@@ -31,6 +31,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[2]
 STAGES = (
     *("plan", "download", "train", "tokenize", "scan", "check", "select", "export"),
+    *("download_shards", "tokenize_shards"),
     *("convert", "index", "bundle", "summary", "report", "stage", "confirm"),
 )
 KINDS = KILL_JOB, KILL_HEAD, KILL_ALL, FULL_DISK = "kill job", "kill head", "kill all", "full disk"
@@ -99,14 +100,14 @@ def serve(files):
 
 
 def write_inputs(folder):
-    url = serve({f"/{n}.jsonl.gz": gzip.compress(make_corpus(n), 1) for n in (1, 2)})
+    url = serve({f"/{n}.jsonl.gz": gzip.compress(make_corpus(n), 1) for n in (1, 2, 4)})
     (folder / "local.jsonl").write_bytes(make_corpus(3))
     flags = "--seq-length 64 --global-batch-size 16 --train-iters 500"
     config = {
         "name": "chaos",
         "tokenizer": {"train": {"vocab_size": 500, "text_size": 200_000}},
         "sources": {
-            "web": {"files": [f"{url}/{n}.jsonl.gz" for n in (1, 2)], "weight": 0.6},
+            "web": {"files": [f"{url}/{n}.jsonl.gz" for n in (1, 2, 4)], "weight": 0.6},
             "local": {"files": [str(folder / "local.jsonl")], "weight": 0.4},
         },
         "shards": {"size": 1_500_000},
@@ -146,11 +147,12 @@ class Chaos:
         self.usual = {}  # for each stage, the progress of a whole job
         self.landed = Counter()
         self.heads = []
-        self.starts = 0
+        self.starts = self.rounds = 0
 
     def start(self):
         command = [sys.executable, "-m", "snakemake", "--cores", "2", "--retries", "3"]
         command += ["--directory", self.run, "--configfile", self.folder / "config.yaml"]
+        command += ["--config", "shards={max_jobs: 1}"] * (self.rounds % 2)
         with self.output.open("a") as output:  # orphans of an earlier head still write here
             head = psutil.Popen(
                 command, cwd=ROOT, stdout=output, stderr=output, start_new_session=True
@@ -237,7 +239,7 @@ class Chaos:
                 seen[process] = stage, progress_of(process) or seen.get(process, (0, (0, 0)))[1]
             time.sleep(0.02)
         if not self.landed and not faults:
-            self.usual = dict(seen.values())
+            self.usual |= dict(seen.values())
         ended = os.waitid(os.P_PID, head.pid, os.WEXITED | os.WNOWAIT)
         if ended.si_status and not disturbed:
             self.fail("the command failed with no fault to explain it")
@@ -251,6 +253,7 @@ class Chaos:
         # Logs stay off the small disk, since they are the evidence that it was full.
         (self.run / "logs").symlink_to(self.folder / "logs")
         self.output.write_text("")
+        self.rounds += 1  # In every other round, shards share their jobs.
         while not self.attempt(faults):
             pass
         self.end_heads()
@@ -279,6 +282,8 @@ def print_table(landed):
 def run_chaos(chaos, count, seed):
     started, rounds = time.monotonic(), 0
     expected = chaos.round([])
+    if chaos.round([]) != expected:
+        chaos.fail("shared jobs give other bytes than single ones")
     print(f"undisturbed: {len(expected)} files, {time.monotonic() - started:.0f} s", flush=True)
     waiting = draw_faults(count, random.Random(seed))
     while waiting:
@@ -292,7 +297,7 @@ def run_chaos(chaos, count, seed):
             chaos.fail(f"these faults never land: {waiting}")
     print_table(chaos.landed)
     print(
-        f"\n{chaos.landed.total()} faults, {rounds} rounds, {chaos.starts - 1} starts of the "
+        f"\n{chaos.landed.total()} faults, {rounds} rounds, {chaos.starts - 2} starts of the "
         f"command, {time.monotonic() - started:.0f} s. Every round ended with identical bytes."
     )
 

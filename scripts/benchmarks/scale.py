@@ -54,8 +54,7 @@ def dry_run(label: str, folder: Path, config: dict) -> tuple[float, float, int]:
     seconds = usage.ru_utime + usage.ru_stime
     megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     jobs = int(re.findall(r"^total +(\d+)", text, re.MULTILINE)[-1])
-    shards = text.count("rule tokenize_shard:")
-    print(f"{label}: {shards:,} shards, {jobs:,} jobs, {seconds:.1f} CPU s, {megabytes:.0f} MB")
+    print(f"{label}: {jobs:,} jobs, {seconds:.1f} CPU s, {megabytes:.0f} MB")
     return seconds, megabytes, jobs
 
 

@@ -28,6 +28,17 @@ OTHERS = (
 PEER_DOCUMENTS = 9000  # 19 MB: they would take minutes on the whole file
 
 
+def run_config(tokenizer: object, files: Path) -> dict:
+    args = "--seq-length 4096 --global-batch-size 64 --train-iters 700"
+    return {
+        "name": "bench",
+        "tokenizer": {"source": str(tokenizer)},
+        "sources": {"en": {"files": str(files)}},
+        "sample": {"holdout": {"valid": 0.001, "test": 0.001}},
+        "trainers": {"gpt": {"kind": "megatron-core", "args": args}},
+    }
+
+
 class Bench:
     def __init__(self, args: argparse.Namespace, work: Path) -> None:
         self.args, self.work = args, work
@@ -77,6 +88,37 @@ class Bench:
                 row(
                     name, kind, round(size), ours.cpu, limit.cpu, ratio, speed, round(ours.peak_mib)
                 )
+
+    def whole(self) -> None:
+        """From six files to the staged cache in one job, beside the bare loop on the six joined."""
+        heading("A whole run", "tokenizer", "CPU s", "limit.py", "ratio")
+        (data := self.work / "six").mkdir()
+        for number in range(6):
+            shutil.copy(self.english, data / f"{number}.jsonl.gz")
+        config = run_config(self.gpt2, data) | {
+            "shards": {"max_jobs": 1},
+            "publish": {"scratch": "scratch"},
+        }
+        (self.work / "whole.yaml").write_text(json.dumps(config))
+        bare = [
+            sys.executable,
+            HERE / "limit.py",
+            self.repeated(6),
+            self.work / "limit.npy",
+            self.gpt2,
+        ]
+        pairs = []
+        for _ in range(3):
+            with tempfile.TemporaryDirectory(dir=self.work) as folder:
+                words = ("run", "--cores", 1, "--configfile", self.work / "whole.yaml")
+                pairs.append(
+                    (
+                        measure(TOKENMILL, *words, cwd=Path(folder)).cpu,
+                        *(c.cpu for c in alternate([bare], 1)),
+                    )
+                )
+        ours, limit = map(min, zip(*pairs, strict=True))
+        row("GPT-2", ours, limit, ours / limit)
 
     def peers(self) -> None:
         heading("Peers and other tokenizers", "tool", "MB", "CPU s", "start-up s", "MB/s", "MiB")
@@ -143,14 +185,7 @@ class Bench:
         for name, tokenizer in self.tokenizers.items():
             folder = self.work / name
             (folder / "config").mkdir(parents=True)
-            args = "--seq-length 4096 --global-batch-size 64 --train-iters 900"
-            config = {
-                "name": "bench",
-                "tokenizer": {"source": str(tokenizer)},
-                "sources": {"en": {"files": [str(self.repeated(7))]}},
-                "sample": {"holdout": {"valid": 0.001, "test": 0.001}},
-                "trainers": {"gpt": {"kind": "megatron-core", "args": args}},
-            }
+            config = run_config(tokenizer, self.repeated(7))
             (folder / "config/config.yaml").write_text(json.dumps(config))
             measure(TOKENMILL, "run", "download", cwd=folder)  # freezes the plan
             plan = read_record(frozen := folder / "results/bench/plan.json", Plan)
@@ -170,7 +205,7 @@ class Bench:
 
 
 if __name__ == "__main__":
-    parts = ("limit", "peers", "threads", "memory", "stages")
+    parts = ("limit", "whole", "peers", "threads", "memory", "stages")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "corpus", type=lambda text: Path(text).resolve(), help="from make_corpus.py"

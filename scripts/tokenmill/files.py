@@ -128,8 +128,11 @@ def write_bytes(path: Path, data: bytes) -> Stored:
     return out.stored()
 
 
-def link(source: Path, target: Path) -> None:
-    """Make `target` another name for `source`, or a copy where hard links are refused."""
+def link(source: Path, target: Path, or_symlink: bool = False) -> None:
+    """Make `target` another name for `source`. Where hard links are refused, it is a copy.
+
+    With `or_symlink` it is then a relative symbolic link, which takes no space.
+    """
     if target.exists() and target.samefile(source):
         return
     with drafted(target) as draft:
@@ -138,7 +141,10 @@ def link(source: Path, target: Path) -> None:
         except OSError as error:
             if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
                 raise
-            shutil.copy2(source, draft)
+            if or_symlink:
+                draft.symlink_to(os.path.relpath(source, target.parent))
+            else:
+                shutil.copy2(source, draft)
 
 
 def symlink(destination: Path, path: Path) -> None:
@@ -160,6 +166,14 @@ def stamp(path: str | Path) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def is_in_memory(folder: Path) -> bool:
+    import psutil
+
+    real = folder.resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
+    return bool(mounts) and max(reversed(mounts), key=lambda m: len(m.mountpoint)).fstype == "tmpfs"
 
 
 def read_blocks(file: IO[bytes], limit: int | None = None, size: int = BLOCK) -> Iterator[bytes]:

@@ -11,7 +11,11 @@ from typing import NamedTuple
 from tokenmill.errors import TokenmillError, UsageError, name_some, notice
 
 MOST_NODES = 100_000
-USABLE_STATES = {"idle", "mixed", "allocated", "completing", "planned", "reserved"}
+# A * marks a node that does not respond, and a $ one that is reserved for maintenance. The other
+# marks, as in idle~ or idle!, are about saving power, reboots and plans.
+OUT_OF_SERVICE = re.compile(r"(^|\+)(down|drain|fail|future|maint|unk|inval|error)|[*$]")
+# A user's defaults for these commands, such as SQUEUE_STATES, would hide jobs and nodes.
+COMMAND_DEFAULTS = ("SINFO_", "SQUEUE_", "SCANCEL_")
 # The ways that a job can end: what shows each in a report of the job, and what to tell the user.
 ENDINGS = {
     "time": (
@@ -39,6 +43,11 @@ class Job(NamedTuple):
     comment: str  # Snakemake puts the rule and its wildcards here.
 
 
+class Node(NamedTuple):
+    state: str
+    partitions: list[str]  # The likeliest comes first.
+
+
 class Limits(NamedTuple):
     mem_mb: int
     minutes: int | None
@@ -49,8 +58,9 @@ def available() -> bool:
 
 
 def ask(*command: str) -> list[str]:
+    env = {name: v for name, v in os.environ.items() if not name.startswith(COMMAND_DEFAULTS)}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=env)
     except subprocess.TimeoutExpired:
         raise TokenmillError(f"{command[0]} does not answer. Is SLURM up?") from None
     if done.returncode:
@@ -84,19 +94,21 @@ def expand_hostlist(hostlist: str) -> list[str]:
     return names
 
 
-def node_states(partition: str | None) -> dict[str, tuple[str, str]]:
-    """Each node's state and a partition that holds it: the default one, if that does."""
-    rows = ask("sinfo", "-N", "-h", "-o", "%N %T %P", *(["-p", partition] if partition else []))
-    states: dict[str, tuple[str, str]] = {}
-    for node, state, holder in map(str.split, rows):
-        if node not in states or holder.endswith("*"):
-            states[node] = (state, holder)
-    return states
+def node_states(partition: str | None) -> dict[str, Node]:
+    rows = ask("sinfo", "-N", "-h", "-o", "%N %T %P %a", *(["-p", partition] if partition else []))
+    fields = [row.split() for row in rows]
+    nodes = {name: Node(state, []) for name, state, *_ in fields}
+    # A partition that is up comes before one that is not, and the default one before the others.
+    for name, _, holder, *_ in sorted(
+        fields, key=lambda f: (f[3:] not in ([], ["up"]), f[2][-1] != "*")
+    ):
+        nodes[name].partitions.append(holder.rstrip("*"))
+    return nodes
 
 
 def usable(state: str) -> bool:
-    # A trailing * means "not responding"; the other marks are about power saving and plans.
-    return state.rstrip("~#%+-") in USABLE_STATES
+    """A state that a later SLURM adds counts as healthy, since a deadline bounds the wait."""
+    return not OUT_OF_SERVICE.search(state.lower())
 
 
 def _minutes(limit: str) -> int | None:
@@ -136,7 +148,10 @@ def explain(report: str) -> str:
     """How a job ended, from the executor's message and SLURM's own log. It follows "job N"."""
     if refused := re.search(r"(?s)sbatch failed. The error message was '(.*?)'\.\n", report):
         reason = "; ".join(refused[1].replace("sbatch: error: ", "").splitlines())
-        return f"refused the job: {reason}. Check the profile's account, partition and resources"
+        remedy = "Check the profile's account, partition and resources"
+        if "--nodelist" in report:
+            remedy += ", or set `publish`'s own: partition, gres, account, qos and constraint"
+        return f"refused the job: {reason}. {remedy}"
     if ending := ending_of(report):
         return ENDINGS[ending][1]
     return f"failed: {report.splitlines()[0].partition('. ')[0].rstrip('.')}"

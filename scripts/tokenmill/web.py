@@ -3,10 +3,10 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from time import sleep
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from tokenmill.errors import TokenmillError, notice
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 ATTEMPTS = 6
 TIMEOUT_SECONDS = 60
+PASSING_FAULTS = {408, 429, 500, 502, 503, 504, *range(520, 525)}  # The last are Cloudflare's.
+CERTIFICATES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 HUB_ADVICE = {
     "GatedRepo": "The data set is gated: accept its terms on the hub and set HF_TOKEN.",
     "RepoNotFound": "There is no such repository: check its name, or set HF_TOKEN if private.",
@@ -57,17 +59,43 @@ def hub_endpoint() -> str:
     return os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
 
 
+def share_certificates() -> None:
+    """requests reads one of these variables and the hub's client the other. Either serves both."""
+    if bundle := next(filter(None, map(os.environ.get, CERTIFICATES)), None):
+        for name in CERTIFICATES[: 1 + os.path.isfile(bundle)]:
+            os.environ[name] = os.environ.get(name) or bundle
+
+
 def new_session() -> "Session":
     import requests
 
-    session = requests.Session()
+    class TokenSession(requests.Session):
+        """requests would put a login from .netrc, even its `default` one, in a token's place."""
+
+        def prepare_request(self, request: Any) -> Any:
+            if is_hub(request.url) and "Authorization" in request.headers:
+                request.auth = lambda prepared: prepared
+            return super().prepare_request(request)
+
+        def rebuild_auth(self, request: Any, response: Any) -> None:
+            if not response.request.headers.get("Authorization", "").startswith("Bearer "):
+                super().rebuild_auth(request, response)  # type: ignore[no-untyped-call]
+            elif self.should_strip_auth(response.request.url, request.url):  # type: ignore[no-untyped-call]
+                request.headers.pop("Authorization", None)
+
+    share_certificates()
+    session = TokenSession()
     # If the server compressed a reply, its size and ranges would not be the file's.
     session.headers["Accept-Encoding"] = "identity"
     return session
 
 
+def is_hub(url: str) -> bool:
+    return urlsplit(url)[:2] == urlsplit(hub_endpoint())[:2]
+
+
 def _hub_headers(url: str) -> dict[str, str]:
-    if urlsplit(url)[:2] != urlsplit(hub_endpoint())[:2]:
+    if not is_hub(url):
         return {}
     from huggingface_hub import constants, get_token
 
@@ -77,12 +105,12 @@ def _hub_headers(url: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
 
 
-def _asked_wait(response: "Response") -> float | None:
+def _asked_wait(status: int, headers: Mapping[str, str]) -> float | None:
     # The hub states its quota on every reply, but only a 429 means that it has run out.
-    reset = re.search(r"\bt=(\d+)", response.headers.get("RateLimit", ""))
-    if reset and response.status_code == 429:
+    reset = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+    if reset and status == 429:
         return float(reset[1])
-    value = response.headers.get("Retry-After", "")
+    value = headers.get("Retry-After", "")
     try:
         return float(value) if value.isdigit() else _seconds_until(value)
     except ValueError:
@@ -113,28 +141,37 @@ def send(
             allow_redirects=follow,
             timeout=TIMEOUT_SECONDS,
         )
-    except requests.exceptions.SSLError as error:
-        if "CERTIFICATE_VERIFY_FAILED" not in str(error):
-            raise Transient(f"{redact(url)}: the TLS connection failed") from None
-        raise TokenmillError(
-            f"{redact(url)}: its certificate is not trusted. If your site inspects traffic, "
-            "point REQUESTS_CA_BUNDLE at the site's certificates."
-        ) from None
-    except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError):
-        raise Transient(f"{redact(url)}: the host cannot be reached") from None
+    except (
+        requests.ConnectionError,
+        requests.Timeout,
+        requests.exceptions.ChunkedEncodingError,
+    ) as error:
+        raise unreached(url, error) from None
     except requests.RequestException as error:
         raise TokenmillError(f"{redact(url)}: {type(error).__name__}. Check the URL.") from None
-    status = response.status_code
-    if status < 400:
+    if response.status_code < 400:
         return response
     response.close()
-    if status in (408, 429, 500, 502, 503, 504):
-        raise Transient(f"{redact(url)}: HTTP {status}", _asked_wait(response))
-    advice = HUB_ADVICE.get(response.headers.get("X-Error-Code", ""))
+    raise failure(url, response.status_code, response.headers)
+
+
+def failure(url: str, status: int, headers: Mapping[str, str]) -> TokenmillError:
+    if status in PASSING_FAULTS:
+        return Transient(f"{redact(url)}: HTTP {status}", _asked_wait(status, headers))
+    advice = HUB_ADVICE.get(headers.get("X-Error-Code", ""))
     if advice is None and status in (401, 403):
         advice = "Check the name, and your access (HF_TOKEN for the hub)."
     advice = advice or "Check the URL, or list the file under `skip` if it is gone for good."
-    raise Refused(f"{redact(url)}: HTTP {status}. {advice}", status)
+    return Refused(f"{redact(url)}: HTTP {status}. {advice}", status)
+
+
+def unreached(url: str, error: Exception) -> TokenmillError:
+    if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+        return Transient(f"{redact(url)}: the host cannot be reached")
+    return TokenmillError(
+        f"{redact(url)}: its certificate is not trusted. If your site inspects traffic, point "
+        "REQUESTS_CA_BUNDLE or SSL_CERT_FILE at the site's certificates."
+    )
 
 
 def with_retries(attempt: Callable[[], T]) -> T:

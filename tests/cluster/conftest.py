@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -120,6 +121,19 @@ class Cluster:
         entries = json.loads(self.run("tokenmill", "status", "--json", *words).stdout)[section]
         return {Path(entry["name"]).name.split("-")[0]: entry for entry in entries}
 
+    def open_to_all(self, *paths):
+        """Let any user reach `paths`, even in root's home. Only the hosts' own mounts change."""
+        closed = {
+            next(up for up in reversed(path.parents) if not up.stat().st_mode & 1): None
+            for path in paths
+            if not all(up.stat().st_mode & 1 for up in path.parents)
+        }
+        script = [f"mount -m --rbind {path} /run/kept/{n}" for n, path in enumerate(paths)]
+        script += [f"mount -t tmpfs -o mode=755 tmpfs {folder}" for folder in closed]
+        script += [f"mount -m --rbind /run/kept/{n} {path}" for n, path in enumerate(paths)]
+        for host in "login", *self.nodes:
+            run(*self.prefix(host), "sh", "-ec", "\n".join(script), cwd="/")
+
     def disk(self, node):
         return self.home / "hosts" / node / "scratch"
 
@@ -129,13 +143,16 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("c"))  # short: SLURM keeps sockets under it
+def cluster():
+    # SLURM keeps sockets here, so the path must be short. pytest's own are closed to other users.
+    (base := Path(tempfile.mkdtemp(prefix="slurm"))).chmod(0o755)
+    made = Cluster(base)
     made.control("up")
     yield made
     made.control("down")
     for head in made.heads:
         head.wait(PATIENCE)
+    shutil.rmtree(base)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Getting the bundle to nodes: pinned jobs, one allocation, and `exec` in a training job."""
 
 import json
+import re
 import shlex
 import shutil
 from datetime import datetime, timedelta
@@ -68,9 +69,32 @@ def test_a_node_that_is_drained_or_busy_after_the_start_cannot_hang_the_run(clus
     assert node_states(cluster) == {"n1": "done", "n2": "failed", "n3": "failed"}
     assert "busy past `publish.wait_minutes`" in cluster.status("nodes")["n2"]["cause"]
     assert cluster.staged("n1") == bundled(cluster)
-    # Only the busy node's first attempt is given time to start.
-    assert list(map(may_wait, cluster.jobs("_n2"))) == [True, False, False]
-    assert list(map(may_wait, cluster.jobs("_n3"))) == [False, False, False]
+    # Only the busy node's first attempt is submitted, with time to start.
+    assert list(map(may_wait, cluster.jobs("_n2"))) == [True]
+    assert cluster.jobs("_n3") == []
+
+
+def test_publishing_has_its_own_site_settings_and_keeps_the_profiles(cluster, configure):
+    site = {"gres": "gpu:1", "account": "vision", "qos": "short", "constraint": "a100"}
+    configure(prepared=True, nodes="n1", **site)
+    with Path(cluster.home, "etc/slurm.conf").open("a") as conf:
+        conf.write("PartitionName=cpu Nodes=n1,n2\n")
+    cluster.run("scontrol", "reconfigure")
+    cluster.run("scontrol", "update", "NodeName=n1", "AvailableFeatures=a100")
+    for line in "slurm_account:", "slurm_partition:", "slurm-qos:":
+        cluster.edit_profile(f"# {line}", line)
+    cluster.edit_profile("  runtime: 30", "  runtime: 30\n  slurm_extra: \"'--nice=7'\"")
+    # These nodes have no GPU. So sbatch is wrapped, as by a site that refuses a job without one.
+    (wrapper := cluster.faults / "sbatch").write_text(
+        '#!/bin/bash\necho "$@" >> asked\n[[ "$*" == *--gres=gpu:1* ]] || exit 1\n'
+        f'exec {shutil.which("sbatch")} "${{@/--gres=gpu:1/--no-requeue}}"\n'
+    )
+    wrapper.chmod(0o755)
+    cluster.run(*SNAKEMAKE, env=cluster.env | {"PATH": f"{cluster.faults}:{cluster.env['PATH']}"})
+    (job,) = cluster.jobs("stage_on_node")
+    asked = [job[key] for key in ("Account", "Features", "Nice", "Partition", "ReqNodeList")]
+    assert asked == ["vision", "a100", "7", "cpu", "n1"]
+    assert re.findall(r"--qos=(\w+)", (cluster.folder / "asked").read_text()) == ["short"]
 
 
 def test_the_whole_run_fits_in_one_allocation(cluster, configure):

@@ -3,19 +3,32 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
-from support import make_texts, oracle, read_shard
+from support import ROOT, make_texts, oracle, read_shard, run, write_config
+from tokenmill.plan.slices import SLICED_FROM
 
 pytestmark = pytest.mark.cluster
 SNAKEMAKE = ("snakemake", "--profile", "slurm")
 
 
 def test_the_demo_gives_every_node_a_cache_that_megatron_hits(cluster):
-    output = cluster.run(*SNAKEMAKE).stdout
+    """The run is an ordinary user's."""
+    cluster.open_to_all(Path(sys.base_prefix), ROOT)
+    run("chown", "-R", "nobody", cluster.folder, *map(cluster.disk, cluster.nodes))
+    user = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
+    env = cluster.env | {
+        "HOME": str(cluster.folder),
+        "USER": "nobody",
+        "LOGNAME": "nobody",
+        "XDG_CACHE_HOME": str(cluster.folder / ".cache"),
+    }
+    output = cluster.run(*user, *SNAKEMAKE, env=env).stdout
+    assert {job["UserId"].partition("(")[0] for job in cluster.jobs()} == {"nobody"}
     assert " on n1, n2, n3\n" in output
     assert set(cluster.states("")) == {"COMPLETED"}
     flags = shlex.split(re.search(r"Flags for gpt:\n(.*)", output)[1])
@@ -77,6 +90,30 @@ def test_a_dead_job_is_retried_and_a_bad_file_fails_alone(cluster, configure, en
     for seed, name in enumerate(names):
         expected = list(map(encode, make_texts(400, seed)))
         assert read_shard(cluster.folder / shards[name]["name"]) == expected
+
+
+def test_a_shared_job_that_is_killed_redoes_only_its_unfinished_shards(cluster, configure, encode):
+    names = ("a", "b", "held", "x", "y", "z")
+    config = configure(names) | {"shards": {"max_jobs": 2}}
+    write_config(cluster.folder, config | {"pathvars": {"unused": "y" * SLICED_FROM}})
+    (cluster.folder / "data/y.jsonl").write_text('{"text": "cut' + " sho" * 25_000)
+    cluster.arm("held.hold")
+    head = cluster.start(*SNAKEMAKE, "tokenize", "--retries", "1")
+    job = cluster.held("held", head)["job"]
+    assert cluster.status("shards")["held"]["cause"] == f"SLURM job {job} is running"
+    finished = {path: path.stat().st_mtime_ns for path in cluster.folder.glob("logs/**/[ab]-*")}
+    cluster.run("scancel", job)
+
+    assert "data/y.jsonl: it is truncated" in cluster.finish(head, status=1)
+    assert cluster.states("tokenize_shards_wildcards_000") == ["CANCELLED", "COMPLETED"]
+    assert [path.stat().st_mtime_ns for path in finished] == list(finished.values()) and len(
+        finished
+    ) == 2
+    shards = cluster.status("shards")
+    assert shards.pop("y")["state"] == "failed"
+    for name, shard in shards.items():
+        expected = list(map(encode, make_texts(400, names.index(name))))
+        assert read_shard(cluster.folder / shard["name"]) == expected
 
 
 def test_a_new_head_ends_the_jobs_of_a_killed_one(cluster, configure, encode):

@@ -13,7 +13,14 @@ from support import make_texts, oracle, tokenmill
 from texts import shard_of
 from tokenmill.tokenizer.load import load_vocabulary
 from tokenmill.tokenizer.ranks import LLAMA3, QWEN
-from vocabularies import random_ranks, random_texts, rank_file, write_gpt2_files
+from vocabularies import (
+    NORMAL,
+    random_ranks,
+    random_texts,
+    rank_file,
+    sentencepiece_model,
+    write_gpt2_files,
+)
 
 pytestmark = pytest.mark.oracle
 # To transformers a special token's string in a text is that token, and to tokenmill it is text.
@@ -43,6 +50,8 @@ FOLDERS = [
     ("model", LLAMA | {"eos_token": "<end>"}, {"<end>": 1000}),
     ("model", LLAMA | {"eos_token": "<end>"}, {"<new>": 1000, "<end>": 1001}),
     ("model", LLAMA | added(1000, "<new>", normalized=False, lstrip=True), None),
+    ("model", LLAMA | {"eos_token": "<end>", "pad_token": "<pad>", "bos_token": "<go>"}, None),
+    ("model without a prefix", LLAMA, None),
     ("vocab.json", GPT2, None),
     ("vocab.json", GPT2 | {"add_prefix_space": True}, None),
     ("vocab.json", GPT2 | {"eos_token": "<end>"}, {"<new>": 400, "<end>": 401}),
@@ -51,6 +60,7 @@ FOLDERS = [
     ("tokenizer.json", GPT2 | added(400, "<new>", rstrip=True), None),
     ("tokenizer.json", GPT2, {"<new>": 400}),
     ("vocab.txt", BERT, None),
+    ("vocab.txt", BERT | {"unk_token": "[MASK]"}, None),
     ("vocab.txt", BERT | {"do_lower_case": False}, None),
     ("vocab.txt", BERT | {"strip_accents": False, "tokenize_chinese_chars": False}, None),
     ("vocab.txt", BERT, {"<new>": 400}),
@@ -61,6 +71,10 @@ def write_folder(folder, model, form, settings, added_tokens=None):
     folder.mkdir()
     if form == "model":
         shutil.copy(model, folder)
+        (folder / "chinese_sp.model").write_bytes(sentencepiece_model([("▁", 0, NORMAL)]))
+    elif form == "model without a prefix":
+        pieces = [(text, -rank, NORMAL) for rank, text in enumerate(["▁a", "ab", *"▁abc"])]
+        (folder / "tokenizer.model").write_bytes(sentencepiece_model(pieces, prefix=False))
     elif form == "vocab.txt":
         letters = [*"abcA1xéeCf日本語", "ab"]
         names = [

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import pickle
@@ -25,6 +26,7 @@ from tokenmill.bundle.manifest import read_manifest
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.files import checksum, draft_of
 from tokenmill.publish import store
+from tokenmill.publish.gc import unused_on_scratch
 from tokenmill.publish.scratch import expand, root_in
 from tokenmill.publish.stage import Stager, staging
 
@@ -328,3 +330,16 @@ def test_open_gives_every_document_of_a_staged_copy(bundle, tmp_path, encode):
     found = [document.tolist() for split in splits for document in split]
     assert sorted(found) == sorted(map(encode, make_texts(200, 0) + make_texts(200, 1)))
     assert api.open(bundle, "test")[-1].tolist() == found[-1]
+
+
+def test_without_hard_links_a_copy_takes_its_space_once(bundle, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "as BeeGFS answers for a link across folders")
+
+    monkeypatch.setattr(os, "link", refuse)
+    for _ in range(2):
+        with staging(bundle, tmp_path) as stager:
+            data = stager.stage(None).data
+    assert contents(data) == contents(bundle / "data")
+    assert all(path.is_symlink() for path in data.rglob("*") if path.is_file())
+    assert unused_on_scratch(stager.root, everything=False) == []

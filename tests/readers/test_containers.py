@@ -239,3 +239,9 @@ def test_a_given_encoding_wins_and_utf8_is_never_taken_for_another(read):
     assert read("a.txt", text)[0] == [text]
     assert read("a.txt", "a\0b\0", encoding="utf-8")[0] == ["a\0b\0"]
     assert read("a.txt", "ÿþ!".encode("cp1252"), encoding="cp1252")[0] == ["ÿþ!"]
+
+
+def test_chat_turns_keep_their_roles_beside_them_and_may_have_parts(read):
+    turns = [{"role": "user", "content": [{"text": "Hi."}]}, {"role": "bot", "content": "Yes?"}]
+    fields = {"text_field": "m.role", "more_fields": ("m.content.text",)}
+    assert read("a.jsonl", json.dumps({"m": turns}), **fields)[0] == ["user\n\nHi.\n\nbot\n\nYes?"]

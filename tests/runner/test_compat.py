@@ -21,8 +21,8 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from support import ROOT
 from tokenmill.plan.logs import read_log
-from tokenmill.plan.steps import KINDS
-from tokenmill.runner import compat
+from tokenmill.plan.steps import KINDS, SHARED_KINDS
+from tokenmill.runner import compat_slurm
 from tokenmill.runner.executor import POLLS_PER_AUDIT, watch
 
 SNAKEFILE = """
@@ -58,7 +58,9 @@ def test_a_look_starts_no_jobs_and_knows_what_is_forced(real):
 
 def test_a_jobs_comment_is_spelled_as_the_executor_spells_it(real):
     (job,) = real.dag.jobs
-    assert compat.job_comment("make", "a/b") == f"rule_make_wildcards_{get_job_wildcards(job)}"
+    assert (
+        compat_slurm.job_comment("make", "a/b") == f"rule_make_wildcards_{get_job_wildcards(job)}"
+    )
 
 
 @pytest.mark.parametrize(("squeue_status", "failed"), [(0, ["2"]), (1, [])])
@@ -84,7 +86,7 @@ def test_a_job_that_slurm_forgot_fails_but_an_outage_fails_none(
             jobs = [job async for job in executor.check_active_jobs(jobs)]
         return [job.external_jobid for job in jobs]
 
-    watch(real.wrapped.slurm_executor(), set())
+    watch(real.wrapped.slurm_executor(), set(), set())
     aux = {"slurm_logfile": Path("slurm.log")}
     waiting = asyncio.run(poll([SubmittedJobInfo(job, id, aux) for id in ("1", "2")]))
     assert (len(reported), waiting + failed) == (len(failed), ["1", "2"])
@@ -92,9 +94,10 @@ def test_a_job_that_slurm_forgot_fails_but_an_outage_fails_none(
     assert executor.next_seconds_between_status_checks <= 30
 
 
-def test_both_packages_are_capped_at_the_minor_version_that_is_tested():
+def test_the_packages_are_capped_at_the_minor_version_that_is_tested():
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    for package in "snakemake", "snakemake-executor-plugin-slurm":
+    plugin = "snakemake-executor-plugin-slurm"
+    for package in "snakemake", plugin, f"{plugin}-jobstep":
         major, minor = map(int, version(package).split(".")[:2])
         assert f"{package}>={major}.{minor},<{major}.{minor + 1}" in needed
 
@@ -105,7 +108,7 @@ def test_no_other_module_imports_snakemake_or_branches_on_a_trainers_kind():
     importers = [
         name for name, text in texts.items() if re.search(r"(from|import) snakemake", text)
     ]
-    assert importers == ["runner/compat.py"]
+    assert sorted(importers) == ["runner/compat.py", "runner/compat_slurm.py"]
     branch = re.compile(r"(trainer|settings|flags)\.kind (==|!=|in|not in) ")
     assert {name.split("/")[0] for name, text in texts.items() if branch.search(text)} == {
         "trainers"
@@ -114,5 +117,5 @@ def test_no_other_module_imports_snakemake_or_branches_on_a_trainers_kind():
 
 def test_the_table_of_steps_names_the_workflows_rules():
     rules = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
-    named = {kind.rule for kind in KINDS.values()} | {"stage_here"}
+    named = {kind.rule for kind in KINDS.values()} | {"stage_here", *SHARED_KINDS}
     assert set(re.findall(r"(?m)^rule (\w+):", rules)) == named

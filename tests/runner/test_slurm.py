@@ -61,3 +61,26 @@ def test_a_local_dry_run_and_status_work_where_slurm_is_installed_but_down(tmp_p
     done = tokenmill("status", "--json", cwd=tmp_path)
     assert "squeue failed" in done.stderr
     assert json.loads(done.stdout)["shards"][0]["state"] == "missing"
+
+
+def test_node_states_of_newer_releases():
+    healthy = [
+        "blocked",
+        "idle!",
+        "idle~",
+        "mixed-",
+        "planned",
+        "allocated+",
+        "powered_down",
+        "mixed@",
+    ]
+    assert all(map(slurm.usable, healthy))
+    assert not any(
+        map(slurm.usable, ["drained", "down~", "idle*", "idle$", "inval", "mixed+drain", "maint"])
+    )
+
+
+def test_a_partition_that_is_up_and_the_default_one_come_first(answer):
+    answer("sinfo", "n1 idle old* down\nn1 idle gpu up\nn2 idle gpu up\nn2 idle all* up")
+    nodes = slurm.node_states(None)
+    assert [nodes[name].partitions for name in ("n1", "n2")] == [["gpu", "old"], ["all", "gpu"]]

@@ -42,6 +42,16 @@ def test_the_card_chooses_the_files_and_the_others_are_named():
         names(files="c", config="smal")
 
 
+def test_the_card_is_heeded_from_below_and_where_it_names_only_folders():
+    Path("c/README.md").write_text(CARD.replace("data/test-*", "data/b*"))
+    touch("c/data/b.jsonl")
+    for files in "c/data", "c/**/*.jsonl":
+        assert "but read for training: c/data/b.jsonl." in " ".join(listed(files=files).notices)
+    Path("c/README.md").write_text("---\nconfigs: [{config_name: en, data_dir: data}]\n---\n")
+    assert names(files="c", config="en") == ["data/b.jsonl", "data/train-0.jsonl"]
+    assert names(files="c", split="test") == ["data/test-0.jsonl"]
+
+
 def test_without_a_card_test_files_are_announced_and_metadata_is_passed_over():
     Path("c/README.md").unlink()
     assert names(files="c") == ["data/test-0.jsonl", "data/train-0.jsonl", "small/en/a.jsonl"]

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import ssl
 import sys
 from collections import Counter
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from hosts import S3, V1, V2, Host, Hub, Reply, mirror_redpajama, redpajama_sizes, sha256
 from listing import listed, names
-from support import make_texts, prepare, run, source_documents
+from support import ROOT, make_texts, prepare, run, source_documents
 from tokenmill import web
 from tokenmill.config.model import Source
 from tokenmill.download.fetch import fetch
@@ -374,3 +375,63 @@ def test_skip_takes_a_name_path_pattern_or_url(host):
     for spelling in "a/0.jsonl", "a/*", urls[0], listed(files=urls).files[0].path:
         assert listed(files=urls, skip=[spelling]).skipped == ["a/0.jsonl"]
     assert "matches no file" in listed(files=urls, skip=["c"]).notices[0]
+
+
+def test_a_passing_fault_on_the_checksum_list_pins_nothing_without_checksums(host):
+    mirror_redpajama(host, {"c4/a.jsonl": RECORD})
+    sums = host.faults[f"{V1}/sha256/c4_SHA256SUMS.txt"]
+    for faults in [Reply(522)] * web.ATTEMPTS, [Reply(525)]:
+        sums += faults
+        with pytest.raises(TokenmillError, match="HTTP 52"):
+            listed(preset="redpajama/c4", mirror=host.url)
+    sums += [Reply(status) for status in range(520, 525)]
+    assert (
+        listed(preset="redpajama/c4", mirror=host.url).files[0].checksum
+        == f"sha256:{sha256(RECORD)}"
+    )
+
+
+def test_a_default_login_in_netrc_neither_replaces_the_token_nor_follows_it(hub, monkeypatch):
+    Path("netrc").write_text("default login me password mine\n")
+    monkeypatch.setenv("NETRC", str(Path("netrc").absolute()))
+    hub.commit("org/set", {"a.jsonl.gz": gzip.compress(RECORD)})
+    hub.renamed["org/old"], hub.tokens["org/set"] = "org/set", "hf_secret"
+    fetch(listed(hub="org/old", files="*.gz").files[0])
+    assert [request.headers.get("Authorization") for request in hub.cdn.gets()] == [None]
+
+
+@pytest.mark.parametrize("variable", web.CERTIFICATES)
+def test_either_certificate_variable_serves_listing_and_download(hub, variable):
+    subject = ("-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1")
+    run(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        "key",
+        "-out",
+        "ca",
+        *subject,
+    )
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("ca", "key")
+    secure = Hub(hub.cdn)
+    secure.server.socket = context.wrap_socket(secure.server.socket, server_side=True)
+    secure.commit("org/set", {"a.jsonl": RECORD})
+    source = f"hub='org/set', files='*', mirror='{secure.url.replace('http', 'https')}'"
+    script = "from listing import *; from tokenmill.download.fetch import *\n"
+    script += f"fetch(listed({source}).files[0])"
+    unset = [word for name in web.CERTIFICATES for word in ("-u", name)]
+    with secure:
+        run(
+            "env",
+            *unset,
+            f"{variable}=ca",
+            f"PYTHONPATH={ROOT}/tests",
+            sys.executable,
+            "-c",
+            script,
+        )
+    assert Path("downloads/hub/org/set/a.jsonl").read_bytes() == RECORD

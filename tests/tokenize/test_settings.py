@@ -93,7 +93,11 @@ def test_tekken_is_its_rank_file_with_the_special_ids_first(tmp_path):
     vocab = [{"rank": n, "token_bytes": b64encode(token).decode()} for n, token in enumerate(ranks)]
     (tmp_path / "tekken.json").write_text(json.dumps({"config": config, "vocab": vocab}))
     texts = ["abc aA 1111 cab's </s>"]
-    (plain,) = shard_of(tmp_path, texts, load_vocabulary(tmp_path / "ranks", pattern="llama3"))[1]
+    write_jsonl(tmp_path / "a.jsonl", texts)
+    tokenmill(
+        "tokenize", "a.jsonl", "b.npy", "--tokenizer", "ranks", "--pattern", "llama3", cwd=tmp_path
+    )
+    (plain,) = read_shard(tmp_path / "b.npy")
     receipt, (ids,) = shard_of(tmp_path, texts, load_vocabulary(tmp_path))
     assert (receipt.engine, ids) == ("gigatoken", [*(id + 10 for id in plain[:-1]), 2])
     with pytest.raises(UsageError, match=r"Set `tokenizer\.pattern`"):

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hosts import Host
-from support import make_texts, tokenmill, write_jsonl
+from support import make_texts, tokenmill, write_config, write_jsonl
 from texts import FRAGMENTS, awkward_text, busy_threads, shard_of
 from tokenmill.tokenizer.engines import fastest_engine
 from tokenmill.tokenizer.load import load_vocabulary
@@ -135,3 +135,20 @@ def test_a_hub_tokenizer_is_fetched_once(tmp_path):
     with Host() as host:
         tokenmill(*words, cwd=tmp_path, env=cache | {"HF_ENDPOINT": host.url})
         assert host.requests == []
+
+
+def test_the_lock_file_pins_a_tokenizers_commit(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", ["One."])
+    write_config(
+        tmp_path,
+        {"name": "t", "tokenizer": {"source": GPT2}, "sources": {"s": {"files": "a.jsonl"}}},
+    )
+    tokenmill("plan", cwd=tmp_path)
+    text, commit = (
+        (lock := tmp_path / "tokenmill.lock").read_text(),
+        vocabulary_of(GPT2).path.parent.name,
+    )
+    assert json.loads(text)["tokenizers"] == {GPT2: commit}
+    lock.write_text(text.replace(commit, "0" * 40))
+    said = tokenmill("plan", cwd=tmp_path, status=2, env={"HF_HUB_OFFLINE": "1"}).stderr
+    assert f"{GPT2}@{'0' * 40}" in said

@@ -11,8 +11,8 @@ rule scan_shards:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.mem_mb(500),
-        runtime=NEEDS.runtime_each("scan"),
+        mem_mb=NEEDS.memory("scan/{batch}"),
+        runtime=NEEDS.time("scan/{batch}"),
     params:
         job=RUN.job,
         settings=RUN.settings("scan/{batch}"),

@@ -11,8 +11,8 @@ rule build_index:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.mem_mb(2000),
-        runtime=NEEDS.runtime(0.05),
+        mem_mb=NEEDS.memory("index/{trainer}"),
+        runtime=NEEDS.time("index/{trainer}"),
     params:
         job=RUN.job,
         settings=RUN.settings("index/{trainer}"),

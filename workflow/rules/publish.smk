@@ -32,8 +32,9 @@ rule stage_on_node:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.mem_mb(300),
-        runtime=NEEDS.runtime(0.5),
+        **NODES.site_resources,
+        mem_mb=NEEDS.memory("stage"),
+        runtime=NEEDS.time("stage"),
         copies=1,
         slurm_partition=NODES.partition,
         slurm_extra=NODES.pin,

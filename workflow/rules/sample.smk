@@ -11,8 +11,8 @@ rule find_overlap:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.mem_mb(2000),
-        runtime=NEEDS.runtime_each("overlap"),
+        mem_mb=NEEDS.memory("overlap/{batch}"),
+        runtime=NEEDS.time("overlap/{batch}"),
     params:
         job=RUN.job,
         settings=RUN.settings("overlap/{batch}"),
@@ -30,8 +30,8 @@ rule select_documents:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.mem_mb(2000),
-        runtime=NEEDS.runtime(0.05),
+        mem_mb=NEEDS.memory("select"),
+        runtime=NEEDS.time("select"),
     params:
         job=RUN.job,
         settings=RUN.settings("select"),
@@ -49,8 +49,8 @@ rule export_part:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.mem_mb(1500),
-        runtime=NEEDS.runtime_each("export"),
+        mem_mb=NEEDS.memory("export/{part}"),
+        runtime=NEEDS.time("export/{part}"),
     params:
         job=RUN.job,
         settings=RUN.settings("export/{part}"),
@@ -68,8 +68,8 @@ rule convert_sample:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.mem_mb(2500),
-        runtime=NEEDS.runtime(),
+        mem_mb=NEEDS.memory("convert/{format}"),
+        runtime=NEEDS.time("convert/{format}"),
     params:
         job=RUN.job,
         settings=RUN.settings("convert/{format}"),

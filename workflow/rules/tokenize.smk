@@ -11,8 +11,8 @@ rule train_tokenizer:
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=NEEDS.training_mem_mb,
-        runtime=NEEDS.runtime(0, minutes=60),
+        mem_mb=NEEDS.memory("train_tokenizer"),
+        runtime=NEEDS.time("train_tokenizer"),
     params:
         job=RUN.job,
     shell:
@@ -25,15 +25,36 @@ rule tokenize_shard:
     output:
         RUN.shard("{shard}"),
     log:
-        str(RUN.paths.shard_log("{shard}")),
+        RUN.log("tokenize/{shard}"),
     conda:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=NEEDS.mem_mb(600, per_thread=400),
-        runtime=NEEDS.shard_runtime,
+        mem_mb=NEEDS.memory("tokenize/{shard}"),
+        runtime=NEEDS.time("tokenize/{shard}"),
     params:
         job=RUN.job,
         stamp=RUN.shard_stamp,
     shell:
         "{params.job:q} tokenize {wildcards.shard:q} {threads} 2> {log:q}"
+
+
+# Past `shards.max_jobs`, neighbours share a job. Its shards are not its outputs, since Snakemake
+# would delete them all if one failed. What is set for tokenize_shard holds here too.
+rule tokenize_shards:
+    input:
+        RUN.inputs("tokenize_shards/{number}"),
+    output:
+        RUN.marker("tokenize_shards/{number}"),
+    log:
+        RUN.log("tokenize_shards/{number}"),
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=NEEDS.memory("tokenize_shards/{number}"),
+        runtime=NEEDS.time("tokenize_shards/{number}"),
+    params:
+        job=RUN.job,
+    shell:
+        "{params.job:q} tokenize_shards {wildcards.number:q} {threads} 2> {log:q}"

@@ -306,6 +306,13 @@ $defs:
         - int32
         - int64
         default: int32
+      max_jobs:
+        description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+        type:
+        - number
+        - string
+        minimum: 1
+        default: 200
     required: []
     additionalProperties: false
   Check:
@@ -651,6 +658,30 @@ $defs:
         exclusiveMinimum: 0
         exclusiveMaximum: 1.0e+30
         default: 30.0
+      gres:
+        anyOf:
+        - type: string
+          pattern: ^\w+(:[\w.-]+)?:\d+$
+        - type: 'null'
+        default: null
+      account:
+        anyOf:
+        - type: string
+          pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$
+        - type: 'null'
+        default: null
+      qos:
+        anyOf:
+        - type: string
+          pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$
+        - type: 'null'
+        default: null
+      constraint:
+        anyOf:
+        - type: string
+          pattern: ^[\w.,&|*()\[\]-]+$
+        - type: 'null'
+        default: null
     required:
     - scratch
     additionalProperties: false

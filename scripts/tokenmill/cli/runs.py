@@ -61,10 +61,12 @@ def status_command(args: Namespace) -> None:
 
     plan = build_plan(_config(args)).plan
     if last := find_record(plan.paths.last_plan, Plan):
-        plan.profile_flags = last.profile_flags
+        plan.profile_flags, plan.shared = last.profile_flags, last.shared
     sections = msgspec.to_builtins(inspect(plan, args.verify))
     for entry in (entry for entries in sections.values() for entry in entries):
         target = entry.pop("target")
+        if entry["job"] is None:
+            del entry["job"]
         entry["rerun"] = target and _rerun(args, plan, target, entry["state"] == "corrupt")
     if args.json:
         sys.stdout.write(to_json({"schema_version": 1, **sections}).decode())
@@ -83,7 +85,7 @@ def status_command(args: Namespace) -> None:
         for entry in shown[:ENTRIES_SHOWN]:
             say(f"  {entry['state']:8}{entry['name']}")
             if entry["state"] != "missing" or entry["cause"] or counts["done"]:
-                for key in filter(entry.get, ("cause", "log", "rerun")):
+                for key in filter(entry.get, ("cause", "job", "log", "rerun")):
                     say(f"    {'data' if entry['state'] == 'done' else key}: {entry[key]}")
         if len(shown) > ENTRIES_SHOWN:
             say(f"  and {len(shown) - ENTRIES_SHOWN:,} more; --json lists them all")

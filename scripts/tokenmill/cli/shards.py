@@ -56,7 +56,7 @@ def tokenize_command(args: Namespace) -> None:
         raise UsageError(f"{output} must be a new name that ends in .npy. The input comes first.")
     if args.no_eos and args.eos_token:
         raise UsageError("--no-eos and --eos-token contradict each other. Keep one.")
-    options, vocabulary = _read_options(args), load_vocabulary(args.tokenizer, args.pattern)
+    options, vocabulary = _read_options(args), load_vocabulary(args.tokenizer, pattern=args.pattern)
     for text in vocabulary.notices:
         notice(text)
     job = ShardJob(

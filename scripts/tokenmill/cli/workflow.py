@@ -14,6 +14,13 @@ from tokenmill.files import write_bytes
 PROFILE = Path("profiles/slurm/profile.yaml")
 
 
+# Snakemake's imports make many objects and no garbage, so looking for it is wasted.
+START_SNAKEMAKE = (
+    "import atexit, gc, runpy; gc.set_threshold(100_000); atexit.register(gc.freeze); "
+    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
+)
+
+
 def _slurm_profile(words: list[str]) -> str:
     """The user's own copy, as `init` wrote it, or else the bundled one."""
     given = [after for word, after in pairwise(words) if word in ("--directory", "-d")]
@@ -49,13 +56,8 @@ def run_command(args: Namespace) -> None:
         defaults["--workflow-profile"] = str(bundled("profiles/default"))
     if not any(re.match(r"--(cores|jobs|profile|executor)\b|-[a-z]?[cje]", word) for word in words):
         defaults["--cores"] = "all"
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        *(f"{k}={v}" for k, v in defaults.items()),
-        *words,
-    ]
+    options = [f"{name}={value}" for name, value in defaults.items()]
+    command = [sys.executable, "-P", "-c", START_SNAKEMAKE, *options, *words]
     os.execve(sys.executable, command, args.environment)
 
 

@@ -92,6 +92,7 @@ class Download(Section, kw_only=True):
 class Shards(Section, kw_only=True):
     size: Size = 2_000_000_000
     dtype: Literal["int32", "int64"] = "int32"
+    max_jobs: Positive = 200
 
 
 class Check(Section, kw_only=True):
@@ -141,6 +142,10 @@ class Publish(Section, kw_only=True):
     data: Literal["copy", "shared"] = "copy"
     parallel: Positive = 8
     wait_minutes: Weight = 30.0
+    gres: Annotated[str, Meta(pattern=r"^\w+(:[\w.-]+)?:\d+$")] | None = None
+    account: Annotated[str, Meta(pattern=NAME_PATTERN)] | None = None
+    qos: Annotated[str, Meta(pattern=NAME_PATTERN)] | None = None
+    constraint: Annotated[str, Meta(pattern=r"^[\w.,&|*()\[\]-]+$")] | None = None
 
 
 class Config(Section, kw_only=True):

@@ -104,6 +104,14 @@ def _plain_text_among(files: list[InputFile], options: ReadOptions) -> str | Non
     return next(named, None) if options.format in (None, "text") else None
 
 
+def _batches(shards: dict[str, PlannedShard], most: int) -> list[list[str]]:
+    """Halving each shard's chance to end a batch only joins batches, so most stay as they were."""
+    shares = {id: max(s.size / BATCH_BYTES, 1 / BATCH_SHARDS) for id, s in shards.items()}
+    while len(batches := list(cut_by_hash(list(shards), str, shares.__getitem__))) > most:
+        shares = {id: share / 2 for id, share in shares.items()}
+    return batches
+
+
 def build_plan(config: Config) -> Planned:
     paths, trainers = Paths.of(config), configure_trainers(config)
     tokenizer_plan, tokenizer, tokenizer_key = plan_tokenizer(config, paths)
@@ -135,16 +143,13 @@ def build_plan(config: Config) -> Planned:
         shards |= cut
         notices += [f"sources.{name}: {text}" for text in found.notices]
     name_downloads(shards.values())
-    batches = cut_by_hash(
-        list(shards), str, lambda id: max(shards[id].size / BATCH_BYTES, 1 / BATCH_SHARDS)
-    )
     plan = Plan(
         config=config,
         paths=paths,
         tokenizer=tokenizer_plan,
         sources=sources,
         shards=shards,
-        batches={digest(batch): batch for batch in batches},
+        batches={digest(batch): batch for batch in _batches(shards, config.shards.max_jobs)},
         downloads={shard.download: id for id, shard in shards.items() if shard.download},
         trainers={trainer.name: trainer.flags for trainer in trainers},
         evaluation_files=_evaluation_files(config),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -73,7 +74,7 @@ class TokenizerPlan(Struct):
         return os.path.basename(self.folder)
 
 
-class Plan(Record, kw_only=True):
+class Plan(Record, kw_only=True, dict=True):
     format: int = 2
     config: Config
     paths: Paths
@@ -86,6 +87,9 @@ class Plan(Record, kw_only=True):
     evaluation_files: list[InputFile]
     steps: dict[str, str] = {}  # Each step's key, which is a digest of its version and settings.
     forced: set[str] = set()  # The steps that must be redone, whatever work they could reuse.
+    # The jobs of this start that do several steps, each with its steps. See plan/sharing.py.
+    shared: dict[str, list[str]] = {}
+    is_slice: bool = False  # If set, it lists only the shards of one job. See plan/slices.py.
     notices: list[str] = []
     profile_flags: list[str] = []  # As the run was started, for the commands that `status` offers.
 
@@ -95,9 +99,16 @@ class Plan(Record, kw_only=True):
             Configured(name, settings[name], flags, held) for name, flags in self.trainers.items()
         ]
 
+    @cached_property
+    def _by_kind(self) -> dict[str, list[str]]:
+        kinds: dict[str, list[str]] = {}
+        for step in self.steps:
+            kinds.setdefault(step.partition("/")[0], []).append(step)
+        return kinds
+
     def named(self, kind: str) -> list[str]:
         """The steps of one kind."""
-        return [step for step in self.steps if step.partition("/")[0] == kind]
+        return self._by_kind.get(kind, [])
 
     def _located(self, record: S) -> S:
         record.files = [self.paths.as_found(file, record.format) for file in record.files]

@@ -16,14 +16,13 @@ from tokenmill.sections import listed
 @dataclass
 class Nodes:
     here: bool = False  # If set, only this machine gets a copy, and no job is pinned to a node.
-    # The partition of each node that can take a job.
-    partitions: dict[str, str] = field(default_factory=dict)
+    usable: list[str] = field(default_factory=list)  # The nodes that can take a job.
     # The other nodes, each with the reason.
     unreachable: dict[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
-        return [HOST] if self.here else [*self.partitions, *self.unreachable]
+        return [HOST] if self.here else [*self.usable, *self.unreachable]
 
 
 def named_nodes(settings: Publish) -> list[str]:
@@ -43,7 +42,7 @@ def find_nodes(settings: Publish, submits: bool) -> Nodes:
             raise UsageError("SLURM's sinfo is not on PATH. Run this on the cluster's login node.")
         states = slurm.node_states(settings.partition)
     elif allocation:
-        states = dict.fromkeys(slurm.expand_hostlist(allocation), ("allocated", ""))
+        states = dict.fromkeys(slurm.expand_hostlist(allocation), slurm.Node("allocated", []))
     elif everywhere or names == [HOST]:
         return Nodes(here=True)
     else:
@@ -58,9 +57,8 @@ def find_nodes(settings: Publish, submits: bool) -> Nodes:
         )
     nodes = Nodes()
     for name in names or states:
-        state, partition = states[name]
-        if slurm.usable(state):
-            nodes.partitions[name] = partition.rstrip("*")
+        if slurm.usable(state := states[name].state):
+            nodes.usable.append(name)
         else:
             nodes.unreachable[name] = unreachable(state)
     return nodes

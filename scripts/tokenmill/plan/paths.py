@@ -83,7 +83,7 @@ class Paths(Struct):
         return self.bundles / Path(record.folder).name
 
     def shard(self, shard: str) -> Path:
-        return self.shards / f"{shard}.npy"
+        return Path(f"{self.results}/_shards/{shard}.npy")
 
     def checked_shard(self, found: CheckedShard) -> Path:
         """Where a shard of a record is now. The results may have moved since it was checked."""
@@ -93,7 +93,7 @@ class Paths(Struct):
         return Path(self.logs, "tokenize", f"{shard}.log")
 
     def marker(self, step: str) -> Path:
-        return self.run / "steps" / f"{step}.json"
+        return Path(f"{self.results}/{self.name}/steps/{step}.json")
 
     def kept_record(self, step: str) -> Path:
         """A second copy of the record, since Snakemake deletes an output before its job runs."""
@@ -105,6 +105,8 @@ class Paths(Struct):
         return self.marker(step).with_suffix(".doubt")
 
     def log(self, step: str) -> Path:
+        if step.startswith("tokenize/"):
+            return self.shard_log(step.removeprefix("tokenize/"))
         return Path(self.logs, self.name, f"{step}.log")
 
     def node_result(self, node: str) -> Path:

@@ -36,6 +36,9 @@ class StepKind:
     inspect: Callable[[Plan, str], Finding] = lambda plan, instance: Finding()
     disposable: bool = False  # Whether its files may be deleted once the next step has used them.
     command: str | None = None  # The job's name on the command line, if not `name`.
+    # The shards that its job must find in the plan. With None, the job reads the whole plan.
+    reads: Callable[[Plan, str], list[str]] | None = None
+    shared_as: str | None = None  # The rule whose jobs each do several steps of this kind.
 
     def step(self, instance: str = "") -> str:
         return f"{self.name}/{instance}" if instance else self.name
@@ -59,7 +62,7 @@ def needs_of(plan: Plan, step: str) -> list[str]:
 def steps_through(plan: Plan, stage: str) -> list[str]:
     """The steps after tokenizing, up to the end of `stage`."""
     stages = STAGES[: STAGES.index(stage) + 1]
-    return [step for step in plan.steps if split_step(step)[0].stage in stages]
+    return [step for kind in _TABLE if kind.stage in stages for step in plan.named(kind.name)]
 
 
 def step_keys(plan: Plan) -> dict[str, str]:
@@ -72,6 +75,14 @@ def step_keys(plan: Plan) -> dict[str, str]:
 
 def _all(*kinds: str) -> Callable[[Plan, str], list[str]]:
     return lambda plan, instance: [step for kind in kinds for step in plan.named(kind)]
+
+
+def _batch(plan: Plan, batch: str) -> list[str]:
+    return plan.batches[batch]
+
+
+def no_shards(plan: Plan, instance: str) -> list[str]:
+    return []
 
 
 def _downloads(plan: Plan) -> dict[str, object]:
@@ -147,6 +158,8 @@ _TABLE = [
         _downloads,
         inspect=inspections.download,
         disposable=True,
+        reads=lambda plan, name: [plan.downloads[name]],
+        shared_as="download_shards",
     ),
     # A tokenizer is trained once. No version may retrain it, since every id would change.
     StepKind(
@@ -168,6 +181,8 @@ _TABLE = [
         output=lambda plan, shard: plan.paths.shard(shard),
         recorded=False,
         inspect=inspections.shard,
+        reads=lambda plan, shard: [shard],
+        shared_as="tokenize_shards",
     ),
     StepKind(
         "scan",
@@ -176,10 +191,17 @@ _TABLE = [
         lambda plan: dict.fromkeys(plan.batches, plan.config.check),
         lambda plan, batch: [f"tokenize/{shard}" for shard in plan.batches[batch]],
         "check",
+        reads=_batch,
     ),
     StepKind("check", "gate_shards", "check.gate:gate", _check, _all("scan"), "check"),
     StepKind(
-        "overlap", "find_overlap", "sample.overlap:find_overlap", _overlaps, _all("check"), "sample"
+        "overlap",
+        "find_overlap",
+        "sample.overlap:find_overlap",
+        _overlaps,
+        _all("check"),
+        "sample",
+        reads=_batch,
     ),
     StepKind(
         "select",
@@ -189,7 +211,15 @@ _TABLE = [
         _all("check", "overlap"),
         "sample",
     ),
-    StepKind("export", "export_part", "sample.export:export", _parts, _all("select"), "sample"),
+    StepKind(
+        "export",
+        "export_part",
+        "sample.export:export",
+        _parts,
+        _all("select"),
+        "sample",
+        reads=no_shards,
+    ),
     StepKind(
         "convert",
         "convert_sample",
@@ -197,9 +227,16 @@ _TABLE = [
         _conversions,
         _all("export"),
         "sample",
+        reads=no_shards,
     ),
     StepKind(
-        "index", "build_index", "index.job:index", _indexes, _all("export", "convert"), "index"
+        "index",
+        "build_index",
+        "index.job:index",
+        _indexes,
+        _all("export", "convert"),
+        "index",
+        reads=no_shards,
     ),
     StepKind(
         "bundle",
@@ -209,6 +246,7 @@ _TABLE = [
         _all("export", "convert", "index"),
         "index",
         inspect=inspections.bundle,
+        reads=no_shards,
     ),
     StepKind("summary", "write_summary", "report.summary:summarize", _summaries, steps_through),
     StepKind(
@@ -220,7 +258,8 @@ _TABLE = [
         output=lambda plan, _: plan.paths.report,
     ),
     # Nothing here can see a node's disk, so these two run every time and have no instances.
-    StepKind("stage", "stage_on_node", "publish.job:stage_node", recorded=False),
+    StepKind("stage", "stage_on_node", "publish.job:stage_node", recorded=False, reads=no_shards),
     StepKind("confirm", "confirm_nodes", "report.confirm:confirm", recorded=False),
 ]
 KINDS = {kind.name: kind for kind in _TABLE}
+SHARED_KINDS = {kind.shared_as: kind for kind in _TABLE if kind.shared_as}

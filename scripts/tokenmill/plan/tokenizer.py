@@ -9,8 +9,9 @@ from tokenmill.errors import TokenmillError
 from tokenmill.files import digest, stamp, write_bytes
 from tokenmill.plan.model import Plan, TokenizerPlan
 from tokenmill.plan.paths import Paths
+from tokenmill.sources.lockfile import LockFile
 from tokenmill.tokenizer.exactness import FAST_ENGINES, fast_spec
-from tokenmill.tokenizer.load import load_stored, load_vocabulary
+from tokenmill.tokenizer.load import fetch_from_hub, load_stored, load_vocabulary
 from tokenmill.tokenizer.staged import frozen_files
 from tokenmill.tokenizer.vocabulary import (
     DamagedTokenizer,
@@ -37,13 +38,24 @@ def trained_tokenizer(config: Config, paths: Paths) -> TokenizerPlan:
     return TokenizerPlan(str(folder), "tokenizer.model", None)
 
 
+def _pinned(source: str) -> str | Path:
+    """A hub id at the commit that the lock file names, so that every machine gets the same ids."""
+    if Path(source).expanduser().exists():
+        return source
+    lock = LockFile()
+    folder = fetch_from_hub(source, lock.pins.tokenizers.get(source))
+    lock.pin_tokenizer(source, folder.name)
+    lock.save()
+    return folder
+
+
 def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, DataTokenizer | None, str]:
     """Also returns the tokenizer, unless it is to be trained, and its part of the shards' key."""
     settings = config.tokenizer
     if settings.train:
         asked = settings.bos, settings.eos, settings.bos_token, settings.eos_token
         return trained_tokenizer(config, paths), None, digest(_training_key(config), asked)
-    vocabulary = load_vocabulary(settings.source or "", pattern=settings.pattern)
+    vocabulary = load_vocabulary(_pinned(settings.source or ""), pattern=settings.pattern)
     special = special_ids_of(vocabulary, settings)
     folder = paths.tokenizers / digest(vocabulary.digest, vocabulary.settings)
     planned = TokenizerPlan(

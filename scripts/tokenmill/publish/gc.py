@@ -33,7 +33,7 @@ def unused_on_scratch(root: Path, everything: bool) -> list[Path]:
     linked = set()
     for path in sorted(root.iterdir()):
         if path.name in keep:
-            linked |= {file.lstat().st_ino for file in path.rglob("*")}
+            linked |= {file.stat().st_ino for file in path.rglob("*") if file.exists()}
         elif (STAGED.fullmatch(path.name) or DRAFT.fullmatch(path.name)) and not path.is_symlink():
             unused.append(path)
     for path in [] if (root / "files").is_symlink() else sorted(root.glob("files/*")):

@@ -127,13 +127,20 @@ class Stager:
                 if not path.is_symlink() or path.readlink() != content:
                     symlink(content, path)
                 continue
+            stored = None if isinstance(content, bytes) else self.store.path(content)
+            if (
+                path.is_symlink()
+                and stored
+                and os.readlink(path) == os.path.relpath(stored, path.parent)
+            ):
+                continue
             if path.is_symlink() or path.is_dir():
                 remove(path)
             if isinstance(content, bytes):
                 if not path.exists() or path.read_bytes() != content:
                     write_bytes(path, content)
             elif self.verify or stamp(path) != stamp(self.store.path(content)):
-                link(self.store.path(content), path)
+                link(self.store.path(content), path, or_symlink=True)
 
     def hold(self) -> None:
         """Have `gc` spare what was staged, for as long as this process lives."""

@@ -1,6 +1,7 @@
 """Find a field in a record, and make one text of what it holds."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from tokenmill.errors import name_some
@@ -54,7 +55,29 @@ def _lookup_in_each(items: list[dict[str, Any]], field: str) -> list[Any]:
     """Some items may lack the field, as a tool call lacks `content`, but not all of them."""
     first = field.partition(".")[0]
     having = [item for item in items if match_key(item, first) or match_key(item, field)]
-    return [lookup(item, field) for item in having or items]
+    # A chat turn's `content` is either a string, or a list of parts that each have a `text`.
+    return [
+        item[first] if isinstance(item.get(first, []), str | None) else lookup(item, field)
+        for item in having or items
+    ]
+
+
+def lookup_all(record: dict[str, Any], fields: tuple[str, ...]) -> list[Any]:
+    """Neighbouring fields that go through one list are taken item by item, as `role`, `content`."""
+    values: list[Any] = []
+    for outer, group in groupby(fields, lambda field: field.partition(".")[0]):
+        paths, items = list(group), record.get(outer)
+        found = [lookup(record, path) for path in paths]
+        if len(paths) > 1 and isinstance(items, list) and outer not in paths:
+            inner = [path.partition(".")[2] for path in paths]
+            found = [
+                _lookup_in_each([item], path)
+                for item in filter(None, items)
+                for path in inner
+                if match_key(item, path.partition(".")[0])
+            ]
+        values += found
+    return values
 
 
 def _strings(value: object, depth: int) -> Iterator[str | None]:

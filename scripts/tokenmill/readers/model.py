@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from tokenmill.errors import InputError, UsageError
-from tokenmill.readers.fields import MissingField, NotText, joined, lookup
+from tokenmill.readers.fields import MissingField, NotText, joined, lookup, lookup_all
 from tokenmill.readers.where import wanted
 
 Format = Literal["json", "parquet", "arrow", "text", "csv", "tsv", "wet", "wikiextractor"]
@@ -90,7 +90,7 @@ class Records(msgspec.Struct, tag=True):
                 if not wanted(*values).accepts(lookup(record, field), cells):
                     return self.drops.append(Drop(line, "filtered"))
             if options.more_fields:
-                return self.add(line, [lookup(record, field) for field in options.text_fields])
+                return self.add(line, lookup_all(record, options.text_fields))
             return self.add(line, lookup(record, options.text_field))
         except MissingField as error:
             return self.reject(line, str(error))

@@ -6,7 +6,7 @@ from collections import Counter
 from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.staleness import Survey
-from tokenmill.plan.steps import split_step
+from tokenmill.plan.steps import SHARED_KINDS, split_step
 from tokenmill.sources import estimates
 from tokenmill.table import table
 from tokenmill.tokenizer.vocabulary import DataTokenizer
@@ -67,6 +67,8 @@ def forecast(plan: Plan, tokenizer: DataTokenizer | None) -> str:
     kinds = (split_step(step)[0] for step in plan.steps)
     jobs = Counter(kind.name for kind in kinds if kind.stage or kind.disposable)
     jobs = Counter(tokenize=len(plan.shards)) + jobs
+    for kind in jobs.keys() & {kind.name for kind in SHARED_KINDS.values()}:
+        jobs[kind] = min(jobs[kind], config.shards.max_jobs)
     remote = {
         file.path: file.size or 0 for s in plan.shards.values() for file in s.files if file.url
     }

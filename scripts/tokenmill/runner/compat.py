@@ -1,16 +1,18 @@
-"""Every use of a private name of Snakemake or its SLURM executor. No other module has one.
+"""Every use of a private name of Snakemake. Those of its SLURM plugins are in compat_slurm.py.
 
-pyproject.toml caps both packages at the minor versions that tests/runner/test_compat.py has passed
+pyproject.toml caps these packages at the minor versions that tests/runner/test_compat.py has passed
 with. To lift a cap, run those tests and the cluster tests with the new version.
 """
 
-import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+
+from tokenmill.plan.staleness import MISSING
+from tokenmill.runner.compat_slurm import SlurmExecutor
 
 
 class CommandLine(NamedTuple):
@@ -84,9 +86,8 @@ def _hand_over(dag: Any, judge: Judge, is_head: bool) -> None:
                 return self.setdefault(job, usual_reason())
             reason, output = _reason_class()(), job.output[0]
             if cause := judge.cause(str(output)):
-                if Path(output).exists():
-                    reason.cause = cause
-                else:
+                reason.cause = None if cause == MISSING else cause
+                if not Path(output).exists():
                     reason.missing_output.add(output)
             # Older copies of the rules mark inputs as ancient. If such an input must be redone,
             # Snakemake skips every job after it and reports success.
@@ -118,17 +119,67 @@ class Workflow:
         modifier = workflow.modifier
         self.is_given_config: bool = modifier.skip_configfile
         self.folders = {name: modifier.pathvars.apply(f"<{name}>") for name in ("results", "logs")}
+        self._rule_name = modifier.modify_rulename
 
-    def judged_by(self, judge: Judge) -> None:
+    def _with_dag(self, action: Callable[[Any], None]) -> None:
+        """Call `action` once the rules are read, and before Snakemake looks for any job."""
         prepare_dag = self._workflow._prepare_dag
 
         def prepare(*arguments: Any, **options: Any) -> None:
             prepare_dag(*arguments, **options)
-            if self.is_head:
-                judge.begin()
-            _hand_over(self._workflow.dag, judge, self.is_head)
+            action(self._workflow.dag)
 
         self._workflow._prepare_dag = prepare
+
+    def judged_by(self, judge: Judge) -> None:
+        def hand_over(dag: Any) -> None:
+            if self.is_head:
+                judge.begin()
+            _hand_over(dag, judge, self.is_head)
+
+        self._with_dag(hand_over)
+
+    def treat_alike(self, rule: str, twin: str) -> None:
+        """Let the flags that name `rule`, such as --set-threads and --until, reach `twin` too."""
+        rule, twin = self._rule_name(rule), self._rule_name(twin)
+        settings = self._workflow.resource_settings
+        for given in settings._parsed_overwrite_threads, settings._parsed_overwrite_resources:
+            if rule in given:
+                given.setdefault(twin, given[rule])
+
+        def extend(dag: Any) -> None:
+            for names in dag.untilrules, dag.omitrules:
+                names.update([twin] if rule in names else [])
+            if any(forced.name == twin for forced in dag.forcerules):
+                dag.forcerules.add(self._workflow.get_rule(rule))
+
+        self._with_dag(extend)
+
+    def given_resource(self, rule: str, name: str, demote: bool = False) -> Callable[[Any], Any]:
+        """A resource as the user set it. With `demote`, the rule's value beats --set-resources."""
+        settings = self._workflow.resource_settings
+        given = settings._parsed_overwrite_resources.get(self._rule_name(rule), {})
+        resource = given._data.pop(name) if demote and name in given else None
+        if resource is None and name in settings._parsed_default_resources:
+            resource = settings._parsed_default_resources[name]
+        return lambda wildcards: resource and self._evaluate(resource, rule, wildcards, 1)
+
+    def let_rules_choose_qos(self) -> None:
+        """The profile's `slurm-qos` would win over a rule's own, so it becomes their default."""
+
+        def move(dag: Any) -> None:
+            if qos := getattr(self._workflow.executor_settings, "qos", None):
+                self._workflow.executor_settings.qos = None
+                for rule in self._workflow.rules:
+                    if "qos" not in rule.resources:
+                        rule.resources["qos"] = qos
+
+        self._with_dag(move)
+
+    def named_files(self) -> set[str]:
+        """The files that the command line names: as targets, or to force, stop at or omit."""
+        dag = self._workflow.dag
+        return set(map(str, (*dag.targetfiles, *dag.forcefiles, *dag.untilfiles, *dag.omitfiles)))
 
     @property
     def only_touches(self) -> bool:
@@ -176,9 +227,12 @@ class Workflow:
 
     def resource(self, rule: str, name: str, wildcards: Any, attempt: int = 1) -> Any:
         """A resource of a job, with the profile and --set-resources applied."""
+        resource = self._workflow.get_rule(rule).resources.get(name)
+        return self._evaluate(resource, rule, wildcards, attempt)
+
+    def _evaluate(self, resource: Any, rule: str, wildcards: Any, attempt: int) -> Any:
         # Snakemake takes even a plain name in a profile for an expression.
         job = {"input": [], "attempt": attempt, "threads": 1, "async_run": self._workflow.async_run}
-        resource = self._workflow.get_rule(rule).resources.get(name)
         return resource.evaluate(wildcards, rulename=rule, **job).value
 
     def failed_jobs(self) -> list[FailedJob]:
@@ -190,74 +244,3 @@ class Workflow:
         if type(executor).__module__ != "snakemake_executor_plugin_slurm":
             return None
         return SlurmExecutor(executor, self._workflow.executor_settings)
-
-
-class SlurmJob(NamedTuple):
-    id: str | None  # None if sbatch refused it.
-    logs: list[Path]
-    slurm_log: Path | None
-
-
-class SlurmExecutor:
-    def __init__(self, executor: Any, settings: Any) -> None:
-        self._executor = executor
-        self.run_name: str = executor.run_uuid  # SLURM's name for every job of this run.
-        self.poll_seconds: int = settings.init_seconds_before_status_checks
-        self.polls_squeue: bool = settings.status_command == "squeue"
-        self.requeues: bool = settings.requeue
-
-    def on_failure(self, callback: Callable[[SlurmJob, str], None]) -> None:
-        """Call back with each job that fails and the executor's message, before it is reported."""
-        report = self._executor.report_job_error
-
-        def report_job_error(submitted: Any, msg: str | None = None, **details: Any) -> None:
-            if not submitted.job.is_group():
-                logs = [Path(log) for log in submitted.job.log]
-                own = (submitted.aux or {}).get("slurm_logfile")
-                callback(SlurmJob(submitted.external_jobid, logs, own), msg or "")
-            report(submitted, msg=msg, **details)
-
-        self._executor.report_job_error = report_job_error
-
-    def after_poll(self, longest_wait: int, lost: Callable[[list[str]], dict[str, str]]) -> None:
-        """Limit the wait between polls, and fail the jobs for which `lost` gives a state."""
-        executor, check = self._executor, self._executor.check_active_jobs
-        ended: set[str] = set()
-
-        def noting_the_end(report: Callable[..., None]) -> Callable[..., None]:
-            def report_end(job: Any, *arguments: Any, **details: Any) -> None:
-                ended.add(job.external_jobid)
-                report(job, *arguments, **details)
-
-            return report_end
-
-        async def check_active_jobs(jobs: list[Any]) -> AsyncIterator[Any]:
-            # The executor's own answer is not used. If SLURM does not answer a poll, it leaves out
-            # every job, and the run would wait for them for ever.
-            async for _ in check(jobs):
-                pass
-            waiting = [job for job in jobs if job.external_jobid not in ended]
-            wait = executor.next_seconds_between_status_checks
-            executor.next_seconds_between_status_checks = min(wait, longest_wait)
-            states = lost([job.external_jobid for job in waiting])
-            for job in waiting:
-                if state := states.get(job.external_jobid):
-                    executor.report_job_error(
-                        job, f"SLURM-job '{job.external_jobid}' is '{state}'. "
-                    )
-                else:
-                    yield job
-
-        executor.report_job_success = noting_the_end(executor.report_job_success)
-        executor.report_job_error = noting_the_end(executor.report_job_error)
-        executor.check_active_jobs = check_active_jobs
-
-
-def job_comment(rule: str, wildcard: str) -> str:
-    """The comment that the executor gives a SLURM job. `status` finds jobs by it."""
-    return f"rule_{rule}" + (f"_wildcards_{wildcard.replace('/', '_')}" if wildcard else "")
-
-
-def without_token(comment: str) -> str:
-    """A publishing job's comment, less the token that is new in each run."""
-    return re.sub(r"(?<=_node_wildcards_)[0-9a-f]{8}_", "", comment)

@@ -2,19 +2,21 @@
 
 import atexit
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
+import xxhash
 
 from tokenmill import slurm
 from tokenmill.errors import TokenmillError
-from tokenmill.files import DRAFT, HOST, digest, link, remove, write_bytes
+from tokenmill.files import DRAFT, HOST, link, remove, write_bytes
 from tokenmill.locks import exclusive
 from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.tokenizer import freeze_tokenizer
-from tokenmill.tokenizer.vocabulary import DataTokenizer
+from tokenmill.plan.slices import write_slices
+from tokenmill.plan.steps import SHARED_KINDS
 
 
 def _sweep_drafts(paths: Paths) -> None:
@@ -54,19 +56,23 @@ def take_over(paths: Paths) -> None:
 
 
 def frozen_path(plan: Plan) -> Path:
-    return plan.paths.run / "plans" / f"{digest(plan)}.json"
+    # `digest` would sort the plan's keys, which takes minutes for some orders of 100,000 shards.
+    name = xxhash.xxh3_64_hexdigest(msgspec.json.encode(plan))
+    return plan.paths.run / "plans" / f"{name}.json"
 
 
-def freeze(plan: Plan, tokenizer: DataTokenizer | None, path: Path) -> None:
-    """Store what the jobs read, so that the config and the tokenizer may change while they run."""
+def freeze(plan: Plan, path: Path, jobs: Iterable[str] | None = None) -> None:
+    """Store the plan, so that the config may change while jobs run.
+
+    `jobs` are those that download and tokenize, if they are not one for each such step.
+    """
     paths = plan.paths
-    if tokenizer:
-        freeze_tokenizer(tokenizer.vocabulary, Path(plan.tokenizer.folder))
     write_bytes(path, msgspec.json.encode(plan))
     link(path, paths.last_plan)
-    for earlier in (
-        paths.marker("publish/any").parent,
-        paths.log("publish/any").parent,
-        paths.outcome,
-    ):
-        remove(earlier)
+    if jobs is None:
+        jobs = [*plan.named("download"), *(f"tokenize/{shard}" for shard in plan.shards)]
+    write_slices(plan, path, {*jobs, *plan.named("scan"), *plan.named("overlap")})
+    remove(paths.outcome)
+    for kind in "publish", *SHARED_KINDS:  # These jobs' names mean nothing in another start.
+        remove(paths.marker(f"{kind}/any").parent)
+        remove(paths.log(f"{kind}/any").parent)

@@ -9,19 +9,21 @@ from typing import Any
 
 from tokenmill import slurm
 from tokenmill.errors import TokenmillError
+from tokenmill.files import stamp
+from tokenmill.plan.costs import Cost, Costs
 from tokenmill.runner.publishing import Publishing
 from tokenmill.runner.run import Run
-from tokenmill.sources.estimates import SLOW_BYTES_PER_SECOND
 
 SNAKEMAKE_MB = 500  # Each SLURM job also runs two Snakemake processes.
-TRAINING_BYTES_PER_BYTE = 20
-COPY_BYTES_PER_SECOND = 20e6  # This is the speed of a busy shared file system.
+LEAST_MINUTES = 10
 
 
 @dataclass
 class Needs:
     run: Run
     nodes: Publishing
+    _costs: Callable[[str, int], Cost] | None = None
+    _counted: list[str | None] | None = None
 
     @cached_property
     def _partitions(self) -> dict[str, slurm.Limits]:
@@ -40,45 +42,29 @@ class Needs:
         partition = self.run.workflow.resource(rule, "slurm_partition", wildcards)
         return self._partitions.get(partition or "")
 
-    def _minutes(self, seconds: float, rule: str, wildcards: Any, attempt: int) -> int:
-        wanted = int((10 + math.ceil(seconds / 60)) * 2 ** (attempt - 1))
-        limits = self._limits(rule, wildcards)
-        return min(wanted, limits.minutes) if limits and limits.minutes else wanted
+    def _cost(self, step: str, threads: int) -> Cost:
+        """Snakemake asks again when a job is ready, and by then the data has been counted."""
+        if not self.run.workflow.is_head:  # The job has been given its resources already.
+            return Cost(0, 0)
+        counted = [stamp(self.run.marker(name)) for name in ("check", "select")]
+        if self._costs is None or counted != self._counted:
+            self._costs, self._counted = cache(Costs(self.run.plan).of), counted
+        return self._costs(step, threads)
 
-    def mem_mb(self, own: int, per_thread: int = 0) -> Callable[..., int]:
+    def memory(self, step: str) -> Callable[..., int]:
         def megabytes(wildcards: Any, threads: int, attempt: int, rulename: str) -> int:
-            wanted = int((SNAKEMAKE_MB + own + per_thread * threads) * 2 ** (attempt - 1))
+            own = self._cost(step.format(**wildcards), threads).memory / 1e6
+            wanted = int((SNAKEMAKE_MB + own) * 2 ** (attempt - 1))
             limits = self._limits(rulename, wildcards)
             return min(wanted, limits.mem_mb) if limits else wanted
 
         return megabytes
 
-    def runtime(self, share: float = 1.0, minutes: int = 0) -> Callable[..., int]:
-        """For a job that copies `share` of the run's tokens, and works `minutes` besides."""
+    def time(self, step: str) -> Callable[..., int]:
+        def minutes(wildcards: Any, threads: int, attempt: int, rulename: str) -> int:
+            seconds = self._cost(step.format(**wildcards), threads).seconds
+            wanted = int((LEAST_MINUTES + math.ceil(seconds / 60)) * 2 ** (attempt - 1))
+            limits = self._limits(rulename, wildcards)
+            return min(wanted, limits.minutes) if limits and limits.minutes else wanted
 
-        def limit(wildcards: Any, attempt: int, rulename: str) -> int:
-            seconds = 60 * minutes + self._text_bytes * share / COPY_BYTES_PER_SECOND
-            return self._minutes(seconds, rulename, wildcards, attempt)
-
-        return limit
-
-    def training_mem_mb(self, wildcards: Any, attempt: int, rulename: str) -> int:
-        train = self.run.config.tokenizer.train
-        text = min(self._text_bytes, train.text_size if train else 0)
-        own = 500 + int(text * TRAINING_BYTES_PER_BYTE / 1e6)
-        return self.mem_mb(own)(wildcards, 1, attempt, rulename)
-
-    def runtime_each(self, kind: str) -> Callable[..., int]:
-        """For jobs that share the run's tokens. One of them may get four times the average."""
-        count = cache(lambda: len(self.run.plan.named(kind)))
-        return lambda wildcards, attempt, rulename: self.runtime(4 / max(4, count()))(
-            wildcards, attempt, rulename
-        )
-
-    def shard_runtime(self, wildcards: Any, attempt: int, rulename: str) -> int:
-        seconds = self.run.plan.shards[wildcards.shard].text_bytes / SLOW_BYTES_PER_SECOND
-        return self._minutes(seconds, rulename, wildcards, attempt)
-
-    @cached_property
-    def _text_bytes(self) -> float:
-        return sum(shard.text_bytes for shard in self.run.plan.shards.values())
+        return minutes

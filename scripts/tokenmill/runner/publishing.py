@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import slurm
-from tokenmill.errors import TokenmillError, exit_on_error, show_error
+from tokenmill.config.model import Publish
+from tokenmill.errors import TokenmillError, exit_on_error, notice, show_error
 from tokenmill.files import HOST, find_record, stamp
 from tokenmill.plan.logs import read_log
 from tokenmill.plan.nodes import Nodes, find_nodes, named_nodes, record_failure, unreachable
@@ -17,18 +18,30 @@ from tokenmill.plan.records import NodeResult
 from tokenmill.runner.run import Run
 
 STATES_SECONDS = 5  # For this long, one answer from sinfo serves every node.
-HOPELESS_SECONDS = 30  # No job fits in this deadline, so SLURM ends the job at once.
 
 
 class Publishing:
     def __init__(self, run: Run) -> None:
         self.run, self.workflow, self.paths = run, run.workflow, run.paths
         self.settings = run.config.publish
+        self._has_guessed = False
         self._results_before: dict[str, str | None] = {}
-        self._states: tuple[float, dict[str, tuple[str, str]]] = (-math.inf, {})
+        self._states: tuple[float, dict[str, slurm.Node]] = (-math.inf, {})
         # Snakemake cannot see a node's disk, so each run publishes under a new name.
         self.token = secrets.token_hex(4)
         self.workflow.limit_resource("copies", self.settings.parallel if self.settings else 1)
+        self._extra = self.workflow.given_resource("stage_on_node", "slurm_extra", demote=True)
+        self._usual_partition = self.workflow.given_resource("stage_on_node", "slurm_partition")
+        asked = self.settings or Publish(scratch="")
+        site = {
+            "gres": asked.gres,
+            "slurm_account": asked.account,
+            "qos": asked.qos,
+            "constraint": asked.constraint,
+        }
+        self.site_resources = {name: value for name, value in site.items() if value}
+        if asked.qos:
+            self.workflow.let_rules_choose_qos()
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -37,12 +50,12 @@ class Publishing:
         # A dry run must also work away from the cluster, where it takes the nodes as named.
         submits = self.run.submits and (slurm.available() or self.run.started)
         if not (self.run.started or submits) and (names := named_nodes(self.settings)):
-            return Nodes(partitions=dict.fromkeys(names, ""))
+            return Nodes(usable=names)
         with exit_on_error():
             return find_nodes(self.settings, submits)
 
-    def _state(self, node: str) -> tuple[str, str]:
-        """The node's state and partition now: it may be days since the run began."""
+    def _state(self, node: str) -> slurm.Node:
+        """The node's state and partitions now: it may be days since the run began."""
         asked, states = self._states
         if (
             self.settings
@@ -53,7 +66,7 @@ class Publishing:
             with suppress(TokenmillError):
                 states = slurm.node_states(self.settings.partition)
             self._states = time.monotonic(), states
-        return states.get(node, ("idle", ""))
+        return states.get(node, slurm.Node("idle", []))
 
     def _marker(self, node: str) -> str:
         return self.run.marker(
@@ -61,9 +74,7 @@ class Publishing:
         )
 
     def markers(self, wildcards: Any) -> list[str]:
-        return [
-            self._marker(node) for node in ([HOST] if self.nodes.here else self.nodes.partitions)
-        ]
+        return [self._marker(node) for node in ([HOST] if self.nodes.here else self.nodes.usable)]
 
     def published(self, wildcards: Any) -> list[str]:
         return [self.run.marker(f"publish/{self.token}/all")] if self.settings else []
@@ -72,17 +83,28 @@ class Publishing:
         return self.nodes.names
 
     def partition(self, wildcards: Any) -> str:
-        return self._state(wildcards.node)[1].rstrip("*")
+        """`publish.partition`, or else the profile's if that has the node, or else the default."""
+        holders = self._state(wildcards.node).partitions
+        usual = str(self._usual_partition(wildcards) or "").split(",")
+        if chosen := [name for name in usual if name in holders]:
+            return ",".join(chosen)
+        if len(holders) > 1 and not self._has_guessed:
+            self._has_guessed = True
+            notice(
+                f"{wildcards.node} is in the partitions {', '.join(holders)}, and its job goes to "
+                f"{holders[0]}. Set `publish.partition` for another"
+            )
+        return holders[0] if holders else ""
 
     def pin(self, wildcards: Any, attempt: int, rulename: str) -> str:
         """Without a deadline, a job pinned to a node that has just gone would pend for ever."""
         log = self.paths.log(f"publish/{wildcards.token}/nodes/{wildcards.node}")
-        waited = log in self.run.overdue_logs  # A retry does not wait all over again.
-        if waited or not slurm.usable(self._state(wildcards.node)[0]):
-            return f"--nodelist={wildcards.node} --deadline=now+{HOPELESS_SECONDS}"
+        hopeless = self.run.hopeless_logs
+        (hopeless.discard if slurm.usable(self._state(wildcards.node).state) else hopeless.add)(log)
         minutes = self.workflow.resource(rulename, "runtime", wildcards, attempt)
         wait = self.settings.wait_minutes if self.settings else 0
-        return f"--nodelist={wildcards.node} --deadline=now+{math.ceil(60 * (wait + minutes))}"
+        own = f"--nodelist={wildcards.node} --deadline=now+{math.ceil(60 * (wait + minutes))}"
+        return f"{self._extra(wildcards) or ''} {own}".lstrip()
 
     def on_start(self) -> None:
         results = self.paths.node_result("any").parent.glob("*.json")
@@ -103,7 +125,7 @@ class Publishing:
     def _error(self, node: str, log: Path) -> str:
         path = self.paths.node_result(node)
         result = find_record(path, NodeResult)
-        if not slurm.usable(state := self._state(node)[0]):
+        if not slurm.usable(state := self._state(node).state):
             return unreachable(state)
         if result and result.error and stamp(path) != self._results_before.get(node):
             return result.error

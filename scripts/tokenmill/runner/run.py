@@ -6,26 +6,30 @@ files, and nothing is changed unless it is then about to start jobs.
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tokenmill.config.model import Config
-from tokenmill.errors import exit_on_error, notice, printable, show_error
-from tokenmill.files import check_guards, read_record, write_bytes
+from tokenmill.errors import exit_on_error, name_some, notice, printable, show_error
+from tokenmill.files import check_guards, write_bytes
 from tokenmill.plan.logs import read_log
-from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
+from tokenmill.plan.records import Step
+from tokenmill.plan.sharing import jobs_left, only_shared, shares_jobs
+from tokenmill.plan.slices import read_slice
 from tokenmill.plan.staleness import Survey
-from tokenmill.plan.steps import needs_of, output_of, split_step, steps_through
-from tokenmill.plan.tokenizer import trained_tokenizer
+from tokenmill.plan.steps import SHARED_KINDS, needs_of, output_of, split_step, steps_through
+from tokenmill.plan.tokenizer import freeze_tokenizer, trained_tokenizer
 from tokenmill.runner import head
 from tokenmill.runner.compat import CommandLine, Workflow
+from tokenmill.runner.compat_slurm import keep_jobs_out_of_data, keep_site_variables
 
 LAUNCHER = Path(__file__).resolve().parents[1] / "launch.py"
 PLAN_VARIABLE = "TOKENMILL_PLAN"
 ERRORS_SHOWN = 10
+OUTPUTS_SHOWN = 100
 Inputs = Callable[[Any], list[str]]
 
 
@@ -38,22 +42,31 @@ def _load_config(workflow: Workflow, given: Mapping[str, Any]) -> Config:
 
 
 class Run:
+    may_share = True
+
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self.workflow = Workflow(workflow)
         self.started = False
         self.changes: list[str] = []
+        # In a run that shares jobs: the job for each download and shard that is left.
+        self.job_of: dict[str, str] | None = None
         self.overdue_logs: set[Path] = set()
+        self.hopeless_logs: set[Path] = set()  # Of the jobs whose nodes are out of service.
         with exit_on_error():
             if self.workflow.is_head:
                 self.config = _load_config(self.workflow, config)
             else:
                 self.plan_path = Path(os.environ[PLAN_VARIABLE])
-                self.plan = read_record(self.plan_path, Plan)
+                self.plan = read_slice(self.plan_path)
                 self.config = self.plan.config
         self.paths = Paths.of(self.config)
         self.tokenizer_to_train = str(trained_tokenizer(self.config, self.paths).path)
         self.workflow.limit_resource("downloads", self.config.download.parallel)
+        for rule, kind in SHARED_KINDS.items():
+            self.workflow.treat_alike(kind.rule, rule)
         self.workflow.judged_by(self)
+        keep_site_variables()
+        keep_jobs_out_of_data()
 
     @cached_property
     def command_line(self) -> CommandLine:
@@ -89,12 +102,21 @@ class Run:
             self.changes.append(
                 "forcing trains the tokenizer again. If the sources have changed, every id changes"
             )
+        if starts and tokenizer:  # The survey reads this copy.
+            freeze_tokenizer(tokenizer.vocabulary, Path(self.plan.tokenizer.folder))
+        self.survey = Survey(self.plan)
+        if self.may_share and shares_jobs(self.plan):
+            named = {self._step_of(file) or "" for file in self.workflow.named_files()}
+            jobs = jobs_left(self.plan, self.survey, named)
+            self.plan.shared = only_shared(jobs)
+            self.job_of = {step: job for job, steps in jobs.items() for step in steps}
         self.plan_path = head.frozen_path(self.plan)
         if starts:
-            head.freeze(self.plan, tokenizer, self.plan_path)
+            head.freeze(
+                self.plan, self.plan_path, None if self.job_of is None else self.job_of.values()
+            )
             os.environ[PLAN_VARIABLE] = str(self.plan_path.absolute())
             self.started = True
-        self.survey = Survey(self.plan)
         self.changes += self.survey.mended_faults()
         for text in *self.changes, *self.plan.notices:
             notice(text)
@@ -123,6 +145,9 @@ class Run:
         step = self._step_of(output) or ""
         if step.startswith("publish/"):
             return "a node's disk cannot be seen from here, so every run looks at it again"
+        if step.partition("/")[0] in SHARED_KINDS:
+            outputs = [str(output_of(self.plan, each)) for each in self.plan.shared[step]]
+            return f"it makes {len(outputs):,} files: {name_some(outputs, OUTPUTS_SHOWN)}"
         return (cause := self.survey.cause(step)) and printable(cause)
 
     def before_jobs(self) -> None:
@@ -148,20 +173,36 @@ class Run:
 
     def settings(self, step: str) -> Callable[[Any], str]:
         """The step's key, as a param, so that --list-params-changes has something to compare."""
-        return lambda wildcards: self.plan.steps[step.format(**wildcards)]
+        return lambda wildcards: self.plan.steps.get(step.format(**wildcards), "")
 
     def shard_stamp(self, wildcards: Any) -> str:
-        return self.plan.shards[wildcards.shard].stamp
+        return "" if self.plan.is_slice else self.plan.shards[wildcards.shard].stamp
 
     def inputs(self, step: str) -> Inputs:
         return lambda wildcards: self._inputs(step.format(**wildcards))
 
     def _inputs(self, step: str) -> list[str]:
-        if step not in self.plan.steps and step.removeprefix("tokenize/") not in self.plan.shards:
+        if self.plan.is_slice:  # This is one job's own Snakemake, and the head saw to its inputs.
+            return []
+        steps = self.plan.shared.get(step, [step])
+        if not (
+            steps[0] in self.plan.steps or steps[0].removeprefix("tokenize/") in self.plan.shards
+        ):
             what = "shard" if step.startswith("tokenize/") else "step"
-            sys.exit(f"error: {output_of(self.plan, step)} is not a {what} of this run.")
-        needs = [need for need in needs_of(self.plan, step) if self._waits_for(step, need)]
-        return [str(output_of(self.plan, need)) for need in needs]
+            sys.exit(f"error: {self._output(step)} is not a {what} of this run.")
+        pairs = ((each, need) for each in steps for need in needs_of(self.plan, each))
+        return self._outputs(need for each, need in pairs if self._waits_for(each, need))
+
+    def _output(self, job: str) -> str:
+        shared = job.partition("/")[0] in SHARED_KINDS
+        return self.marker(job) if shared else str(output_of(self.plan, job))
+
+    def _outputs(self, steps: Iterable[str]) -> list[str]:
+        """What to ask Snakemake for. In a run that shares jobs, finished shards are left out."""
+        if (job_of := self.job_of) is not None:
+            jobs = (job_of.get(step) if split_step(step)[0].shared_as else step for step in steps)
+            steps = filter(None, jobs)
+        return list(map(self._output, dict.fromkeys(steps)))
 
     def _waits_for(self, step: str, need: str) -> bool:
         """A finished shard does not need its raw files, so deleting those reruns nothing."""
@@ -175,10 +216,10 @@ class Run:
         return bool(redone) or not self.survey.is_current(step)
 
     def markers(self, *kinds: str) -> Inputs:
-        return lambda _: [self.marker(step) for kind in kinds for step in self.plan.named(kind)]
+        return lambda _: self._outputs(step for kind in kinds for step in self.plan.named(kind))
 
     def shards(self, wildcards: Any) -> list[str]:
-        return list(map(self.shard, self.plan.shards))
+        return self._outputs(f"tokenize/{shard}" for shard in self.plan.shards)
 
     def target(self, stage: str) -> Inputs:
         return lambda _: list(
@@ -190,12 +231,17 @@ class Run:
 
         if self.started and (executor := self.workflow.slurm_executor()):
             write_bytes(self.paths.slurm_run, executor.run_name.encode())
-            watch(executor, self.overdue_logs)
+            watch(executor, self.overdue_logs, self.hopeless_logs)
 
     def on_success(self) -> None:
         if not self.started:
             return
         self.paths.slurm_run.unlink(missing_ok=True)
+        # A shared download succeeds in spite of bad files, so that their neighbours can go on.
+        records = (self.plan.find_at(self.paths.marker(job), Step) for job in self.plan.shared)
+        if errors := [error for record in records if record for error in record.notices]:
+            self._show(errors)
+            sys.exit(1)
         for text in self.changes:  # By now, Snakemake's own output has buried their first showing.
             notice(text)
         if self.paths.outcome.exists():
@@ -204,7 +250,9 @@ class Run:
     def on_error(self) -> None:
         """Print the causes last, or Snakemake's own reports would bury them."""
         logs = [job.log for job in self.workflow.failed_jobs() if "token" not in job.wildcards]
-        errors = sorted({error for log in logs if (error := read_log(log).error)})
+        self._show(sorted({error for log in logs if (error := read_log(log).error)}))
+
+    def _show(self, errors: list[str]) -> None:
         for error in errors[:ERRORS_SHOWN]:
             show_error(error)
         print("`tokenmill status` shows what failed, why, and how to rerun it.", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import psutil
@@ -16,9 +16,10 @@ from tokenmill.plan.logs import Log, read_log
 from tokenmill.plan.model import Plan
 from tokenmill.plan.nodes import named_nodes, node_results
 from tokenmill.plan.records import Bundled, NodeResult, Scan
+from tokenmill.plan.sharing import jobs_left, only_shared, shares_jobs
 from tokenmill.plan.staleness import MISSING, Survey
 from tokenmill.plan.steps import STAGES, split_step, steps_through
-from tokenmill.runner.compat import job_comment, without_token
+from tokenmill.runner.compat_slurm import job_comment, without_token
 from tokenmill.runner.head import slurm_run
 
 STATES = ("done", "running", "failed", "missing", "corrupt")
@@ -33,6 +34,7 @@ class Entry:
     cause: str | None = None
     log: str | None = None
     target: str | None = None  # The target that makes Snakemake redo just this.
+    job: str | None = None  # The shared job that is making this shard, or that will.
 
 
 @dataclass
@@ -50,6 +52,12 @@ class Inspector:
         found = (shard for scan in scans if scan for shard in scan.shards)
         self.problems = {plan.paths.checked_shard(s): s.problem for s in found if s.problem}
         self.survey = Survey(plan)
+        coming = only_shared(jobs_left(plan, self.survey)) if shares_jobs(plan) else {}
+        self.last_job, self.next_job = (
+            {step: job for job, steps in shared.items() for step in steps}
+            for shared in (plan.shared, coming)
+        )
+        self._shared_log = cache(lambda job: read_log(plan.paths.log(job)))
 
     @cached_property
     def _queue(self) -> dict[str, slurm.Job]:
@@ -63,6 +71,8 @@ class Inspector:
         return {without_token(job.comment): job for job in jobs}
 
     def _queued(self, step: str) -> slurm.Job | None:
+        if shared := self.last_job.get(step):
+            return self._queue.get(job_comment(*shared.split("/")))
         kind, instance = split_step(step)
         return self._queue.get(job_comment(kind.rule, instance))
 
@@ -88,8 +98,30 @@ class Inspector:
         return log.job in self._jobs if log.job else is_held(self.plan.paths.head_lock)
 
     def unfinished(self, name: str, step: str, path: Path, target: Path | str) -> Entry:
+        entry = self._by_log(name, step, path, target)
+        if (shared := self.last_job.get(step)) and entry.cause in (
+            None,
+            KILLED,
+            self._why_stale(step),
+        ):
+            log, place = self._shared_log(shared), str(self.plan.paths.log(shared))
+            if log.unfinished and not log.error and self._is_running(log):
+                entry = Entry(
+                    name, "running", f"it waits in process {log.pid} on {log.host}", place
+                )
+            elif log.error and (
+                entry.cause == KILLED or not log.host
+            ):  # SLURM ended or refused it.
+                entry = Entry(name, "failed", log.error, place, str(target))
+        entry.job = (self.last_job if entry.state == "running" else self.next_job).get(step)
+        return entry
+
+    def _by_log(self, name: str, step: str, path: Path, target: Path | str) -> Entry:
         log = read_log(path)
-        if job := self._queued(step):  # The log may still be that of an earlier attempt.
+        # The log may still be that of an earlier attempt.
+        if (job := self._queued(step)) and not (
+            log.error and log.job == job.id and step in self.last_job
+        ):
             where = f"SLURM job {job.id} is {job.state.lower()}"
             return Entry(name, "running", where, str(path) if log.job == job.id else None)
         if log.error:
@@ -174,6 +206,7 @@ class Inspector:
 
 
 def inspect(plan: Plan, verify: bool) -> Status:
+    """`plan.shared` must be that of the last start, whose jobs may still run."""
     inspector = Inspector(plan)
     shards = [inspector.shard(shard, verify) for shard in plan.shards]
     steps = list(inspector.steps(any(shard.state == "corrupt" for shard in shards)))

@@ -15,7 +15,7 @@ from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array, BadShard, Shard
 from tokenmill.formats.sidecar import read_sentences
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Checked, CheckedShard, Exported, Selection, Tally
+from tokenmill.plan.records import Checked, CheckedShard, Exported, Scan, Selection, Tally
 from tokenmill.plan.work import doubt, reuse_or_build
 
 NOT_EXPORTED = 255  # In place of the fate of a dropped document, or of one in another part.
@@ -54,9 +54,9 @@ def _copy_shard(
                 else:
                     writer.append(copied, lengths[chosen])
     except BadShard as error:
-        name = found.path.removesuffix(".npy")
-        batch = next(batch for batch, shards in plan.batches.items() if name in shards)
-        doubt(plan, f"scan/{batch}", f"{path} changed after it was checked")
+        for scan in plan.named("scan"):
+            if any(shard.path == found.path for shard in plan.read(scan, Scan).shards):
+                doubt(plan, scan, f"{path} changed after it was checked")
         raise TokenmillError(f"{error} It changed after it was checked. Run again.") from None
 
 

@@ -1,7 +1,9 @@
 """Read from a data set's card which of the files in a clone of it belong to which split."""
 
 import glob
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from tokenmill.sections import listed
 
 FRONT_MATTER = re.compile(rb"(\xef\xbb\xbf)?\s*---\s*\n.*?\n(?=---)", re.DOTALL)
 LONGEST_CARD = 8 << 20
+CARD_WITHIN = 3  # Folders above the one that a source names.
 
 
 class Choice(NamedTuple):
@@ -29,8 +32,24 @@ class Subset(NamedTuple):
     patterns: dict[str, list[str]]  # By split.
 
 
-def _subset(entry: dict[str, Any]) -> Subset:
-    given = entry["data_files"]
+def _by_their_names(folder: Path) -> dict[str, list[str]]:
+    """The splits of a config that names only a folder."""
+    splits: dict[str, list[str]] = {}
+    for name in glob.glob("**/*.*", root_dir=folder, recursive=True):
+        word = HELD_OUT.search(name.lower())
+        split = (
+            "train"
+            if not word
+            else "test"
+            if word[2].startswith(("test", "eval"))
+            else "validation"
+        )
+        splits.setdefault(split, []).append(glob.escape(name))
+    return splits
+
+
+def _subset(folder: Path, entry: dict[str, Any]) -> Subset:
+    given = entry.get("data_files") or _by_their_names(folder / entry["data_dir"])
     patterns: dict[str, list[str]] = {}
     if isinstance(given, dict):
         given = [{"split": split, "path": path} for split, path in given.items()]
@@ -53,8 +72,12 @@ def _subsets(card: Path) -> dict[str, Subset]:
     try:
         # The first cards listed only the configs' names here.
         entries = listed(read_yaml(card, front[0], TextLoader)["configs"])
-        named = [entry for entry in entries if isinstance(entry, dict) and "data_files" in entry]
-        return {entry.get("config_name", "default"): _subset(entry) for entry in named}
+        named = [
+            entry
+            for entry in entries
+            if isinstance(entry, dict) and entry.keys() & {"data_files", "data_dir"}
+        ]
+        return {entry.get("config_name", "default"): _subset(card.parent, entry) for entry in named}
     except (KeyError, TypeError, AttributeError):
         raise UsageError(
             f"{card}: its `configs` are not as the hub writes them. Name the files under `files`."
@@ -73,6 +96,23 @@ def _files(folder: Path, subsets: list[Subset], split: str | None) -> list[str]:
                     found.update(glob.glob(pattern, root_dir=folder, recursive=True))
     wanted = (folder / name for name in sorted(found) if is_data_name(name, any_format=True))
     return [str(path) for path in wanted if not path.is_dir()]
+
+
+def held_out_by_card(root: str, files: list[str]) -> list[str]:
+    """Those of `files` that a card in or just above `root` puts in a test or validation split."""
+    start = Path(os.path.abspath(root))
+    for folder in start, *start.parents[:CARD_WITHIN]:
+        with suppress(OSError, UsageError):  # That README may be about something else.
+            if subsets := list(_subsets(folder / "README.md").values()):
+                splits = {name for subset in subsets for name in subset.patterns}
+                held = {
+                    f
+                    for s in splits
+                    if HELD_OUT.search(f"{s}.".lower())
+                    for f in _files(folder, subsets, s)
+                }
+                return [file for file in files if os.path.abspath(file) in held]
+    return []
 
 
 def files_by_card(folder: Path, choice: Choice) -> list[str] | None:

@@ -2,7 +2,6 @@
 
 import glob
 import re
-from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -14,28 +13,41 @@ from tokenmill.sources.local import is_matched, passed_over_notice
 from tokenmill.sources.lockfile import Listing, Remote, RemoteSource
 
 
-def _tree(endpoint: str, repo: str, revision: str, folder: str) -> Iterator[dict[str, Any]]:
-    path = f"{quote(revision, safe='')}/{quote(folder)}".rstrip("/")
-    url = f"{endpoint}/api/datasets/{repo}/tree/{path}?recursive=true"
-    while url:
-        response = web.request("GET", url)
+def _tree(endpoint: str, repo: str, revision: str, folder: str) -> list[Remote]:
+    web.share_certificates()
+    from huggingface_hub import HfApi, RepoFile
+    from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+
+    api = HfApi(
+        endpoint, token=None if web.is_hub(endpoint) else False
+    )  # No mirror gets the token.
+    place = f"{endpoint}/datasets/{repo}/{folder}".rstrip("/")
+
+    def attempt() -> list[Remote]:
         try:
-            yield from [entry for entry in response.json() if entry["type"] == "file"]
+            entries = api.list_repo_tree(
+                repo, folder, recursive=True, revision=revision, repo_type="dataset"
+            )
+            return [_remote(entry) for entry in entries if isinstance(entry, RepoFile)]
+        except HfHubHTTPError as error:
+            raise web.failure(place, error.response.status_code, error.response.headers) from None
+        except OfflineModeIsEnabled:
+            raise TokenmillError(
+                f"{web.redact(place)} is needed, but HF_HUB_OFFLINE is set. Unset it."
+            ) from None
         except (ValueError, KeyError, TypeError):
             raise TokenmillError(
-                f"{web.redact(url)} is not a hub listing. Check the mirror."
+                f"{web.redact(place)} is not a hub listing. Check the mirror."
             ) from None
-        following = response.links.get("next", {}).get("url", "")
-        url = following and urljoin(url, following)
+        except Exception as error:  # The kinds depend on the HTTP library that the client uses.
+            raise web.unreached(place, error) from None
+
+    return web.with_retries(attempt)
 
 
-def _remote(entry: dict[str, Any]) -> Remote:
-    checksum: str | None
-    if lfs := entry.get("lfs"):
-        size, checksum = lfs["size"], f"sha256:{lfs['oid']}"
-    else:
-        size, checksum = entry["size"], f"git:{entry['oid']}" if "oid" in entry else None
-    return Remote(entry["path"], size, checksum, checksum)
+def _remote(entry: Any) -> Remote:
+    checksum = f"sha256:{entry.lfs.sha256}" if entry.lfs else f"git:{entry.blob_id}"
+    return Remote(entry.path, entry.lfs.size if entry.lfs else entry.size, checksum, checksum)
 
 
 def _file_url(endpoint: str, repo: str, revision: str, name: str) -> str:
@@ -53,7 +65,7 @@ def _by_patterns(
     for pattern in (pattern.removeprefix("./").strip("/") for pattern in patterns):
         folder = "/".join(takewhile(lambda part: not glob.has_magic(part), pattern.split("/")[:-1]))
         if folder not in trees:
-            trees[folder] = [_remote(entry) for entry in _tree(endpoint, repo, revision, folder)]
+            trees[folder] = _tree(endpoint, repo, revision, folder)
         matches, matched = re.compile(glob_translate(pattern)).match, {}
         for file in trees[folder]:
             if matches(file.name):
@@ -88,6 +100,7 @@ def _by_name(
     endpoint: str, repo: str, revision: str, config: str | None, split: str
 ) -> list[Remote]:
     """`datasets` knows how a card maps configs and splits to files. It reads none of them here."""
+    web.share_certificates()
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
@@ -105,7 +118,7 @@ def _by_name(
     parents = [name.split("/")[:-1] for name in names]
     common = takewhile(lambda parts: len(set(parts)) == 1, zip(*parents, strict=False))
     entries = _tree(endpoint, repo, revision, "/".join(parts[0] for parts in common))
-    files = [_remote(entry) for entry in entries if entry["path"] in names]
+    files = [file for file in entries if file.name in names]
     if len(files) != len(names):
         raise TokenmillError(f"{repo}: its listing lacks files that its card names. Use `files`.")
     return files

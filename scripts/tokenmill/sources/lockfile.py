@@ -48,6 +48,7 @@ class RemoteSource:
 class Pins(Record):
     listings: dict[str, Listing] = {}
     queries: dict[str, str] = {}  # For URLs with a query: a digest of the one that has each place.
+    tokenizers: dict[str, str] = {}  # The commit of each tokenizer from the hub.
 
 
 def open_filesystem(url: str) -> tuple[Any, str]:
@@ -133,6 +134,10 @@ class LockFile:
             self.pins.listings[origin.key] = origin.list_files()
             self.changed = True
         return self.pins.listings[origin.key]
+
+    def pin_tokenizer(self, source: str, commit: str) -> None:
+        self.changed |= self.pins.tokenizers.get(source) != commit
+        self.pins.tokenizers[source] = commit
 
     def reserve(self, place: str, url_digest: str) -> bool:
         """Whether `place` in the download folder is this URL's. The first to ask gets it."""

@@ -53,7 +53,9 @@ def _checksums(base: str, domain: str, names: list[str]) -> dict[str, str]:
     """A listed path may have more or fewer leading folders than a name, but must fit just one."""
     try:
         lines = read_lines(f"{base}/sha256/{domain}_SHA256SUMS.txt")
-    except web.Refused:
+    except web.Refused as refusal:
+        if refusal.status not in (403, 404, 410):  # A bucket answers 403 for a file that it lacks.
+            raise
         return {}
     listed: dict[str, list[tuple[str, str]]] = {}
     for match in filter(

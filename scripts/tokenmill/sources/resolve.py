@@ -15,7 +15,7 @@ from tokenmill.errors import TokenmillError, UsageError, name_some
 from tokenmill.files import stamp, text_hash
 from tokenmill.readers.names import held_out_notice
 from tokenmill.sections import listed
-from tokenmill.sources.cards import Choice
+from tokenmill.sources.cards import Choice, held_out_by_card
 from tokenmill.sources.estimates import file_tokens
 from tokenmill.sources.fetched import suspect_path
 from tokenmill.sources.hub import hub_origin
@@ -116,6 +116,11 @@ def resolve(
         candidates |= {canonical_path(path, here): None for path in found.files}
         roots.append(found.root)
         result.notices += passed_over_notice(found.passed_over)
+        if not source.split and (held := held_out_by_card(found.root, found.files)):
+            result.notices.append(
+                f"test or validation data by its card, but read for training: {name_some(held)}. "
+                "Name the card's own folder, or only the other files"
+            )
         if found.not_chosen:
             left = name_some(found.not_chosen)
             result.notices.append(f"left out, as its card puts them in no chosen split: {left}")

@@ -14,27 +14,34 @@ from tokenmill.formats.receipt import (
     sidecar_path,
 )
 from tokenmill.plan.inspections import fault_of
+from tokenmill.plan.logs import read_log
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.readers.reader import fingerprint
 from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
-from tokenmill.tokenize.write import ShardJob, write_shard
+from tokenmill.tokenize.write import Engines, ShardJob, write_shard
+from tokenmill.tokenizer.vocabulary import DataTokenizer
+
+_preloaded: list[tuple[DataTokenizer, Engines]] = []
 
 
-def _require_inputs(shard: PlannedShard) -> None:
+def _require_inputs(plan: Plan, shard: PlannedShard) -> None:
     for file in shard.files:
         if file.url and not is_fetched(Path(file.path), file.stamp):
-            raise TokenmillError(f"{file.path} is gone or changed. Run again to download it.")
+            refusal = read_log(plan.paths.log(f"download/{shard.download}")).error
+            raise TokenmillError(
+                refusal or f"{file.path} is gone or changed. Run again to download it."
+            )
         if not file.url and stamp(file.path) != file.stamp:
             raise TokenmillError(f"{file.path} changed after this run began. Run again.")
 
 
-def _reusable(job: ShardJob, shard: PlannedShard, path: Path) -> Receipt | None:
+def _reusable(plan: Plan, job: ShardJob, shard: PlannedShard, path: Path) -> Receipt | None:
     receipt = find_record(receipt_path(path), Receipt)
     if receipt is None or receipt.tokenizer != job.vocabulary.digest:
         return None
     if receipt.stamp != shard.stamp or job.refetched not in ("", receipt.refetched):
-        _require_inputs(shard)
+        _require_inputs(plan, shard)
         before = [(found.path, found.fingerprint) for found in receipt.inputs]
         if before != [(piece.path, fingerprint(piece, job.options)) for piece in job.pieces]:
             return None
@@ -43,9 +50,17 @@ def _reusable(job: ShardJob, shard: PlannedShard, path: Path) -> Receipt | None:
     return receipt if intact else None
 
 
+def preload(plan: Plan) -> None:
+    """Load the engines once, before a shared job forks its workers."""
+    tokenizer = frozen_tokenizer(plan)
+    engines = Engines(tokenizer.vocabulary)
+    _ = engines.reference, plan.config.tokenizer.engine == "auto" and engines.fast
+    _preloaded.append((tokenizer, engines))
+
+
 def tokenize(plan: Plan, name: str, threads: str) -> None:
     shard, path, settings = plan.shards[name], plan.paths.shard(name), plan.config.tokenizer
-    tokenizer = frozen_tokenizer(plan)
+    tokenizer, engines = _preloaded[0] if _preloaded else (frozen_tokenizer(plan), None)
     job = ShardJob(
         shard.pieces,
         plan.sources[shard.source].options,
@@ -58,16 +73,17 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
         int(threads),
         shard.stamp,
         refetched(shard.files),
+        engines,
     )
     header = find_record(receipt_path(path), ReceiptHeader)
     redo = f"tokenize/{name}" in plan.forced or (header and fault_of(plan, name, header))
     try:
-        if receipt := None if redo else _reusable(job, shard, path):
+        if receipt := None if redo else _reusable(plan, job, shard, path):
             receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)
         else:
-            _require_inputs(shard)
+            _require_inputs(plan, shard)
             receipt = write_shard(job, path, kept_path(path))
             print(
                 f"tokenized: {receipt.documents:,} documents by {receipt.engine}", file=sys.stderr

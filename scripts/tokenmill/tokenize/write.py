@@ -1,5 +1,7 @@
 """Read a shard's inputs once, and write the shard, its sidecar and its receipt."""
 
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.errors import InputError, TokenmillError, notice
-from tokenmill.files import check_guards, checksum, drafted, stamp, write_json
+from tokenmill.files import check_guards, checksum, drafted, is_in_memory, stamp, write_json
 from tokenmill.formats.receipt import (
     DETECTED,
     RULES,
@@ -34,6 +36,8 @@ from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, Vocabulary
 
 EXAMPLES_PER_REASON = 3
 MOST_NOTICES = 8
+SPOOL_BYTES_PER_BYTE = 16  # This leaves room for well-compressed input, and for other jobs' spools.
+SPOOL_IN_MEMORY = 256 << 20
 # This many characters at a shard's start are always compared, so that small shards are checked too.
 ALWAYS_COMPARED = 1 << 15
 # Where engines are known to differ. Real text holds these too rarely for a sample to show it.
@@ -51,6 +55,21 @@ class Mismatch(Exception):
 
 
 @dataclass(frozen=True)
+class Engines:
+    """Each is loaded when first used, and then serves every shard that is given this object."""
+
+    vocabulary: Vocabulary
+
+    @cached_property
+    def reference(self) -> Engine:
+        return load_reference(self.vocabulary)
+
+    @cached_property
+    def fast(self) -> Engine | None:
+        return fastest_engine(self.vocabulary, lambda: self.reference)
+
+
+@dataclass(frozen=True)
 class ShardJob:
     pieces: list[Piece]
     options: ReadOptions
@@ -63,10 +82,15 @@ class ShardJob:
     threads: int = 1
     stamp: str = ""
     refetched: str = ""
+    loaded: Engines | None = None
 
     @cached_property
+    def engines(self) -> Engines:
+        return self.loaded or Engines(self.vocabulary)
+
+    @property
     def reference(self) -> Engine:
-        return load_reference(self.vocabulary)
+        return self.engines.reference
 
     @cached_property
     def end_marks(self) -> set[str]:
@@ -82,7 +106,7 @@ class ShardJob:
 def write_shard(job: ShardJob, path: Path, tokens_at: Path | None = None) -> Receipt:
     """Write the shard `path`. `tokens_at` is where the array goes, if not under that name yet."""
     started = time.monotonic()
-    fast = None if job.reference_only else fastest_engine(job.vocabulary, lambda: job.reference)
+    fast = None if job.reference_only else job.engines.fast
     try:
         receipt = _write_with(fast or job.reference, job, path, tokens_at or path)
     except Mismatch as mismatch:
@@ -94,6 +118,14 @@ def write_shard(job: ShardJob, path: Path, tokens_at: Path | None = None) -> Rec
     receipt.seconds = round(time.monotonic() - started, 3)
     write_json(receipt_path(path), receipt)
     return receipt
+
+
+def _spool_folder(shard: Path, input_bytes: int) -> Path:
+    """The node's temporary disk, unless it lacks room, or counts towards the job's memory."""
+    folder, most = Path(tempfile.gettempdir()), SPOOL_BYTES_PER_BYTE * input_bytes
+    if shutil.disk_usage(folder).free < most or (most > SPOOL_IN_MEMORY and is_in_memory(folder)):
+        return shard.parent
+    return folder
 
 
 def _tasks(job: ShardJob, advance: Advance) -> Iterator[Task]:
@@ -122,7 +154,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
     encoder = Encoder(engine, special, job.options, job.language, lambda: job.end_marks)
     with (
         drafted(sidecar_path(path)) as draft,
-        shard_writer(path.parent, special.vocab_size) as shard,
+        shard_writer(_spool_folder(path, total), special.vocab_size) as shard,
     ):
         sidecar = SidecarWriter(draft, with_sentences=job.language is not None)
         with (

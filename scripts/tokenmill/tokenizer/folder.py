@@ -116,10 +116,10 @@ def _splitting(spec: Spec, settings: Settings, main: str) -> None:
     prefix = config.get("add_prefix_space", False if settings.named_class else None)
     if (
         family in LLAMA
-        and (config.get("add_prefix_space") is not None)
+        and (config.get("add_prefix_space") is not None or config.get("from_slow"))
         and any(settings.folder.glob("*.model"))
     ):
-        _llama(spec, settings)  # That setting makes transformers convert the .model again.
+        _llama(spec, settings)  # Either setting makes transformers convert the .model again.
     if family in QWEN2 and main == "vocab.json":
         settings.set(spec, "normalizer", {"type": "NFC"}, "tokenizer_class")
         settings.set(spec, "pre_tokenizer", split_then_bytes(QWEN), "tokenizer_class")
@@ -142,7 +142,10 @@ def _letter_case(spec: Spec, settings: Settings, main: str) -> None:
     config, normalizer = settings.config, spec.get("normalizer") or {}
     if normalizer.get("type") != "BertNormalizer":
         return
-    if settings.family in BERT or (main == "vocab.txt" and not settings.named_class):
+    if main == "vocab.txt" and (unknown := token_name(config.get("unk_token"))):
+        settings.set(spec, "model", spec["model"] | {"unk_token": unknown}, "unk_token")
+    is_bert = settings.family in BERT or (main == "vocab.txt" and not settings.named_class)
+    if is_bert or settings.family not in GENERIC:
         # Without a class, the vocabulary itself has shown whether it is cased.
         lower = bool(settings.named_class) or normalizer["lowercase"]
         for key, setting, usual in (
@@ -150,12 +153,18 @@ def _letter_case(spec: Spec, settings: Settings, main: str) -> None:
             ("strip_accents", "strip_accents", None),
             ("handle_chinese_chars", "tokenize_chinese_chars", True),
         ):
-            value = spec["normalizer"] | {key: config.get(setting, usual)}
+            # The many classes that derive from BERT's apply these too, with their own defaults.
+            value = spec["normalizer"] | {
+                key: config.get(setting, usual if is_bert else normalizer[key])
+            }
             settings.set(spec, "normalizer", value, setting)
 
 
 def _added_tokens(vocabulary: Vocabulary, settings: Settings, own: list[Spec]) -> list[Spec]:
     """The tokens that the settings add or alter, with the ids that transformers gives them."""
+    named = [token_name(settings.config.get(f"{role}_token")) for role in ROLES]
+    if not (settings.added or any(named)):
+        return []
     ids, present = vocabulary.ids(), {token["content"]: token for token in own}
     following, new = max(ids.values()) + 1, []
     for token in settings.added:
@@ -169,6 +178,10 @@ def _added_tokens(vocabulary: Vocabulary, settings: Settings, own: list[Spec]) -
         if name not in ids:
             ids[name], following = following, following + 1
         new.append(token | {"id": ids[name]})
+    # A special token that the settings only name is appended to the vocabulary.
+    absent = [name for name in dict.fromkeys(named) if name and name not in ids]
+    for id, name in enumerate(absent if settings.named_class else [], following):
+        new.append({"id": id, "content": name, "special": True} | dict.fromkeys(MATCHING, False))
     return new
 
 
@@ -178,7 +191,9 @@ def _from_sentencepiece(vocabulary: Vocabulary, settings: Settings, in_text: boo
     marks_spaces_otherwise = config.get("legacy") is False or not config.get(
         "add_prefix_space", True
     )
-    if not (in_text or marks_spaces_otherwise):
+    # transformers puts a space first, even if the model itself does not.
+    gains_prefix = settings.family in LLAMA and vocabulary.processor.normalize("a") == "a"
+    if not (in_text or marks_spaces_otherwise or gains_prefix):
         return None
     if (spec := sentencepiece_spec(vocabulary)) is None:
         setting = "added_tokens" if in_text else "legacy or add_prefix_space"

@@ -10,6 +10,7 @@ from tokenmill.files import symlink
 from tokenmill.tokenizer.folder import apply_settings
 from tokenmill.tokenizer.ranks import from_rank_file, from_tekken, is_rank_file
 from tokenmill.tokenizer.vocabulary import FORMS, MALFORMED, SETTINGS, DamagedTokenizer, Vocabulary
+from tokenmill.web import share_certificates
 
 # In a folder, the first of these that is there is the tokenizer.
 MAIN_FILES = (
@@ -20,6 +21,7 @@ MAIN_FILES = (
     "tekken*.json",
     "*.tiktoken",
 )
+USUAL_FILES = ("tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "tekken.json")
 HUB_FILES = [
     *("tokenizer.json", "*.model", "vocab.json", "merges.txt", "vocab.txt", "tekken.json"),
     *("*.tiktoken", "added_tokens.json", "config.json", *SETTINGS),
@@ -56,7 +58,10 @@ def _read(path: Path, merges: Path | None, pattern: str | None) -> Vocabulary:
 
 
 def _main_file(folder: Path, typed: object) -> Path:
-    found = [file for name in MAIN_FILES for file in sorted(folder.glob(name))]
+    def usual_first(file: Path) -> tuple[bool, str]:
+        return file.name not in USUAL_FILES, file.name
+
+    found = [file for name in MAIN_FILES for file in sorted(folder.glob(name), key=usual_first)]
     if not found:
         raise UsageError(f"{typed} holds no tokenizer. It needs {FORMS}.")
     return found[0]
@@ -73,7 +78,7 @@ def load_vocabulary(
     """A folder or hub id is read as transformers reads it. A file is taken as it is."""
     path = Path(source).expanduser()
     if not path.exists():
-        path = _fetch(str(source))
+        path = fetch_from_hub(str(source))
     main = _main_file(path, source) if path.is_dir() else path
     try:
         plain = _read(main, merges, pattern)
@@ -102,19 +107,23 @@ def is_hub_id(source: str) -> bool:
     return bool(shaped) and not re.search(r"\.(model|json|txt|tiktoken)(\.v\d+)?$", source)
 
 
-def _fetch(source: str) -> Path:
-    """Fetch it only once, so that a tokenizer never changes under a run."""
+def fetch_from_hub(source: str, commit: str | None = None) -> Path:
+    """The snapshot, named by its commit. It is fetched once, so it never changes under a run."""
     if not is_hub_id(source):
         raise UsageError(f"the tokenizer {source} does not exist. Give a file, folder or hub id.")
+    share_certificates()
     from huggingface_hub import constants, snapshot_download
 
     # The hub's cache cannot tell a file that is absent from one that was never asked for. So a link
     # marks a snapshot as whole. The first release's link marks one that lacks some settings.
     older = Path(constants.HF_ASSETS_CACHE, "tokenmill", source.replace("/", "--"))
     fetched = older.parent / "with-settings" / older.name
+    repo, _, revision = source.partition("@")
+    known = next((link.resolve().name for link in (fetched, older) if link.is_dir()), None)
+    if commit not in (None, known, revision):
+        return fetch_from_hub(f"{repo}@{commit}")
     if fetched.is_dir():
         return fetched.resolve()
-    repo, _, revision = source.partition("@")
     revision = older.resolve().name if older.is_dir() else revision
     try:
         folder = str(snapshot_download(repo, revision=revision or None, allow_patterns=HUB_FILES))

@@ -100,15 +100,27 @@ class Vocabulary:
         spec.setdefault("added_tokens", [])
         return spec | {"truncation": None, "padding": None, "post_processor": None}
 
-    @property
-    def added_tokens(self) -> list[str]:
+    @cached_property
+    def _added(self) -> list[dict[str, Any]]:
         if self.main != "tokenizer.json":
             return []
-        added = msgspec.json.decode(self.files[self.main], type=_Added).added_tokens
-        return [token["content"] for token in added]
+        return msgspec.json.decode(self.files[self.main], type=_Added).added_tokens
+
+    @property
+    def added_tokens(self) -> list[str]:
+        return [token["content"] for token in self._added]
+
+    @property
+    def matched_tokens(self) -> set[str]:
+        """The added tokens that a text can yield."""
+        return {token["content"] for token in self._added if not token.get("special")}
 
     def ids(self) -> dict[str, int]:
-        """Every token's id, added tokens included."""
+        """Every token's id, added tokens included. The caller may change the result."""
+        return dict(self._ids)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
         if self.is_sentencepiece:
             pieces = self.processor.id_to_piece(list(range(len(self.processor))))
             return {piece: id for id, piece in enumerate(pieces)}

@@ -45,6 +45,8 @@ class Demand:
     conversion: str | None = None  # The folder of the copy that `convert` writes for it.
     conversion_settings: object = None  # The settings that this copy depends on.
     builds_index: bool = False  # Whether `build` is enough work for a job of its own.
+    # The memory that `build` needs, if it goes through this many sequences and tokens at once.
+    index_bytes: Callable[[float, float], float] = lambda sequences, tokens: 0
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 Tests put this folder on PYTHONPATH and a file WORD.hold or WORD.hog in $FAULTS. The first job
 whose name or shard starts with WORD says where it runs in WORD.held, and waits until that is
-deleted. Every attempt of a hog also fills more memory than a shard's first attempt may use.
+deleted. Every attempt of a hog also fills more memory than a shard's first attempt may use. With
+WORD.kill, the process is killed instead.
 """
 
 import json
@@ -16,6 +17,8 @@ HOG_SECONDS = 5  # SLURM looks at memory every two
 
 
 def _strike(fault):
+    if fault.suffix == ".kill":
+        os.kill(os.getpid(), 9)
     held = fault.with_suffix(".held")
     first = not fault.with_suffix(".taken").exists()
     fault.with_suffix(".taken").touch()
@@ -31,15 +34,18 @@ def _strike(fault):
 
 
 def _hook(event, arguments):
-    if event == "os.rename" and _faults and str(arguments[0]).endswith(".part"):
-        _strike(_faults.pop())
+    if event == "os.rename" and str(arguments[0]).endswith(".part"):
+        names = [word.split("/")[-1] for word in sys.orig_argv[4:]]
+        names += [Path(arguments[1]).name.lstrip(".")] * (names[0] == "tokenize_shards")
+        for fault in [f for f in _faults if any(name.startswith(f.stem) for name in names)]:
+            _faults.remove(fault)
+            _strike(fault)
 
 
 if any(word.endswith("launch.py") for word in sys.orig_argv[:3]):
     _faults = [
         fault
         for fault in Path(os.environ["FAULTS"]).iterdir()
-        if fault.suffix in (".hold", ".hog")
-        and any(word.split("/")[-1].startswith(fault.stem) for word in sys.orig_argv[4:])
+        if fault.suffix in (".hold", ".hog", ".kill")
     ]
     sys.addaudithook(_hook)

@@ -92,3 +92,9 @@ def test_validation_sets_have_no_weights_and_are_one_a_source_if_planned(eos, tm
     assert all(path.startswith("/") for path in paths)
     assert len(paths) == 2 if planned else f"makes {len(paths)} sets of these 2" in done.stderr
     require_cache_hit(words)
+
+
+def test_a_tokenizer_that_lacks_an_added_token_of_the_data_is_refused(eos, tmp_path):
+    (tmp_path / "gpt2/added_tokens.json").write_text(f'{{"<new>": {eos + 1}}}')
+    with pytest.raises(UsageError, match="is None there and '<new>' here"):
+        notices("gpt2", GPT2_FILES)

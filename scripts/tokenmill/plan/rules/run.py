@@ -9,6 +9,8 @@ from tokenmill.runner import run
 
 
 class Run(run.Run):
+    may_share = False  # Those rules have no job for several shards.
+
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         super().__init__(workflow, config)
         if self.workflow.is_head:

@@ -87,6 +87,11 @@ class Megatron(TrainerBackend):
             # The last sample also reads the token after it, as its last label.
             return [target * length + 1 for target in targets]
 
+        def index_bytes(sequences: float, tokens: float) -> float:
+            """A blend takes 10 bytes a sample. A part's own arrays take 16, or BERT's map 24."""
+            per_sample = 64 if flags.kind in MASKED else 20  # BERT's samples are often short.
+            return 12 * samples + per_sample * tokens / length + 10 * sequences
+
         # The old BERTs have no per-split paths, so they read one prefix that holds every split.
         joined = flags.kind in OLD_BERT
         by_source = flags.has("--multiple-validation-sets") and "valid" in trainer.holdouts
@@ -96,6 +101,7 @@ class Megatron(TrainerBackend):
             reads_weights=not joined,
             conversion="joined" if joined else "valid-sets" if by_source else None,
             builds_index=True,
+            index_bytes=index_bytes,
         )
 
     def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:

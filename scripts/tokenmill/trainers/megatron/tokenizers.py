@@ -103,9 +103,15 @@ def _eod_of(trainer: Trainer, kind: str, theirs: Vocabulary) -> int | None:
 
 def _require_same_ids(typed: str, theirs: Vocabulary, tokenizer: DataTokenizer) -> None:
     pieces = {id: piece for piece, id in (theirs.ids() | theirs.extra).items()}
-    for piece, id in tokenizer.vocabulary.ids().items():
-        # One form of a tokenizer may lack the other's special tokens, which text never yields.
-        if pieces.get(id, piece if piece[:1] + piece[-1:] in ("<>", "[]") else None) != piece:
+    marks, matched = (
+        (tokenizer.special.bos, tokenizer.special.eos),
+        tokenizer.vocabulary.matched_tokens,
+    )
+    extra = {piece: id for piece, id in tokenizer.vocabulary.extra.items() if id in marks}
+    for piece, id in (tokenizer.vocabulary.ids() | extra).items():
+        # One form of a tokenizer may lack those of the other's special tokens that no data has.
+        unused = piece[:1] + piece[-1:] in ("<>", "[]") and id not in marks and piece not in matched
+        if pieces.get(id, piece if unused else None) != piece:
             raise UsageError(
                 f"the trainer's tokenizer {typed} differs from the data's, "
                 f"{tokenizer.vocabulary.path}: id {id} is {pieces.get(id)!r} there and {piece!r} "

@@ -1,0 +1,136 @@
+"""The memory and time that each job may need. scripts/benchmarks/resources.py checks them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Selection, Step
+from tokenmill.plan.steps import split_step
+from tokenmill.plan.tokenizer import exact_engines_of
+from tokenmill.sources.estimates import BYTES_PER_TOKEN, SLOW_BYTES_PER_SECOND
+
+MB = 1e6
+COPY_BYTES_PER_SECOND = 20e6  # This is the speed of a busy shared file system.
+DOWNLOAD_BYTES_PER_SECOND = 5e6
+LEAST_FAST_BYTES_PER_SECOND = 4e6  # This is the slowest of the fast engines, on a busy node.
+SECONDS_PER_SHARD = 0.5  # For opening and syncing its files on a shared file system.
+BYTES_PER_SHARD = 4000  # For its entries in the plan and in the check's record.
+TOKENS_PER_DOCUMENT = 500  # It is used only until the documents have been counted.
+TOKENS_PER_SENTENCE = 10
+TRAINING_BYTES_PER_BYTE = 20
+
+
+class Amount(msgspec.Struct):
+    documents: float
+    tokens: float
+
+
+class _Counted(Step, kw_only=True):
+    """The check's record, without the long lists of shards."""
+
+    sources: dict[str, Amount]
+
+
+@dataclass(frozen=True)
+class Cost:
+    memory: float  # In bytes.
+    seconds: float
+
+
+@dataclass
+class Costs:
+    """By the counts that earlier steps have recorded, or else by the files' sizes."""
+
+    plan: Plan
+
+    @cached_property
+    def sources(self) -> dict[str, Amount]:
+        if counted := self.plan.find("check", _Counted):
+            return counted.sources
+        tokens = {n: self._text(s.shards) / BYTES_PER_TOKEN for n, s in self.plan.sources.items()}
+        return {name: Amount(some / TOKENS_PER_DOCUMENT, some) for name, some in tokens.items()}
+
+    @cached_property
+    def whole(self) -> Amount:
+        amounts = self.sources.values()
+        return Amount(sum(a.documents for a in amounts), sum(a.tokens for a in amounts))
+
+    @cached_property
+    def part(self) -> Amount:
+        """The most that one exported part can hold."""
+        pairs = [(self.sources[name], source.parts) for name, source in self.plan.sources.items()]
+        return Amount(max(a.documents / n for a, n in pairs), max(a.tokens / n for a, n in pairs))
+
+    @cached_property
+    def _fast(self) -> bool:
+        settings = self.plan.config.tokenizer
+        plain = settings.engine == "auto" and settings.unit == "document" and not settings.train
+        return plain and bool(exact_engines_of(self.plan.tokenizer.path))
+
+    def _text(self, shards: list[str]) -> float:
+        return sum(self.plan.shards[shard].text_bytes for shard in shards)
+
+    def of(self, job: str, threads: int = 1) -> Cost:
+        pairs = list(map(split_step, self.plan.shared.get(job, [job])))
+        kind, instance = pairs[0]
+        shards = [s for _, each in pairs if kind.reads for s in kind.reads(self.plan, each)]
+        text, opening = self._text(shards), SECONDS_PER_SHARD * len(shards)
+        listed = len(self.plan.shards)
+        costs: dict[str, Callable[[], Cost]] = {
+            "download": lambda: Cost(300 * MB, opening + text / DOWNLOAD_BYTES_PER_SECOND),
+            "train_tokenizer": self._training,
+            "tokenize": lambda: self._tokenizing(shards, threads),
+            "scan": lambda: Cost(500 * MB, opening + 2 * text / COPY_BYTES_PER_SECOND),
+            "overlap": lambda: Cost(2000 * MB, opening + 4 * text / COPY_BYTES_PER_SECOND),
+            "select": lambda: Cost(
+                2000 * MB + BYTES_PER_SHARD * listed + 0.1 * self.whole.documents,
+                SECONDS_PER_SHARD * listed + self.whole.documents / 500_000,
+            ),
+            "export": lambda: Cost(
+                1500 * MB + BYTES_PER_SHARD * listed + 6 * self._sequences(self.part),
+                8 * self.part.tokens / COPY_BYTES_PER_SECOND,
+            ),
+            "convert": lambda: self._converting(instance),
+            "index": lambda: self._indexing(instance),
+            "stage": lambda: Cost(300 * MB, 4 * self.whole.tokens / COPY_BYTES_PER_SECOND),
+        }
+        return costs[kind.name]()
+
+    def _sequences(self, amount: Amount) -> float:
+        by_sentence = self.plan.config.tokenizer.unit == "sentence"
+        return amount.documents + by_sentence * amount.tokens / TOKENS_PER_SENTENCE
+
+    def _training(self) -> Cost:
+        train = self.plan.config.tokenizer.train
+        text = min(self._text(list(self.plan.shards)), train.text_size if train else 0)
+        return Cost(500 * MB + text * TRAINING_BYTES_PER_BYTE, 3600)
+
+    def _tokenizing(self, shards: list[str], threads: int) -> Cost:
+        seconds = max(self._text([shard]) for shard in shards) / SLOW_BYTES_PER_SECOND
+        if len(shards) > 1:
+            speed = LEAST_FAST_BYTES_PER_SECOND if self._fast else SLOW_BYTES_PER_SECOND
+            seconds += (self._text(shards) / speed + SECONDS_PER_SHARD * len(shards)) / threads
+        return Cost((600 + 400 * threads) * MB, seconds)
+
+    def _converting(self, folder: str) -> Cost:
+        # These two read one part at a time. The others keep every part's lengths open.
+        held = self.part if folder in ("flat", "parquet") else self.whole
+        seconds = 8 * self.whole.tokens / COPY_BYTES_PER_SECOND
+        return Cost(2500 * MB + 48 * self._sequences(held), seconds)
+
+    def _indexing(self, name: str) -> Cost:
+        trainer = next(each for each in self.plan.configured_trainers() if each.name == name)
+        selection, demand = self.plan.find("select", Selection), trainer.demand
+        epochs = [source.epochs for source in selection.sources.values()] if selection else []
+        repeats = math.ceil(max(1, (demand.tokens_read or 0) / max(1, self.whole.tokens), *epochs))
+        # A trainer that reads no weights gets all the data as one prefix.
+        part = self.part if demand.reads_weights else self.whole
+        memory = demand.index_bytes(repeats * self._sequences(part), repeats * part.tokens)
+        written = demand.index_bytes(
+            repeats * self._sequences(self.whole), repeats * self.whole.tokens
+        )
+        return Cost(2000 * MB + memory, written / (COPY_BYTES_PER_SECOND / 2))
