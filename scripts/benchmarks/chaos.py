@@ -272,11 +272,11 @@ class Chaos:
 
 
 def print_table(landed):
-    print(f"\n{'':10}" + "".join(f"{kind:>11}" for kind in KINDS))
+    print(f"\n{'':16}" + "".join(f"{kind:>11}" for kind in KINDS))
     for stage in STAGES:
-        print(f"{stage:10}" + "".join(f"{landed[stage, kind]:11}" for kind in KINDS))
+        print(f"{stage:16}" + "".join(f"{landed[stage, kind]:11}" for kind in KINDS))
     totals = (sum(landed[stage, kind] for stage in STAGES) for kind in KINDS)
-    print(f"{'all':10}" + "".join(f"{total:11}" for total in totals))
+    print(f"{'all':16}" + "".join(f"{total:11}" for total in totals))
 
 
 def run_chaos(chaos, count, seed):
