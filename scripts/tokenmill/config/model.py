@@ -111,6 +111,8 @@ class Holdout(Section, kw_only=True):
 
 class Decontaminate(Reading, kw_only=True):
     tokens: Annotated[int, Meta(ge=2, le=1024)] = 13
+    words: Annotated[int, Meta(ge=2, le=1024)] | None = None
+    min_words: Annotated[int, Meta(ge=1, le=1024)] = 4
 
 
 class Sample(Section, kw_only=True):
