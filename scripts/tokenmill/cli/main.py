@@ -9,7 +9,7 @@ from importlib import import_module
 from tokenmill.errors import exit_on_error
 from tokenmill.process import trim_overhead
 
-RECIPES = ("demo", "files", "c4", "redpajama", "cepe", "bert")
+RECIPES = ("demo", "files", "c4", "fineweb", "redpajama", "cepe", "bert")
 TRAINERS = (
     "megatron-core, megatron-core-bert, megatron-core-t5, megatron-deepspeed, "
     "megatron-deepspeed-bert or megatron-bert-2021"

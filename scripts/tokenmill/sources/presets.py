@@ -1,4 +1,4 @@
-"""Corpora that have a name: C4, RedPajama, and the demo's text."""
+"""Corpora that have a name: C4, RedPajama, FineWeb, FineMath, DCLM, and the demo's text."""
 
 import platform
 import re
@@ -17,6 +17,9 @@ REDPAJAMA = "https://data.together.xyz/redpajama-data-1T/v1.0.0"
 REDPAJAMA_V2 = "https://data.together.xyz/redpajama-data-v2/v1.0.0"
 DOMAINS = ("arxiv", "c4", "common_crawl", "github", "stackexchange", "wikipedia")
 CEPE_NAMES = {"cc": "common_crawl", "c4-rp": "c4", "wiki": "wikipedia"}
+FINEWEBS = ("fineweb", "fineweb-edu")
+FINEWEB_SAMPLES = ("10BT", "100BT", "350BT")
+FINEMATH = ("finemath/3plus", "finemath/4plus")
 DEMO = ("python/docs", "python/source")
 DEMO_FILES = 2
 DEMO_SCHEME = "demo://"
@@ -24,6 +27,11 @@ NAMES = (
     *(f"c4/{config}" for config in (*C4, "multilingual/LANGUAGE")),
     *(f"redpajama/{domain}" for domain in DOMAINS),
     "redpajama-v2/LANGUAGE/SNAPSHOT",
+    *FINEWEBS,
+    *(f"{name}/{part}" for name in FINEWEBS for part in (*FINEWEB_SAMPLES, "CC-MAIN-YYYY-WW")),
+    "fineweb-2/LANG_Script",
+    *FINEMATH,
+    "dclm",
     *DEMO,
 )
 
@@ -39,6 +47,24 @@ def _c4(config: str, source: Source) -> RemoteSource:
         language += "" if split == "train" else f"-{split}"
         pattern = f"multilingual/c4-{language}.tfrecord-*.json.gz"
     return hub_origin("allenai/c4", source.revision, source.mirror, [pattern])
+
+
+def _hub_files(preset: str, split: str) -> tuple[str, str] | None:
+    """The data set and the pattern of a preset's files, if it is one of the hub's web corpora."""
+    family, _, part = preset.partition("/")
+    if preset in FINEWEBS:  # The samples repeat documents of data/, so they must stay out.
+        return f"HuggingFaceFW/{family}", "data/*/*.parquet"
+    if family in FINEWEBS and part in FINEWEB_SAMPLES:
+        return f"HuggingFaceFW/{family}", f"sample/{part}/*.parquet"
+    if family in FINEWEBS and re.fullmatch(r"CC-MAIN-\d{4}-\d\d", part):
+        return f"HuggingFaceFW/{family}", f"data/{part}/*.parquet"
+    if family == "fineweb-2" and re.fullmatch(r"[a-z]{3}_[A-Z][a-z]{3}", part):
+        return "HuggingFaceFW/fineweb-2", f"data/{part}/{split}/*.parquet"
+    if preset in FINEMATH:
+        return "HuggingFaceTB/finemath", f"finemath-{part}/train-*.parquet"
+    if preset == "dclm":
+        return "mlfoundations/dclm-baseline-1.0", "global-shard_*/local-shard_*/*.jsonl.zst"
+    return None
 
 
 def _base(original: str, mirror: str | None) -> str:
@@ -133,7 +159,19 @@ def preset_origin(preset: str, source: Source) -> RemoteSource:
     family, _, part = preset.partition("/")
     if family == "c4" and (part in C4 or re.fullmatch(r"multilingual/[A-Za-z-]+", part)):
         return _c4(part, source)
-    if source.split or source.revision:
+    if found := _hub_files(preset, split := source.split or "train"):
+        splits = ("train", "test") if family == "fineweb-2" else ("train",)
+        if split not in splits:
+            raise UsageError(
+                f"the preset {preset} has no split {split!r}. {suggest(split, splits)}"
+            )
+        return hub_origin(found[0], source.revision, source.mirror, [found[1]])
+    if family == "fineweb-2":
+        raise UsageError(
+            f"there is no preset {preset!r}. Name a language by its three-letter code and its "
+            "script, as in fineweb-2/deu_Latn. English is in `fineweb`."
+        )
+    if (source.split or source.revision) and family not in (*FINEWEBS, "finemath", "dclm"):
         raise UsageError(f"the preset {preset} has no splits or revisions. Remove that key.")
     if family == "redpajama" and part in ("book", "books"):
         raise UsageError(
