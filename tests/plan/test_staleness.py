@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import shutil
+from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from tokenmill.config.load import parse_config
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.staleness import Survey
 from tokenmill.plan.steps import steps_through
+from tokenmill.plan.tokenizer import freeze_tokenizer
 from tokenmill.runner.head import freeze, frozen_path
 from tokenmill.runner.jobs import run_job
 
@@ -23,7 +25,8 @@ def catch_up(folder, config, stage, until=None):
     """Do the stale steps up to the end of `stage`, and return them."""
     with contextlib.chdir(folder):
         plan, tokenizer, _ = build_plan(parse_config(json.loads(json.dumps(config, default=str))))
-        freeze(plan, tokenizer, frozen_path(plan))
+        freeze_tokenizer(tokenizer.vocabulary, Path(plan.tokenizer.folder))
+        freeze(plan, frozen_path(plan))
         shards, survey = [f"tokenize/{shard}" for shard in plan.shards], Survey(plan)
         steps = [*shards, *steps_through(plan, stage), f"summary/{stage}"]
         stale = [step for step in steps if not survey.is_current(step)]

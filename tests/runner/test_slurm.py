@@ -11,12 +11,12 @@ from tokenmill.errors import UsageError
 from tokenmill.plan.nodes import find_nodes
 
 
-def test_nodes_are_sorted_by_state_and_take_the_default_partition(answer):
+def test_nodes_are_sorted_by_state(answer):
     states = ["idle", "mixed-", "idle~", "allocated+", "idle*", "down*", "draining", "maint"]
     rows = [f"g{n} {state} gpu" for n, state in enumerate(states)]
     answer("sinfo", "\n".join([*rows, "g0 idle main*"]))
     nodes = find_nodes(Publish(scratch="/s", nodes="all"), True)
-    assert nodes.partitions == {"g0": "main", "g1": "gpu", "g2": "gpu", "g3": "gpu"}
+    assert nodes.usable == ["g0", "g1", "g2", "g3"]
     assert list(nodes.unreachable) == ["g4", "g5", "g6", "g7"]
     assert "idle and not responding" in nodes.unreachable["g4"]
     assert find_nodes(Publish(scratch="/s", nodes=["g[1-2]", "g1"]), True).names == ["g1", "g2"]
