@@ -34,6 +34,7 @@ lint: .venv/ready
 bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.json
 	$(BIN)/python scripts/benchmarks/tokenizing.py .bench/corpus \
 		--sentencepiece $(SENTENCEPIECE) --peers .venv-peers/bin/python
+	$(BIN)/python scripts/benchmarks/curating.py .bench/corpus --peers .venv-peers/bin/python
 	$(BIN)/python scripts/benchmarks/sampling.py
 	$(BIN)/python scripts/benchmarks/index.py
 	$(BIN)/python scripts/benchmarks/stage.py

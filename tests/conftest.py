@@ -5,6 +5,7 @@ import pytest
 import sentencepiece
 from hypothesis import HealthCheck, settings
 
+from curating import Curator
 from support import VOCAB_SIZE, make_texts
 
 settings.register_profile(
@@ -56,3 +57,8 @@ def answer(tmp_path, monkeypatch):
         (folder / command).chmod(0o755)
 
     return write
+
+
+@pytest.fixture
+def curate(tmp_path, model, encode):
+    return Curator(tmp_path, model, encode)

@@ -1,4 +1,4 @@
-"""Tokenize one file with a peer, on one worker: peers.py datatrove|datasets IN TOKENIZER.json"""
+"""A peer's work on one file, on one worker: peers.py datatrove|datasets|curate IN TOKENIZER.json"""
 
 import os
 import sys
@@ -8,7 +8,19 @@ os.environ.update(RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", HF_HUB_
 peer, path, tokenizer = sys.argv[1:]
 
 with tempfile.TemporaryDirectory() as folder:
-    if peer == "datatrove":
+    if peer == "curate":
+        from datatrove.pipeline import filters
+        from datatrove.pipeline.dedup import MinhashConfig, MinhashDedupSignature
+        from datatrove.pipeline.readers import JsonlReader
+        from datatrove.utils.hashing import HashConfig
+
+        reader = JsonlReader(os.path.dirname(path), glob_pattern=os.path.basename(path))
+        documents = list(reader.run())
+        for name in "GopherRepetitionFilter", "GopherQualityFilter", "FineWebQualityFilter":
+            list(map(getattr(filters, name)().filter, documents))
+        config = MinhashConfig(hash_config=HashConfig(hash_fc="sha1"))  # FineWeb used this hash.
+        MinhashDedupSignature(folder, config).run(documents)
+    elif peer == "datatrove":
         from datatrove.executor import LocalPipelineExecutor
         from datatrove.pipeline.readers import JsonlReader
         from datatrove.pipeline.tokens import DocumentTokenizer

@@ -45,6 +45,13 @@ class Stored(msgspec.Struct, frozen=True):
     def untouched(self) -> bool:
         return stamp(self.path) == f"{self.size}:{self.mtime_ns}"
 
+    def found_again(self) -> "Stored | None":
+        """A file whose time has changed, as by a copy to another disk, may still hold its bytes."""
+        if self.untouched():
+            return self
+        same = stamp(self.path) and checksum(self.path) == self.checksum
+        return Stored.of(Path(self.path), self.checksum) if same else None
+
 
 class Writer:
     """A file that keeps the checksum of what is written to it."""
@@ -111,6 +118,16 @@ def drafted(path: Path) -> Iterator[Path]:
         raise
     finally:
         remove(draft)
+
+
+@contextmanager
+def temporary_folder(beside: Path) -> Iterator[Path]:
+    """A folder for spills. If this process is killed, the next run sweeps it away."""
+    (folder := draft_of(beside)).mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        remove(folder)
 
 
 @contextmanager

@@ -133,7 +133,7 @@ def test_each_recipe_loads_and_fits_the_schema(recipe):
 def test_every_setting_is_documented():
     manual = (ROOT / "docs/config.md").read_text()
     sections = [*settings.Section.__subclasses__(), *settings.Reading.__subclasses__()]
-    keys = {key for section in sections for key in section.__struct_fields__}
+    keys = {key for section in sections for key in section.__struct_encode_fields__}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)} == set()
 
 

@@ -190,8 +190,10 @@ def test_dedup_across_partitions_keeps_each_first(tmp_path_factory, monkeypatch,
     monkeypatch.setattr(dedup, "PLACES_PER_WINDOW", 32)
     texts = [text for batch in batches for text in batch]
     deduplicator = dedup.Deduplicator(tmp_path_factory.mktemp("spill"), len(texts))
+    first = 0
     for batch in batches:
-        deduplicator.add(np.array(batch, np.uint64) * 0x9E3779B97F4A7C15)
+        places = np.arange(first, first := first + len(batch))
+        deduplicator.add(np.array(batch, np.uint64) * 0x9E3779B97F4A7C15, places)
     found = sorted(place for places in deduplicator.repeated_places() for place in places)
     assert found == [place for place, text in enumerate(texts) if text in texts[:place]]
 

@@ -263,8 +263,108 @@ $defs:
       weight:
         anyOf:
         - type: number
-          exclusiveMinimum: 0
+          minimum: 0
           exclusiveMaximum: 1.0e+30
+        - type: 'null'
+        default: null
+      max_epochs:
+        anyOf:
+        - type: number
+          minimum: 1
+          exclusiveMaximum: 1000000000.0
+        - type: 'null'
+        default: null
+      fields:
+        anyOf:
+        - type: array
+          items:
+            type: string
+        - type: string
+        default: []
+      keep:
+        type: object
+        additionalProperties:
+          $ref: '#/$defs/Condition'
+        default: {}
+      filters:
+        anyOf:
+        - type: array
+          items:
+            anyOf:
+            - type: string
+            - type: object
+              additionalProperties:
+                anyOf:
+                - type: object
+                  additionalProperties:
+                    anyOf:
+                    - type: number
+                    - type: 'null'
+                - type: 'null'
+        - type: object
+          additionalProperties:
+            anyOf:
+            - type: object
+              additionalProperties:
+                anyOf:
+                - type: number
+                - type: 'null'
+            - type: 'null'
+        - type: string
+        default: []
+      annotate:
+        anyOf:
+        - type: array
+          items:
+            type: string
+        - type: string
+        default: []
+    required: []
+    additionalProperties: false
+  Condition:
+    title: Condition
+    type: object
+    properties:
+      min:
+        anyOf:
+        - type: number
+        - type: string
+        - type: 'null'
+        default: null
+      max:
+        anyOf:
+        - type: number
+        - type: string
+        - type: 'null'
+        default: null
+      in:
+        anyOf:
+        - type: array
+          items:
+            anyOf:
+            - type: string
+            - type: integer
+            - type: number
+            - type: boolean
+        - type: string
+        - type: integer
+        - type: number
+        - type: boolean
+        - type: 'null'
+        default: null
+      not_in:
+        anyOf:
+        - type: array
+          items:
+            anyOf:
+            - type: string
+            - type: integer
+            - type: number
+            - type: boolean
+        - type: string
+        - type: integer
+        - type: number
+        - type: boolean
         - type: 'null'
         default: null
     required: []
@@ -371,7 +471,11 @@ $defs:
         - type: 'null'
         default: null
       dedup:
-        type: boolean
+        anyOf:
+        - type: boolean
+        - enum:
+          - near
+        - $ref: '#/$defs/NearDuplicates'
         default: false
       decontaminate:
         anyOf:
@@ -392,20 +496,48 @@ $defs:
     type: object
     properties:
       valid:
-        type: number
-        minimum: 0
-        exclusiveMaximum: 1
+        anyOf:
+        - type: number
+          minimum: 0
+          exclusiveMaximum: 1
+        - $ref: '#/$defs/HeldTokens'
         default: 0.0
       test:
-        type: number
-        minimum: 0
-        exclusiveMaximum: 1
+        anyOf:
+        - type: number
+          minimum: 0
+          exclusiveMaximum: 1
+        - $ref: '#/$defs/HeldTokens'
         default: 0.0
       retrieval:
         type: number
         minimum: 0
         exclusiveMaximum: 1
         default: 0.0
+    required: []
+    additionalProperties: false
+  HeldTokens:
+    title: HeldTokens
+    type: object
+    properties:
+      tokens:
+        description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+        type:
+        - number
+        - string
+        minimum: 1
+    required:
+    - tokens
+    additionalProperties: false
+  NearDuplicates:
+    title: NearDuplicates
+    type: object
+    properties:
+      similarity:
+        type: number
+        minimum: 0.5
+        maximum: 1
+        default: 0.8
     required: []
     additionalProperties: false
   Decontaminate:
@@ -489,6 +621,18 @@ $defs:
         minimum: 2
         maximum: 1024
         default: 13
+      words:
+        anyOf:
+        - type: integer
+          minimum: 2
+          maximum: 1024
+        - type: 'null'
+        default: null
+      min_words:
+        type: integer
+        minimum: 1
+        maximum: 1024
+        default: 6
     required: []
     additionalProperties: false
   TrainerSettings:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from tokenmill.config.curation import comparisons_in
 from tokenmill.errors import TokenmillError, name_some
 from tokenmill.files import Stored, read_record, write_bytes
 from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path
@@ -128,10 +129,12 @@ def gate(plan: Plan) -> Checked:
                 "them all. Mend them, or raise the limit."
             )
         if not source.documents:
+            advice = comparisons_in(plan.config.sources[name].where)
+            remedy = advice[0] if advice else "Check its files and `where`, or remove the source"
             raise TokenmillError(
                 f"sources.{name} has no document: {source.records:,} records were "
                 "read, and dropped "
-                f"as {source.dropped}. Check its files and `where`, or remove the source."
+                f"as {source.dropped}. {remedy}."
             )
     if bad:
         result.files.append(Stored.of(listing, ""))

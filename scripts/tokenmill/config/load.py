@@ -66,8 +66,12 @@ def _options(kind: inspect.Type) -> list[inspect.Type]:
 
 def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
     """Convert section by section, so that an error can name its whole key."""
-    for option in _options(kind):
-        if isinstance(option, inspect.StructType):
+    options = _options(kind)
+    plain = {type(option) for option in options} & {inspect.BoolType, inspect.FloatType}
+    if inspect.BoolType in plain and value in ("true", "false"):
+        return value == "true"
+    for option in options:
+        if isinstance(option, inspect.StructType) and (isinstance(value, Mapping) or not plain):
             if not isinstance(value, Mapping):
                 example = f"{{{option.fields[0].name}: ...}}"
                 raise UsageError(f"{place} takes settings, such as {example}. See docs/config.md.")
@@ -75,7 +79,8 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
         if isinstance(option, inspect.DictType) and isinstance(
             option.value_type, inspect.StructType
         ):
-            for name in value if isinstance(value, Mapping) else ():
+            names_folders = "." not in place and isinstance(value, Mapping)
+            for name in value if names_folders else ():
                 if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
                     raise UsageError(
                         f"{place}: {name!r} cannot name a folder. Use quoted letters, "
@@ -92,14 +97,14 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
                 raise UsageError(f"{place}: {value!r} is not an amount. Write it like {example}.")
             return amount
         if isinstance(option, inspect.LiteralType) and isinstance(value, str):
-            choices = [str(c) for o in _options(kind) for c in getattr(o, "values", ())]
+            choices = [str(c) for o in options for c in getattr(o, "values", ())]
             if value not in choices and not value.isdigit():
                 raise UsageError(f"{place}: {value!r} is not a choice. {suggest(value, choices)}")
     return value
 
 
 def _section(data: Mapping[str, Any], kind: inspect.StructType, place: str) -> Any:
-    fields = {field.name: field.type for field in kind.fields}
+    fields = {field.encode_name: field.type for field in kind.fields}
     lead = f"{place}." if place else ""
     for key in data:
         if key not in fields:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field, structs
 
+from tokenmill.config.curation import Condition, Filters, NearDuplicates
 from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions
 from tokenmill.readers.where import as_text
 from tokenmill.sections import (
@@ -19,6 +20,8 @@ from tokenmill.sections import (
     listed,
 )
 from tokenmill.trainers.settings import TrainerSettings
+
+Epochs = Annotated[float, Meta(ge=1, lt=1e9)]
 
 
 class TrainTokenizer(Section, kw_only=True):
@@ -80,7 +83,12 @@ class Source(Reading, kw_only=True):
     max_files: Annotated[int, Meta(ge=1)] | Literal["auto"] | None = None
     skip: list[str] = []
     max_bad_records: Count = 0
-    weight: Weight | None = None
+    weight: Annotated[float, Meta(ge=0, lt=1e30)] | None = None
+    max_epochs: Epochs | None = None
+    fields: list[str] | str = []
+    keep: dict[str, Condition] = {}
+    filters: Filters = []
+    annotate: list[str] | str = []
 
 
 class Download(Section, kw_only=True):
@@ -99,10 +107,25 @@ class Check(Section, kw_only=True):
     chunk_size: Positive = 4096
 
 
+class HeldTokens(Section, kw_only=True):
+    tokens: Positive
+
+
 class Holdout(Section, kw_only=True):
-    valid: Fraction = 0.0
-    test: Fraction = 0.0
+    valid: Fraction | HeldTokens = 0.0
+    test: Fraction | HeldTokens = 0.0
     retrieval: Fraction = 0.0
+
+    @property
+    def fractions(self) -> dict[str, float]:
+        """A split that is sized in tokens has the fraction 0."""
+        sizes = structs.asdict(self).items()
+        return {split: 0.0 if isinstance(size, HeldTokens) else size for split, size in sizes}
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        sizes = structs.asdict(self).items()
+        return {split: size.tokens for split, size in sizes if isinstance(size, HeldTokens)}
 
     @property
     def splits(self) -> frozenset[str]:
@@ -112,19 +135,25 @@ class Holdout(Section, kw_only=True):
 class Decontaminate(Reading, kw_only=True):
     tokens: Annotated[int, Meta(ge=2, le=1024)] = 13
     words: Annotated[int, Meta(ge=2, le=1024)] | None = None
-    min_words: Annotated[int, Meta(ge=1, le=1024)] = 4
+    min_words: Annotated[int, Meta(ge=1, le=1024)] = 6
 
 
 class Sample(Section, kw_only=True):
     seed: Annotated[int, Meta(ge=0)] = 42
     tokens: Positive | Literal["auto"] | None = None
-    max_epochs: Annotated[float, Meta(ge=1, lt=1e9)] = 1.0
+    max_epochs: Epochs = 1.0
     holdout: Holdout = field(default_factory=Holdout)
     min_tokens: Count = 0
     max_tokens: Positive | None = None
-    dedup: bool = False
+    dedup: bool | Literal["near"] | NearDuplicates = False
     decontaminate: Decontaminate | None = None
     part_size: Size = 16_000_000_000
+
+    @property
+    def near(self) -> NearDuplicates | None:
+        if isinstance(self.dedup, NearDuplicates):
+            return self.dedup
+        return NearDuplicates() if self.dedup == "near" else None
 
 
 class PackedMds(Section, kw_only=True):
@@ -162,3 +191,6 @@ class Config(Section, kw_only=True):
     export: Export = field(default_factory=Export)
     publish: Publish | None = None
     pathvars: dict[str, str] = {}
+
+    def max_epochs_of(self, source: str) -> float:
+        return self.sources[source].max_epochs or self.sample.max_epochs

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from tokenmill.config.curation import check_curation
 from tokenmill.config.model import Config, Reading, Source
 from tokenmill.errors import about, require, suggest
 from tokenmill.readers.model import check_encoding
@@ -54,12 +55,20 @@ def _check_source(config: Config, name: str, source: Source) -> None:
     require(not source.mirror or is_http(source.mirror), "`mirror` must be an http(s) URL.")
     check_reading(source)
     require(
-        source.weight or not any(other.weight for other in config.sources.values()),
+        source.weight is not None or not any(other.weight for other in config.sources.values()),
         f"other sources have a weight, but {name} has none. Give all a weight, or none.",
     )
+    require(
+        source.weight != 0 or config.sample.holdout.splits,
+        "with weight 0 it gives only holdouts, and there are none. Set `sample.holdout`, such as "
+        "{valid: {tokens: 10M}}.",
+    )
+    check_curation(source.keep, source.filters, listed(source.annotate))
     if source.max_files == "auto":
         require(config.sample.tokens, "`max_files: auto` needs a budget. Set `sample.tokens`.")
-        require(source.weight or len(config.sources) == 1, "`max_files: auto` needs weights.")
+        trained = [other for other in config.sources.values() if other.weight != 0]
+        require(source.weight != 0, "with weight 0, give `max_files` as a number.")
+        require(source.weight or len(trained) == 1, "`max_files: auto` needs weights.")
 
 
 def check_config(config: Config) -> None:
@@ -73,7 +82,7 @@ def check_config(config: Config) -> None:
     for name in tokenizer.train.sources if tokenizer.train else []:
         remedy = suggest(name, config.sources)
         require(name in config.sources, f"tokenizer.train.sources: {name!r} is unknown. {remedy}")
-    held = sample.holdout.valid + sample.holdout.test + sample.holdout.retrieval
+    held = sum(sample.holdout.fractions.values())
     require(held < 1, "sample.holdout leaves nothing to train on. Its fractions must sum below 1.")
     require(
         sample.max_tokens is None or sample.min_tokens <= sample.max_tokens,
@@ -84,7 +93,9 @@ def check_config(config: Config) -> None:
         sample.decontaminate is None or sample.decontaminate.files,
         "sample.decontaminate needs `files`.",
     )
-    weighted = len(config.sources) > 1 and any(source.weight for source in config.sources.values())
+    weights = [source.weight for source in config.sources.values() if source.weight != 0]
+    require(weights, "every source has weight 0, so nothing is trained on. Raise one.")
+    weighted = len(weights) > 1 and any(weights)
     for output in mixed_on_disk(config, configure_trainers(config)):
         require(
             sample.tokens or not weighted,

@@ -71,7 +71,7 @@ class StrictLoader(_Bounded, yaml.SafeLoader):
                     f"line {line}: the key {name!r} is on line {lines[name]} already. Keep one."
                 )
             lines[name] = line
-            if name == "where":
+            if name == "where" or (name in ("in", "not_in") and value.id != "mapping"):
                 _refuse_accidental_booleans(value)
         return super().construct_mapping(node, deep)
 

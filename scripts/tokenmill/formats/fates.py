@@ -12,10 +12,8 @@ from typing import BinaryIO
 import numpy as np
 
 from tokenmill.files import Writer, drafted
-from tokenmill.formats.fate_names import FATES
 from tokenmill.formats.shard import Array, write_npy_header
 
-CODE = {name: code for code, name in enumerate(FATES)}
 BLOCK = 1 << 22
 
 
@@ -34,23 +32,37 @@ class Fates:
             done = os.pwrite(self.descriptor, data, self.offset + start)
             data, start = data[done:], start + done
 
-    def find(self, fate: str, number: int, start: int, stop: int) -> int:
-        """The place of the `number`th document with this fate, among those from `start`."""
+    def get(self, places: Array) -> Array:
+        """`places` must lie close enough together for their span to fit in memory."""
+        start = int(places.min())
+        fates: Array = self.read(start, int(places.max()) + 1 - start)[places - start]
+        return fates
+
+    def set(self, places: Array, code: int) -> None:
+        if len(places):
+            start = int(places.min())
+            window = self.read(start, int(places.max()) + 1 - start)
+            window[places - start] = code
+            self.write(start, window)
+
+    def find(self, code: int, number: int, start: int, stop: int) -> int:
+        """The place of the `number`th document with this code, among those from `start`."""
         for first in range(start, stop, BLOCK):
-            places = np.flatnonzero(self.read(first, min(BLOCK, stop - first)) == CODE[fate])
+            places = np.flatnonzero(self.read(first, min(BLOCK, stop - first)) == code)
             if number < len(places):
                 return first + int(places[number])
             number -= len(places)
-        raise IndexError(fate)
+        raise IndexError(number)
 
 
 @contextmanager
-def new_fates(path: Path, documents: int) -> Iterator[Fates]:
+def new_fates(path: Path, documents: int, sync: bool = True) -> Iterator[Fates]:
     with drafted(path) as draft, draft.open("w+b") as file:
         write_npy_header(Writer(path, file), np.dtype("u1"), (documents,))
-        file.flush()
+        file.truncate(file.tell() + documents)
         yield Fates(file)
-        os.fsync(file.fileno())
+        if sync:
+            os.fsync(file.fileno())
 
 
 @contextmanager

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import msgspec
 
-from tokenmill.files import Record
+from tokenmill.files import Record, Stored
 
 RECEIPT_ENDING = ".receipt.json"
 # This rises when a fault is mended that made only some shards wrong. plan/inspections.py then finds
 # those among the older ones, and the others are kept.
 RULES = 1
+SIGNATURE_BYTES = 112  # The size of a document's MinHash signature, among its attributes.
 DETECTED = "detected"  # In a receipt's `encoding`: the user set none.
 
 
@@ -70,6 +71,25 @@ class ReceiptHeader(Record, kw_only=True):
     size: int
     checksum: str
     sidecar_checksum: str
+
+
+class StoredAttribute(msgspec.Struct):
+    file: Stored  # Its path is a name within the shard's folder.
+    found: dict[str, int]  # For each column, the documents that have a value in it.
+    keys_seen: list[str] = []  # Those of some records that lack a field.
+
+
+class AttributeReceipt(Record, kw_only=True):
+    made_from: str  # A digest of the shard's inputs and sidecar, whose rows the files follow.
+    attributes: dict[str, StoredAttribute] = {}  # By key.
+
+
+def attribute_receipt_path(shard: Path) -> Path:
+    return shard.with_name(f"{shard.name}.attributes.json")
+
+
+def attribute_path(shard: Path, key: str) -> Path:
+    return shard.with_name(f"{shard.name}.{key}.attribute.parquet")
 
 
 def receipt_path(shard: Path) -> Path:

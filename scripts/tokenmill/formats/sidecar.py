@@ -16,6 +16,13 @@ SENTENCES = "sentences"  # With `unit: sentence`, this column has the sentences'
 ROW_GROUP = 1 << 17
 
 
+def to_arrow(values: Array) -> Any:
+    import pyarrow as pa
+
+    kind = pa.type_for_alias(values.dtype.name)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
 class SidecarWriter:
     def __init__(self, path: Path, with_sentences: bool) -> None:
         self.path = path
@@ -40,10 +47,6 @@ class SidecarWriter:
     def _flush(self) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
-
-        def to_arrow(values: Array) -> Any:
-            kind = pa.type_for_alias(values.dtype.name)
-            return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
         joined = {
             name: np.concatenate([np.empty(0, self.types[name]), *parts])
@@ -70,13 +73,13 @@ class SidecarWriter:
         self.pending, self.rows = {name: [] for name in self.pending}, 0
 
 
-def _to_numpy(column: Any, dtype: str) -> Array:
+def to_numpy(column: Any, dtype: str) -> Array:
     if not len(column):
         return np.empty(0, dtype)
     return np.frombuffer(column.buffers()[1], dtype)[column.offset :][: len(column)]
 
 
-def _batches(path: Path, columns: Sequence[str]) -> Iterator[Any]:
+def read_batches(path: Path, columns: Sequence[str] | None) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -86,15 +89,15 @@ def _batches(path: Path, columns: Sequence[str]) -> Iterator[Any]:
 
 
 def read_sidecar(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Array]]:
-    for batch in _batches(path, columns):
-        yield {name: _to_numpy(batch[name], COLUMNS[name]) for name in columns}
+    for batch in read_batches(path, columns):
+        yield {name: to_numpy(batch[name], COLUMNS[name]) for name in columns}
 
 
 def read_sentences(path: Path) -> tuple[Array, Array]:
     """Every document's number of sentences, and every sentence's length."""
     counts, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-    for batch in _batches(path, [SENTENCES]):
-        offsets = _to_numpy(batch[SENTENCES].offsets, "int32")
+    for batch in read_batches(path, [SENTENCES]):
+        offsets = to_numpy(batch[SENTENCES].offsets, "int32")
         counts.append(np.diff(offsets))
-        lengths.append(_to_numpy(batch[SENTENCES].values, "int32")[offsets[0] : offsets[-1]])
+        lengths.append(to_numpy(batch[SENTENCES].values, "int32")[offsets[0] : offsets[-1]])
     return np.concatenate(counts), np.concatenate(lengths)

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from tokenmill.config.curation import comparisons_in
 from tokenmill.config.model import Config, Source
 from tokenmill.config.rules import configure_trainers
 from tokenmill.errors import UsageError, about
 from tokenmill.files import digest
+from tokenmill.plan.attributes import plan_attributes
 from tokenmill.plan.changes import changes_since_last_run
-from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
+from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan, PlannedShard, SourcePlan
 from tokenmill.plan.paths import Paths
+from tokenmill.plan.probe import probe_fields
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
 from tokenmill.plan.steps import KINDS, step_keys
 from tokenmill.plan.tokenizer import plan_tokenizer
@@ -45,7 +48,7 @@ def _review_trainers(
     for trainer in trainers:
         with about(place := f"trainers.{trainer.name}"):
             notices += [f"{place}: {text}" for text in trainer.backend.review(trainer, tokenizer)]
-    budget, epochs = config.sample.tokens, config.sample.max_epochs
+    budget, epochs = config.sample.tokens, max(map(config.max_epochs_of, config.sources))
     for name, read in tokens_read(trainers).items():
         if isinstance(budget, int) and read > budget * epochs:
             raise UsageError(
@@ -60,15 +63,16 @@ def _resolve_all(config: Config, paths: Paths, trainers: list[Configured]) -> di
     own_folders = {
         os.path.realpath(folder) for folder in (paths.results, paths.logs, config.download.dir)
     }
-    shares = weight_shares(config) or dict.fromkeys(config.sources, 1.0)
+    shares = weight_shares(config) or dict.fromkeys(trained_sources(config), 1.0)
     wanted = tokens_wanted(config, trainers, shares) or {}
-    trained_share = 1 - sum(msgspec.structs.astuple(config.sample.holdout))
+    trained_share = 1 - sum(config.sample.holdout.fractions.values())
+    held_tokens = sum(config.sample.holdout.tokens.values())
     downloads = os.path.expanduser(config.download.dir)
     lock, resolved = LockFile(), {}
     try:
         for name, source in config.sources.items():
             with about(f"sources.{name}"):
-                needed = wanted.get(name, 0) / trained_share
+                needed = wanted.get(name, 0) / trained_share + held_tokens
                 resolved[name] = resolve(source, lock, downloads, own_folders, needed)
     finally:
         lock.save()
@@ -104,12 +108,25 @@ def _plain_text_among(files: list[InputFile], options: ReadOptions) -> str | Non
     return next(named, None) if options.format in (None, "text") else None
 
 
-def _batches(shards: dict[str, PlannedShard], most: int) -> list[list[str]]:
+def _batches(shares: dict[str, float], most: int) -> dict[str, list[str]]:
     """Halving each shard's chance to end a batch only joins batches, so most stay as they were."""
-    shares = {id: max(s.size / BATCH_BYTES, 1 / BATCH_SHARDS) for id, s in shards.items()}
-    while len(batches := list(cut_by_hash(list(shards), str, shares.__getitem__))) > most:
+    while len(batches := list(cut_by_hash(list(shares), str, shares.__getitem__))) > most:
         shares = {id: share / 2 for id, share in shares.items()}
-    return batches
+    return {digest(batch): batch for batch in batches}
+
+
+def _scanned(shards: dict[str, PlannedShard], most: int) -> dict[str, list[str]]:
+    shares = {id: max(s.size / BATCH_BYTES, 1 / BATCH_SHARDS) for id, s in shards.items()}
+    return _batches(shares, most)
+
+
+def _annotated(sources: dict[str, SourcePlan], most: int) -> dict[str, list[str]]:
+    """Annotating takes about as long as tokenizing, so it gets about as many jobs."""
+    lists = [source.shards for source in sources.values() if source.attributes]
+    total, found = sum(map(len, lists)), dict[str, list[str]]()
+    for shards in lists:
+        found |= _batches(dict.fromkeys(shards, 1.0), max(1, most * len(shards) // total))
+    return found
 
 
 def build_plan(config: Config) -> Planned:
@@ -117,6 +134,10 @@ def build_plan(config: Config) -> Planned:
     tokenizer_plan, tokenizer, tokenizer_key = plan_tokenizer(config, paths)
     notices = [*(tokenizer.vocabulary.notices if tokenizer else ())]
     notices += _review_trainers(config, trainers, tokenizer)
+    attributes = {}
+    for name in config.sources:
+        with about(f"sources.{name}"):
+            attributes[name] = plan_attributes(config, name)
     resolved = _resolve_all(config, paths, trainers)
 
     sizes = {name: sum(f.size or 0 for f in found.files) for name, found in resolved.items()}
@@ -139,9 +160,11 @@ def build_plan(config: Config) -> Planned:
             found.skipped,
             found.revision,
             found.root,
+            attributes[name],
         )
         shards |= cut
-        notices += [f"sources.{name}: {text}" for text in found.notices]
+        advice = comparisons_in(config.sources[name].where)
+        notices += [f"sources.{name}: {text}" for text in (*found.notices, *advice)]
     name_downloads(shards.values())
     plan = Plan(
         config=config,
@@ -149,11 +172,16 @@ def build_plan(config: Config) -> Planned:
         tokenizer=tokenizer_plan,
         sources=sources,
         shards=shards,
-        batches={digest(batch): batch for batch in _batches(shards, config.shards.max_jobs)},
+        batches=_scanned(shards, config.shards.max_jobs),
+        annotated=_annotated(sources, config.shards.max_jobs),
         downloads={shard.download: id for id, shard in shards.items() if shard.download},
         trainers={trainer.name: trainer.flags for trainer in trainers},
         evaluation_files=_evaluation_files(config),
         notices=notices,
     )
     plan.steps = step_keys(plan)
-    return Planned(plan, tokenizer, changes_since_last_run(plan, resolved, tokenizer))
+    changes = changes_since_last_run(plan, resolved, tokenizer)
+    for name in sources:
+        with about(f"sources.{name}"):
+            changes += probe_fields(plan, name)
+    return Planned(plan, tokenizer, changes)

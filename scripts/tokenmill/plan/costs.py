@@ -7,6 +7,7 @@ from functools import cached_property
 
 import msgspec
 
+from tokenmill.plan.bands import bands_by_job
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Selection, Step
 from tokenmill.plan.steps import split_step
@@ -85,6 +86,13 @@ class Costs:
             "train_tokenizer": self._training,
             "tokenize": lambda: self._tokenizing(shards, threads),
             "scan": lambda: Cost(500 * MB, opening + 2 * text / COPY_BYTES_PER_SECOND),
+            "annotate": lambda: self._annotating(shards),
+            "screen": lambda: Cost(1000 * MB + text / 50, opening + text / (200 * MB)),
+            "near": lambda: Cost(
+                2000 * MB + BYTES_PER_SHARD * listed,
+                len(bands_by_job(self.plan)[instance])
+                * (SECONDS_PER_SHARD * listed + self.whole.documents / 100_000),
+            ),
             "overlap": lambda: Cost(2000 * MB, opening + 4 * text / COPY_BYTES_PER_SECOND),
             "select": lambda: Cost(
                 2000 * MB + BYTES_PER_SHARD * listed + 0.1 * self.whole.documents,
@@ -115,6 +123,14 @@ class Costs:
             speed = LEAST_FAST_BYTES_PER_SECOND if self._fast else SLOW_BYTES_PER_SECOND
             seconds += (self._text(shards) / speed + SECONDS_PER_SHARD * len(shards)) / threads
         return Cost((600 + 400 * threads) * MB, seconds)
+
+    def _annotating(self, shards: list[str]) -> Cost:
+        """Nothing is known of the user's own function, so it is taken for a small model."""
+        source = self.plan.sources[self.plan.shards[shards[0]].source]
+        kinds = {attribute.kind for attribute in source.attributes}
+        speed = 0.1 * MB if "function" in kinds else 1 * MB if "language" in kinds else 5 * MB
+        seconds = SECONDS_PER_SHARD * len(shards) + self._text(shards) / speed
+        return Cost((4000 if "function" in kinds else 1500) * MB, seconds)
 
     def _converting(self, folder: str) -> Cost:
         # These two read one part at a time. The others keep every part's lengths open.

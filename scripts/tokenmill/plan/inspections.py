@@ -7,10 +7,11 @@ from typing import NamedTuple
 from tokenmill.files import digest, find_record
 from tokenmill.formats.receipt import DETECTED, ReceiptHeader, receipt_path, sidecar_path
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Bundled
+from tokenmill.plan.records import Bundled, Selection
 from tokenmill.plan.tokenizer import exact_engines_of, tokenizer_digest
 from tokenmill.readers.where import is_number_or_boolean
 from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
+from tokenmill.sources.lockfile import LOCK_FILE, LockFile
 from tokenmill.tokenizer.exactness import FAST_ENGINES
 
 EARLIER = "an earlier release"
@@ -72,4 +73,11 @@ def bundle(plan: Plan, _: str) -> Finding:
     link, record = plan.paths.bundle, plan.find("bundle", Bundled)
     if record and link.resolve() != plan.paths.bundle_of(record).resolve():
         return Finding(f"{link} is missing, or leads to another bundle")
+    return Finding()
+
+
+def selection(plan: Plan, _: str) -> Finding:
+    record = plan.find("select", Selection) if plan.config.sample.holdout.tokens else None
+    if record and not record.cuts.items() <= LockFile().pins.holdouts.items():
+        return Finding(f"the holdouts that {LOCK_FILE} pins have changed")
     return Finding()

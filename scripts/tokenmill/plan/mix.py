@@ -7,8 +7,13 @@ from tokenmill.trainers.interface import Configured
 from tokenmill.units import apportion
 
 
+def trained_sources(config: Config) -> list[str]:
+    """A source with weight 0 gives only holdouts."""
+    return [name for name, source in config.sources.items() if source.weight != 0]
+
+
 def weight_shares(config: Config) -> dict[str, float] | None:
-    weights = {name: source.weight or 0.0 for name, source in config.sources.items()}
+    weights = {name: config.sources[name].weight or 0.0 for name in trained_sources(config)}
     total = math.fsum(weights.values())
     return {name: weight / total for name, weight in weights.items()} if total else None
 

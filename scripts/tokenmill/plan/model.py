@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec import Struct, structs
 
@@ -46,6 +46,14 @@ class PlannedShard(Struct, omit_defaults=True):
         return sum(map(text_bytes, self.files))
 
 
+class Attribute(Struct, frozen=True):
+    """Something that is measured once for each of a source's documents."""
+
+    kind: Literal["field", "quality", "signature", "language", "function"]
+    name: str  # A field's name, or MODULE:FUNCTION.
+    key: str  # It names the files, and changes whenever their values would.
+
+
 class SourcePlan(Struct):
     options: ReadOptions
     shards: list[str]
@@ -55,6 +63,7 @@ class SourcePlan(Struct):
     skipped: list[str] = []
     revision: str | None = None
     root: str | None = None  # The folder that its files' names are relative to.
+    attributes: list[Attribute] = []
 
 
 class TokenizerPlan(Struct):
@@ -82,6 +91,7 @@ class Plan(Record, kw_only=True, dict=True):
     sources: dict[str, SourcePlan]
     shards: dict[str, PlannedShard]
     batches: dict[str, list[str]]  # The shards that each scanning job reads.
+    annotated: dict[str, list[str]] = {}  # Likewise for each annotating job.
     downloads: dict[str, str] = {}  # For each download, a shard that has its files.
     trainers: dict[str, TrainerFlags]
     evaluation_files: list[InputFile]

@@ -50,6 +50,10 @@ class Paths(Struct):
         return self.sample / "fates.npy"
 
     @property
+    def near_duplicates(self) -> Path:
+        return self.sample / "near_duplicates.npy"
+
+    @property
     def bundle(self) -> Path:
         return self.run / "bundle"
 

@@ -74,6 +74,49 @@ class Checked(Step, kw_only=True):
     sources: dict[str, CheckedSource]
 
 
+class FoundFields(msgspec.Struct):
+    documents: dict[str, int] = {}  # For each column, the documents that have a value in it.
+    keys_seen: list[str] = []
+
+
+class Annotated(Step, kw_only=True):
+    sources: dict[str, FoundFields]
+
+
+class Witness(msgspec.Struct):
+    """A document that lies close to a threshold."""
+
+    shard: str
+    document: int
+    value: str
+    distance: float
+
+
+class Effect(msgspec.Struct):
+    """What one threshold of a filter, or one entry of `keep`, did to a source."""
+
+    fate: str
+    setting: str
+    limits: list[float]
+    failed: int = 0
+    removed: int = 0  # Of those that failed, the ones that no earlier threshold had removed.
+    lacking: int = 0  # Of those that failed, the ones that have no value to compare.
+    values: dict[str, tuple[int, int]] = {}  # For each rounded value, how many passed and failed.
+    witnesses: dict[str, Witness] = {}  # One that "passed" and one that "failed".
+
+
+class Screened(Step, kw_only=True):
+    """Its file has a byte for each document of a batch: 0, or the fate that it is dropped with."""
+
+    sources: dict[str, list[Effect]]
+
+
+class Cluster(msgspec.Struct):
+    place: int  # Of the earliest document, in fates.npy.
+    copies: int
+    copy: int  # The place of one of those.
+
+
 class SelectedSource(msgspec.Struct):
     first: int  # Its first document's place in fates.npy.
     fates: dict[str, Tally]
@@ -86,6 +129,8 @@ class Selection(Step, kw_only=True):
     vocab_size: int = 0
     budget: int | None
     sources: dict[str, SelectedSource]
+    clusters: list[Cluster] = []  # The documents that the most duplicates matched.
+    cuts: dict[str, tuple[int, int]] = {}  # The pinned holdouts, as in tokenmill.lock.
 
 
 class Exported(Step, kw_only=True):

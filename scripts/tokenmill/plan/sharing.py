@@ -43,12 +43,13 @@ def jobs_left(plan: Plan, survey: Survey, alone: Container[str] = ()) -> dict[st
     def is_left(step: str) -> bool:
         return step in plan.forced or not survey.is_current(step)
 
+    annotated = {need for step in plan.named("annotate") for need in needs_of(plan, step)}
     for name, shard in plan.shards.items():
         step, download = f"tokenize/{name}", shard.download and f"download/{shard.download}"
         forced = plan.forced and not plan.forced.isdisjoint(needs_of(plan, step))
         left, weight = forced or is_left(step), SHARD_OVERHEAD + shard.text_bytes
         if download and is_left(download):
-            (needed if left else spare)[download] = weight
+            (needed if left or download in annotated else spare)[download] = weight
             if download in alone or step in alone:
                 jobs[download] = [download]
         if step in alone:

@@ -10,11 +10,14 @@ from pathlib import Path
 
 import msgspec
 
+from tokenmill.config.curation import filter_limits
 from tokenmill.config.rules import mixed_on_disk
 from tokenmill.files import digest
 from tokenmill.plan import inspections
+from tokenmill.plan.attributes import lacks_attributes
+from tokenmill.plan.bands import bands_by_job
 from tokenmill.plan.inspections import Finding
-from tokenmill.plan.mix import tokens_read, weight_shares
+from tokenmill.plan.mix import tokens_read, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
 
 STAGES = ("check", "sample", "index")  # The targets that each end with a summary, in order.
@@ -109,6 +112,32 @@ def _check(plan: Plan) -> dict[str, object]:
     return {"": (list(plan.sources), limits)}
 
 
+def _annotations(plan: Plan) -> dict[str, object]:
+    sources = {name: plan.shards[shards[0]].source for name, shards in plan.annotated.items()}
+    return {name: plan.sources[source].attributes for name, source in sources.items()}
+
+
+def _annotation_needs(plan: Plan, batch: str) -> list[str]:
+    """Only a shard that lacks an attribute needs its raw files."""
+    shards, forced = plan.annotated[batch], f"annotate/{batch}" in plan.forced
+    remote = ((shard, name) for shard in shards if (name := plan.shards[shard].download))
+    downloads = [name for shard, name in remote if forced or lacks_attributes(plan, shard)]
+    return [*(f"download/{name}" for name in downloads), *(f"tokenize/{s}" for s in shards)]
+
+
+def _screens(plan: Plan) -> dict[str, object]:
+    sample, sources = plan.config.sample, plan.config.sources.items()
+    # A digest ignores the order of keys, but the order of thresholds decides a document's reason.
+    asked = [(n, filter_limits(s.filters), list(s.keep.items())) for n, s in sources]
+    if not (sample.near or any(filters or keep for _, filters, keep in asked)):
+        return {}
+    return dict.fromkeys(plan.batches, digest(asked, sample.min_tokens, sample.max_tokens))
+
+
+def _near(plan: Plan) -> dict[str, object]:
+    return {job: (bands, plan.config.sample.near) for job, bands in bands_by_job(plan).items()}
+
+
 def _overlaps(plan: Plan) -> dict[str, object]:
     settings = plan.config.sample.decontaminate
     return dict.fromkeys(plan.batches, digest(settings, plan.evaluation_files)) if settings else {}
@@ -119,7 +148,8 @@ def _select(plan: Plan) -> dict[str, object]:
     names = [[file.name for file in shard.files] for shard in plan.shards.values()]
     budget_from = (config.trainers, plan.trainers) if config.sample.tokens == "auto" else None
     demands = tokens_read(trainers), mixed_on_disk(config, trainers), budget_from
-    return {"": (names, config.sample, weight_shares(config), demands)}
+    mix = weight_shares(config), trained_sources(config), [*map(config.max_epochs_of, plan.sources)]
+    return {"": (names, config.sample, mix, demands)}
 
 
 def _parts(plan: Plan) -> dict[str, object]:
@@ -195,12 +225,42 @@ _TABLE = [
     ),
     StepKind("check", "gate_shards", "check.gate:gate", _check, _all("scan"), "check"),
     StepKind(
+        "annotate",
+        "annotate_shards",
+        "annotate.job:annotate",
+        _annotations,
+        _annotation_needs,
+        "sample",
+        reads=lambda plan, batch: plan.annotated[batch],
+    ),
+    StepKind(
+        "attributes",
+        "gate_attributes",
+        "annotate.gate:gate",
+        lambda plan: {"": None} if plan.annotated else {},
+        _all("annotate"),
+        "sample",
+    ),
+    StepKind(
+        "screen",
+        "screen_documents",
+        "sample.screen:screen",
+        _screens,
+        _all("check", "attributes"),
+        "sample",
+        reads=_batch,
+    ),
+    StepKind(
+        "near", "find_near_duplicates", "sample.near:find_near", _near, _all("screen"), "sample"
+    ),
+    StepKind(
         "overlap",
         "find_overlap",
         "sample.overlap:find_overlap",
         _overlaps,
         _all("check"),
         "sample",
+        version=2,
         reads=_batch,
     ),
     StepKind(
@@ -208,8 +268,9 @@ _TABLE = [
         "select_documents",
         "sample.select:select",
         _select,
-        _all("check", "overlap"),
+        _all("check", "attributes", "screen", "near", "overlap"),
         "sample",
+        inspect=inspections.selection,
     ),
     StepKind(
         "export",

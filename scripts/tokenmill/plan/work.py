@@ -1,14 +1,17 @@
-"""How a job stores its record, and finds earlier work that it can reuse."""
+"""How a job finds its inputs and any work that it can reuse, and stores its record."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import structs
 
-from tokenmill.files import Stored, checksum, digest, stamp, to_json, write_bytes, write_json
-from tokenmill.plan.model import Plan, S
+from tokenmill.errors import TokenmillError
+from tokenmill.files import Stored, digest, stamp, to_json, write_bytes, write_json
+from tokenmill.plan.logs import read_log
+from tokenmill.plan.model import Plan, PlannedShard, S
 from tokenmill.plan.records import Doubt, Step
 from tokenmill.plan.steps import split_step
+from tokenmill.sources.fetched import is_fetched
 
 
 def store_record(plan: Plan, step: str, record: Step, made_from: str) -> None:
@@ -29,14 +32,6 @@ def doubt(plan: Plan, step: str, cause: str) -> None:
     write_json(plan.paths.doubt(step), Doubt(cause=cause))
 
 
-def _still_there(file: Stored) -> Stored | None:
-    """A file whose time has changed, as by a copy to another disk, may still hold its bytes."""
-    if file.untouched():
-        return file
-    same = stamp(file.path) and checksum(file.path) == file.checksum
-    return Stored.of(Path(file.path), file.checksum) if same else None
-
-
 def reuse_or_build(
     plan: Plan, step: str, kind: type[S], content: object, build: Callable[[], S]
 ) -> S:
@@ -44,8 +39,19 @@ def reuse_or_build(
     key, kept = digest(split_step(step)[0].version, content), plan.paths.kept_record(step)
     record = None if step in plan.forced else plan.find_at(kept, kind)
     if record and record.content == key:
-        files = [found for file in record.files if (found := _still_there(file))]
+        files = [found for file in record.files if (found := file.found_again())]
         if len(files) == len(record.files):
             return structs.replace(record, files=files)
     kept.unlink(missing_ok=True)
     return structs.replace(build(), content=key)
+
+
+def require_inputs(plan: Plan, shard: PlannedShard) -> None:
+    for file in shard.files:
+        if file.url and not is_fetched(Path(file.path), file.stamp):
+            refusal = read_log(plan.paths.log(f"download/{shard.download}")).error
+            raise TokenmillError(
+                refusal or f"{file.path} is gone or changed. Run again to download it."
+            )
+        if not file.url and stamp(file.path) != file.stamp:
+            raise TokenmillError(f"{file.path} changed after this run began. Run again.")

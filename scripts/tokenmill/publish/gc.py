@@ -18,7 +18,9 @@ from tokenmill.publish.users import folders_in_use, records_in
 STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")
 STORED = re.compile(r"([0-9a-f]{32})(\.json|\.part)?")
 OF_SHARD = re.compile(
-    r"\.?(.+-[0-9a-f]{8,32}(?:-\d{5,})?\.npy)(\.kept|\.bad|\.sidecar\.parquet|\.receipt\.json)?"
+    r"\.?(.+-[0-9a-f]{8,32}(?:-\d{5,})?\.npy)"
+    r"(\.kept|\.bad|\.sidecar\.parquet|\.receipt\.json|\.attributes\.json"
+    r"|\.(?P<attribute>[a-z]+-[0-9a-f]{12})\.attribute\.parquet)?"
 )
 
 
@@ -78,10 +80,16 @@ def unused_in_results(paths: Paths, current: Plan) -> list[Path]:
     if paths.shards.is_symlink():
         notice(f"sparing {paths.shards}: it is a link, so runs in other folders may use its shards")
         return unused
-    shards = {paths.shard(shard) for plan in (*last, current) for shard in plan.shards}
+    attributes: dict[Path, set[str]] = {}  # For each shard in use, the keys of those in use.
+    for plan in *last, current:
+        for name, shard in plan.shards.items():
+            keys = (attribute.key for attribute in plan.sources[shard.source].attributes)
+            attributes.setdefault(paths.shard(name), set()).update(keys)
     for path in _files(paths.shards):
-        if (match := OF_SHARD.fullmatch(path.name)) and path.with_name(match[1]) not in shards:
-            unused.append(path)
+        if match := OF_SHARD.fullmatch(path.name):
+            used = attributes.get(path.with_name(match[1]))
+            if used is None or match["attribute"] not in (None, *used):
+                unused.append(path)
     return unused
 
 

@@ -39,13 +39,17 @@ def _explained(path: str, kind: str) -> Iterator[None]:
         raise damaged(path, f"the {kind} data is truncated or corrupt ({cause})") from None
 
 
-def _columns(names: list[str], options: ReadOptions) -> list[str]:
+def columns_to_read(names: list[str], options: ReadOptions) -> list[str]:
     found = []
     for field in *options.text_fields, *options.where:
         name = match_key(names, field) or match_key(names, field.partition(".")[0])
         if name is None:
             raise missing_field(field, names)
         found.append(name)
+    for field in options.kept_fields:
+        name = match_key(names, field) or match_key(names, field.partition(".")[0])
+        # Where one is missing, every column is read, so that an error can list the keys.
+        found += [name] if name else names
     return list(dict.fromkeys(found))
 
 
@@ -129,7 +133,7 @@ def read_parquet(
 ) -> Iterator[Records]:
     def batches(source: Any) -> Batches:
         file = pq.ParquetFile(source, **READING)
-        columns = _columns(file.schema_arrow.names, options)
+        columns = columns_to_read(file.schema_arrow.names, options)
         starts = tuple(f"{name}." for name in columns)
         for index, (start, stop) in _row_groups(file, piece).items():
             group = file.metadata.row_group(index)
@@ -156,7 +160,7 @@ def read_arrow(place: str, path: str, options: ReadOptions, advance: Advance) ->
             stored = reader = pa.ipc.open_stream(source.seek(0) or source, options=settings)
         else:
             raise damaged(place, "the Arrow stream is truncated: it has no end marker")
-        columns = _columns(reader.schema.names, options)
+        columns = columns_to_read(reader.schema.names, options)
         for batch in stored:
             yield batch.select(columns), batch.nbytes
             advance(batch.nbytes)

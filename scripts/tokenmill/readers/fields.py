@@ -51,6 +51,22 @@ def lookup(record: dict[str, Any], field: str) -> Any:
     raise missing_field(field, record)
 
 
+def find(record: dict[str, Any], field: str) -> Any:
+    """The value of a dotted field, or None if the record lacks it."""
+    try:
+        return lookup(record, field)
+    except MissingField:
+        return None
+
+
+def dotted_keys(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
+    for key, value in record.items():
+        if isinstance(value, dict) and value and depth > 1:
+            yield from (f"{key}.{inner}" for inner in dotted_keys(value, depth - 1))
+        else:
+            yield key
+
+
 def _lookup_in_each(items: list[dict[str, Any]], field: str) -> list[Any]:
     """Some items may lack the field, as a tool call lacks `content`, but not all of them."""
     first = field.partition(".")[0]

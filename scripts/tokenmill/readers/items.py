@@ -21,7 +21,7 @@ from tokenmill.readers.fields import joined, lookup
 from tokenmill.readers.json_records import SPACE
 from tokenmill.readers.layout import COLUMNAR, sniff
 from tokenmill.readers.model import SURROGATE, Piece, ReadOptions, Records
-from tokenmill.readers.reader import NEEDS_SEEKING, _is_wanted, parse, read
+from tokenmill.readers.reader import NEEDS_SEEKING, is_wanted_member, parse, read
 
 
 class Item(NamedTuple):
@@ -90,7 +90,7 @@ def _members(path: str, kind: str, chunks: streams.Chunks, options: ReadOptions)
         zip_members(path, path, lambda _: None) if kind == "zip" else tar_members(path, chunks)
     )
     for name, content in members:
-        if content is not None and _is_wanted(name, options):
+        if content is not None and is_wanted_member(name, options):
             with _copied(name, content) as copy:
                 for place, text in _items(copy, options):
                     yield Item(f"{name}, {place}", text)
@@ -100,19 +100,21 @@ def _rows(path: str, kind: str, options: ReadOptions) -> Iterator[dict[str, Any]
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from tokenmill.readers.columnar import _columns
+    from tokenmill.readers.columnar import columns_to_read
 
     with pa.OSFile(path) as source:
         if kind == "parquet":
             file = pq.ParquetFile(source)
-            batches = file.iter_batches(1024, columns=_columns(file.schema_arrow.names, options))
+            batches = file.iter_batches(
+                1024, columns=columns_to_read(file.schema_arrow.names, options)
+            )
         elif source.read_at(6, 0) == b"ARROW1":
             file = pa.ipc.open_file(source.seek(0) or source)
             batches = map(file.get_batch, range(file.num_record_batches))
         else:
             batches = pa.ipc.open_stream(source.seek(0) or source)
         for batch in batches:
-            yield from batch.select(_columns(batch.schema.names, options)).to_pylist()
+            yield from batch.select(columns_to_read(batch.schema.names, options)).to_pylist()
 
 
 def _json_values(data: bytes, kind: str) -> Iterator[tuple[str, object]]:

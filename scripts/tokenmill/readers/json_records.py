@@ -78,6 +78,25 @@ def _fast_decoder(fields: tuple[str, ...]) -> tuple[Any, list[Callable[[Any], An
 
 
 def parse_lines(data: bytes, options: ReadOptions) -> Records:
+    records = _parse_texts(data, options)
+    if options.kept_fields:
+        lines = data.split(b"\n")
+        for number in records.lines:
+            line = lines[number - 1].removeprefix(codecs.BOM_UTF8)
+            records.keep_fields(number, _whole_record(line), options.kept_fields)
+    return records
+
+
+def _whole_record(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except (ValueError, RecursionError):  # Only the standard parser takes NaN and lone surrogates.
+        with suppress(ValueError, RecursionError):
+            return json.loads(line.decode(errors="replace"))
+    return {}
+
+
+def _parse_texts(data: bytes, options: ReadOptions) -> Records:
     if options.more_fields:
         return _parse_one_by_one(data, options)
     try:

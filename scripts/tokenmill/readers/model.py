@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from tokenmill.errors import InputError, UsageError
-from tokenmill.readers.fields import MissingField, NotText, joined, lookup, lookup_all
+from tokenmill.readers.fields import (
+    MissingField,
+    NotText,
+    dotted_keys,
+    find,
+    joined,
+    lookup,
+    lookup_all,
+)
 from tokenmill.readers.where import wanted
 
 Format = Literal["json", "parquet", "arrow", "text", "csv", "tsv", "wet", "wikiextractor"]
@@ -27,6 +35,7 @@ class ReadOptions(msgspec.Struct, frozen=True):
     max_record_size: int = MAX_RECORD_SIZE
     more_fields: tuple[str, ...] = ()  # Their texts follow that of `text_field`.
     separator: str | None = None
+    kept_fields: tuple[str, ...] = ()  # Only `annotate` asks for these. They change no text.
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -61,6 +70,13 @@ class Records(msgspec.Struct, tag=True):
     unit: str = "line"
     plain: bool = False  # The texts are from a text file, where nothing marks a document's end.
     notices: list[str] = []
+    values: dict[int, list[Any]] = {}  # By line, the values of `kept_fields`, with None for none.
+    keys: list[str] = []  # The keys of the first record that lacks one of those fields.
+
+    def keep_fields(self, line: int, record: dict[str, Any], fields: tuple[str, ...]) -> None:
+        values = self.values[line] = [find(record, field) for field in fields]
+        if not self.keys and None in values:
+            self.keys = list(dotted_keys(record))
 
     def reject(self, line: int, cause: str) -> None:
         self.drops.append(Drop(line, "bad_record", cause))
@@ -89,6 +105,8 @@ class Records(msgspec.Struct, tag=True):
             for field, values in options.where.items():
                 if not wanted(*values).accepts(lookup(record, field), cells):
                     return self.drops.append(Drop(line, "filtered"))
+            if options.kept_fields:
+                self.keep_fields(line, record, options.kept_fields)
             if options.more_fields:
                 return self.add(line, lookup_all(record, options.text_fields))
             return self.add(line, lookup(record, options.text_field))
@@ -176,6 +194,8 @@ class Batcher:
         mine.lines += [base + line for line in block.lines]
         mine.drops += [Drop(base + drop.line, drop.reason, drop.cause) for drop in block.drops]
         mine.notices += block.notices
+        mine.values |= {base + line: values for line, values in block.values.items()}
+        mine.keys = mine.keys or block.keys
         mine.span += block.span
         mine.count += block.count
         mine.repaired += block.repaired

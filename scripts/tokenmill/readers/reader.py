@@ -122,7 +122,7 @@ def _read_stream(
         yield from TEXT_READERS[layout.kind](place, chunks, options)
 
 
-def _is_wanted(member: str, options: ReadOptions) -> bool:
+def is_wanted_member(member: str, options: ReadOptions) -> bool:
     hidden = any(part.startswith(".") and part.strip(".") for part in member.split("/"))
     return not hidden and (
         is_data_name(member, options.format is not None) or is_packed_name(member)
@@ -142,7 +142,7 @@ def _read_archive(
     taken: list[str] = []
     passed: list[str] = []
     for name, chunks in members:
-        if chunks is None or not _is_wanted(name, options):
+        if chunks is None or not is_wanted_member(name, options):
             passed += [name] * (len(passed) < NAMES_KEPT)
             batcher.extend(Records(span=1, count=1, drops=[Drop(1, "not_data")]))
             yield from batcher.full()

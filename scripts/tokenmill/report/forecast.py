@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
+from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.staleness import Survey
 from tokenmill.plan.steps import SHARED_KINDS, split_step
@@ -32,16 +32,23 @@ def forecast(plan: Plan, tokenizer: DataTokenizer | None) -> str:
     }
     text = {name: sum(shard.text_bytes for shard in some) for name, some in shards.items()}
     tokens = {name: max(1.0, size / estimates.BYTES_PER_TOKEN) for name, size in text.items()}
-    shares = weight_shares(config) or {name: n / sum(tokens.values()) for name, n in tokens.items()}
+    trained = {name: tokens[name] for name in trained_sources(config)}
+    shares = weight_shares(config) or {
+        name: n / sum(trained.values()) for name, n in trained.items()
+    }
     wanted = tokens_wanted(config, trainers, shares) or {}
     read = max(tokens_read(trainers).values(), default=0)
     holdout = config.sample.holdout
-    held = holdout.valid + holdout.test + holdout.retrieval
+    shares = dict.fromkeys(tokens, 0.0) | shares
     rows: list[list[object]] = [["source", "files", "bytes", "shards", "tokens", "share", "epochs"]]
     kept, warnings = 0.0, []
     for name, source in plan.sources.items():
+        held = min(
+            0.99, sum(holdout.fractions.values()) + sum(holdout.tokens.values()) / tokens[name]
+        )
         train = min(wanted.get(name, math.inf), tokens[name] * (1 - held))
         epochs = (read * shares[name] or wanted.get(name, train)) / train
+        train, epochs = (train, epochs) if name in trained else (0, 0)
         kept += train + tokens[name] * held
         known = all(file.size is not None for shard in shards[name] for file in shard.files)
         size = format_bytes(sum(shard.size for shard in shards[name])) if known else "unknown"
@@ -59,9 +66,9 @@ def forecast(plan: Plan, tokenizer: DataTokenizer | None) -> str:
                 f"~{epochs:.2f}",
             ]
         )
-        if known and epochs > config.sample.max_epochs:
+        if known and epochs > config.max_epochs_of(name):
             warnings.append(
-                f"notice: {name} may fall short: `max_epochs` is {config.sample.max_epochs:g}"
+                f"notice: {name} may fall short: `max_epochs` is {config.max_epochs_of(name):g}"
             )
 
     kinds = (split_step(step)[0] for step in plan.steps)

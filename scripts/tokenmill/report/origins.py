@@ -5,9 +5,12 @@ from pathlib import Path
 
 from tokenmill.errors import TokenmillError
 from tokenmill.files import find_record
+from tokenmill.formats.attributes import read_values
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, Shard
 from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.plan.attributes import ShardColumns
+from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Checked
 
@@ -45,3 +48,17 @@ def find_origin(paths: Paths, checked: Checked, place: int) -> Origin:
                     return Origin(name, piece.path, piece.unit, line, path, place)
                 row -= len(rows["line"])
     raise IndexError(place)
+
+
+def kept_fields(plan: Plan, origin: Origin) -> dict[str, object]:
+    """The document's fields and computed columns, if its source keeps any."""
+    name = str(origin.shard.relative_to(plan.paths.shards)).removesuffix(".npy")
+    found = {}
+    for column, path in ShardColumns(plan, name).columns.items():
+        row = origin.document
+        for values in read_values(path, column):
+            if row < len(values.numbers):
+                found[column] = values[row]
+                break
+            row -= len(values.numbers)
+    return found

@@ -15,22 +15,22 @@ import yaml
 
 from tokenmill.bundle.manifest import read_manifest
 from tokenmill.files import read_record, write_bytes
-from tokenmill.formats.fate_names import FATES, SPLIT_FATES
+from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.model import Plan
 from tokenmill.plan.nodes import node_results
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Checked, Selection, Step
-from tokenmill.report.origins import find_origin
+from tokenmill.report.curation import charts_by_source
+from tokenmill.report.excerpts import Shown, Viewer
 from tokenmill.report.summary import build_summary
 from tokenmill.tokenizer.load import load_stored
-from tokenmill.tokenizer.reference import load_reference
 from tokenmill.units import format_bytes
 from tokenmill.web import redact
 
 EXAMPLES = 2
-EXAMPLE_TOKENS = 160
+FATES_SHOWN = ("train", "too_short", "too_long", "duplicate", "near_duplicate", "contaminated")
 SHARDS_SHOWN = 200
 STRAGGLER = 0.5  # A shard is a straggler below this share of its source's median speed.
 STRAGGLER_SECONDS = 5.0  # The time of a shorter job is mostly start-up.
@@ -85,24 +85,16 @@ def _length_charts(checked: Checked, chunk_size: int) -> Iterator[tuple[str, lis
         )
 
 
-def _examples(plan: Plan, checked: Checked) -> Iterator[dict[str, Any]]:
-    tokenizer = load_reference(load_stored(plan.tokenizer.path))
-    with open_fates(plan.paths.fates) as fates:
-        for name, source in plan.read("select", Selection).sources.items():
-            stop = source.first + checked.sources[name].documents
-            for fate in ("train", *FATES[len(SPLIT_FATES) : -1]):
+def _examples(viewer: Viewer, selection: Selection) -> Iterator[tuple[str, Shown]]:
+    """Some documents of each fate that has no chart of its own."""
+    with open_fates(viewer.plan.paths.fates) as fates:
+        for name, source in selection.sources.items():
+            stop = source.first + viewer.checked.sources[name].documents
+            for fate in FATES_SHOWN:
                 count = source.fates[fate].documents
-                for number in sorted(
-                    {count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES) if count}
-                ):
-                    origin = find_origin(
-                        plan.paths, checked, fates.find(fate, number, source.first, stop)
-                    )
-                    tokens = origin.tokens()
-                    text = tokenizer.decode(tokens[:EXAMPLE_TOKENS]) + " …" * (
-                        len(tokens) > EXAMPLE_TOKENS
-                    )
-                    yield {"fate": fate, "origin": origin, "tokens": len(tokens), "text": text}
+                spread = {count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES) if count}
+                for number in sorted(spread):
+                    yield fate, viewer.at(fates.find(CODE[fate], number, source.first, stop))
 
 
 def _throughput(paths: Paths, checked: Checked) -> list[dict[str, Any]]:
@@ -139,6 +131,7 @@ def report(plan: Plan) -> Step:
 def write_report(plan: Plan) -> None:
     summary, checked = build_summary(plan), plan.read("check", Checked)
     manifest, sources = read_manifest(plan.paths.bundle), summary["sources"]
+    viewer, selection = Viewer(plan, checked), plan.read("select", Selection)
     mix = {
         kind: [100 * s[f"{kind}_share"] for s in sources.values()] for kind in ("wanted", "real")
     }
@@ -153,7 +146,9 @@ def write_report(plan: Plan) -> None:
         manifest=manifest,
         mix=_chart("Share of training tokens, %", list(sources), {**mix}, None),
         lengths=list(_length_charts(checked, summary["chunk_size"])),
-        examples=list(_examples(plan, checked)),
+        examples=list(_examples(viewer, selection)),
+        thresholds=list(charts_by_source(viewer)),
+        clusters=[(c.copies, viewer.at(c.place), viewer.at(c.copy)) for c in selection.clusters],
         shards=_throughput(plan.paths, checked),
         shards_shown=SHARDS_SHOWN,
         nodes=node_results(plan.paths),

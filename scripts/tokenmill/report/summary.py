@@ -5,8 +5,10 @@ from typing import Any
 
 from tokenmill.errors import TokenmillError, printable
 from tokenmill.files import Stored, checksum, to_json, write_bytes
-from tokenmill.formats.fate_names import FATES, SPLIT_FATES
+from tokenmill.formats.fate_names import SPLIT_FATES
+from tokenmill.plan.effects import effects_of
 from tokenmill.plan.model import Plan
+from tokenmill.plan.overlaps import evaluation_hits
 from tokenmill.plan.parts import exported_parts
 from tokenmill.plan.records import (
     Checked,
@@ -20,6 +22,7 @@ from tokenmill.table import table
 
 SCHEMA_VERSION = 1
 Summary = dict[str, Any]
+THRESHOLD_KEYS = ("fate", "setting", "failed", "removed", "lacking")
 
 
 def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
@@ -35,9 +38,10 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
     given = {
         n: max(s.fates["train"].tokens, s.wanted_tokens or 0) for n, s in selection.sources.items()
     }
+    effects = {name: some for name, some in effects_of(plan).items() if some}
     blended = bool(plan.config.trainers) and selection.budget is None
     for name, source in selection.sources.items():
-        drops = {f: source.fates[f] for f in FATES[len(SPLIT_FATES) :] if source.fates[f].documents}
+        drops = {f: t for f, t in source.fates.items() if t.documents and f not in SPLIT_FATES}
         share = source.share if given[name] else 0.0
         entry = summary["sources"][name]
         entry |= {
@@ -48,6 +52,10 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
             "sample_dropped": {fate: tally.documents for fate, tally in drops.items()},
             "sample_dropped_tokens": {fate: tally.tokens for fate, tally in drops.items()},
         }
+        if name in effects:
+            entry["thresholds"] = [
+                {key: getattr(effect, key) for key in THRESHOLD_KEYS} for effect in effects[name]
+            ]
         written = [sources[name] for sources in summary["splits"].values() if name in sources]
         for unit, dropped in ("documents", "sample_dropped"), ("tokens", "sample_dropped_tokens"):
             if (found := sum(w[unit] for w in written) + sum(entry[dropped].values())) != entry[
@@ -57,6 +65,7 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
                     f"sources.{name}: {entry[unit]:,} {unit} were checked, but {found:,} were "
                     f"exported or dropped. Delete {plan.paths.run} and run again; shards are kept."
                 )
+    summary["evaluation_hits"] = evaluation_hits(plan)
     summary["budget"] = selection.budget
     summary["notices"] += selection.notices
     for step in plan.named("convert"):
@@ -95,6 +104,7 @@ def build_summary(plan: Plan) -> Summary:
         "splits": {},
         "budget": None,
         "exports": {},
+        "evaluation_hits": {},
         "notices": [*plan.notices, *checked.notices],
     }
     for name, source in checked.sources.items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tokenmill.bundle.manifest import read_manifest
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.files import digest
+from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
 from tokenmill.formats.indexed import Indexed
 from tokenmill.plan.model import Plan
@@ -90,5 +91,5 @@ class Tracer:
             return find_origin(
                 self.plan.paths,
                 self.checked,
-                fates.find(split, document, export.start, export.stop),
+                fates.find(CODE[split], document, export.start, export.stop),
             )

@@ -16,7 +16,7 @@ from tokenmill.locks import exclusive
 from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.slices import write_slices
-from tokenmill.plan.steps import SHARED_KINDS
+from tokenmill.plan.steps import KINDS, SHARED_KINDS
 
 
 def _sweep_drafts(paths: Paths) -> None:
@@ -71,7 +71,8 @@ def freeze(plan: Plan, path: Path, jobs: Iterable[str] | None = None) -> None:
     link(path, paths.last_plan)
     if jobs is None:
         jobs = [*plan.named("download"), *(f"tokenize/{shard}" for shard in plan.shards)]
-    write_slices(plan, path, {*jobs, *plan.named("scan"), *plan.named("overlap")})
+    batched = (kind for kind in KINDS.values() if kind.reads and not kind.shared_as)
+    write_slices(plan, path, {*jobs, *(step for kind in batched for step in plan.named(kind.name))})
     remove(paths.outcome)
     for kind in "publish", *SHARED_KINDS:  # These jobs' names mean nothing in another start.
         remove(paths.marker(f"{kind}/any").parent)

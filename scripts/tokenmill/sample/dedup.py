@@ -25,6 +25,16 @@ class Partitions:
                 with path.open("ab") as file:
                     file.write(rows.data)
 
+    def add(self, rows: Array) -> None:
+        """Each partition gets its rows in the order that they have here."""
+        numbers = np.searchsorted(self.edges, rows[:, 0], side="right")
+        order = np.argsort(numbers, kind="stable")
+        cuts = np.searchsorted(numbers[order], np.arange(1, len(self.paths)))
+        for path, some in zip(self.paths, np.split(order, cuts), strict=True):
+            if len(some):
+                with path.open("ab") as file:
+                    file.write(rows[some].data)
+
     def drain(self) -> Iterator[Array]:
         for path in self.paths:
             if path.exists():
@@ -33,26 +43,27 @@ class Partitions:
 
 
 class Deduplicator:
-    def __init__(self, folder: Path, documents: int) -> None:
+    def __init__(self, folder: Path, documents: int, with_earliest: bool = False) -> None:
+        """With `with_earliest`, the first place of a hash that repeats counts as a repeat too."""
+        self.with_earliest = with_earliest
         count = documents // ROWS_IN_MEMORY + 1
         self.survivors = Partitions(folder / "hashes", 2**64 // count, count)
         windows = documents // PLACES_PER_WINDOW + 1
         self.repeats = Partitions(folder / "repeats", PLACES_PER_WINDOW, windows)
-        self.pending: list[Array] = []
-        self.first = self.held = 0
+        self.pending: list[tuple[Array, Array]] = []
+        self.held = 0
 
-    def add(self, hashes: Array) -> None:
-        """The next documents' hashes, in input order."""
-        self.pending.append(hashes)
+    def add(self, hashes: Array, places: Array) -> None:
+        self.pending.append((hashes, places.astype(np.uint64)))
         self.held += len(hashes)
         if self.held >= ROWS_IN_MEMORY:
             self._flush()
 
     def _flush(self) -> None:
         if self.held:
-            places = np.arange(self.first, self.first + self.held, dtype=np.uint64)
-            self.survivors.add_sorted(*self._earliest(np.concatenate(self.pending), places))
-        self.pending, self.first, self.held = [], self.first + self.held, 0
+            hashes, places = map(np.concatenate, zip(*self.pending, strict=True))
+            self.pending, self.held = [], 0
+            self.survivors.add_sorted(*self._earliest(hashes, places))
 
     def _earliest(self, hashes: Array, places: Array) -> tuple[Array, Array]:
         """Each hash, sorted, with its earliest place. The other places are filed as repeats."""
@@ -60,7 +71,11 @@ class Deduplicator:
         hashes, places = hashes[order], places[order]
         starts = np.flatnonzero(np.concatenate([[True], hashes[1:] != hashes[:-1]]))
         earliest = np.minimum.reduceat(places, starts)
-        later = places != np.repeat(earliest, np.diff(starts, append=len(places)))
+        sizes = np.diff(starts, append=len(places))
+        if self.with_earliest:
+            later = np.repeat(sizes > 1, sizes)
+        else:
+            later = places != np.repeat(earliest, sizes)
         self.repeats.add_sorted(np.sort(places[later]))
         return hashes[starts], earliest
 

@@ -2,7 +2,7 @@
 
 from tokenmill.config.rules import mixed_on_disk
 from tokenmill.errors import TokenmillError
-from tokenmill.plan.mix import tokens_read, tokens_wanted, weight_shares
+from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import SelectedSource
 
@@ -22,7 +22,7 @@ def _more_data(plan: Plan, name: str) -> str:
 def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
     """Set each source's share and wanted tokens. Returns the budget."""
     config = plan.config
-    available = {name: source.fates["train"].tokens for name, source in sources.items()}
+    available = {name: sources[name].fates["train"].tokens for name in trained_sources(config)}
     total = sum(available.values())
     weights = weight_shares(config)
     for name, tokens in available.items():
@@ -36,21 +36,24 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
     shares = weights or {name: tokens / total for name, tokens in available.items() if tokens}
     wanted = tokens_wanted(config, plan.configured_trainers(), shares)
     for name, source in sources.items():
-        # A source with nothing to train on still counts, by its size, in the other splits.
-        source.share = shares.get(name) or sum(t.tokens for t in source.fates.values()) / total
-        source.wanted_tokens = wanted.get(name) if wanted else None
+        # A source with nothing to train on still counts in the other splits.
+        if name in available:
+            source.share = shares.get(name) or sum(t.tokens for t in source.fates.values()) / total
+            source.wanted_tokens = wanted.get(name) if wanted else None
+        else:
+            source.share, source.wanted_tokens = 1 / len(available), 0
     if wanted is None:
         return None
     unrepeatable = (
         mixed_on_disk(config, plan.configured_trainers()) if len(shares) > 1 and weights else []
     )
-    epochs = 1 if unrepeatable else config.sample.max_epochs
-    name = min(wanted, key=lambda name: available[name] / wanted[name])
-    if wanted[name] > available[name] * epochs:
-        largest = min(int(int(available[n] * epochs) / share + 1e-3) for n, share in shares.items())
-        limit = (
-            f"{unrepeatable[0]} cannot repeat it" if unrepeatable else f"`max_epochs` is {epochs:g}"
-        )
+    epochs = {name: 1 if unrepeatable else config.max_epochs_of(name) for name in shares}
+    most = {name: int(available[name] * epochs[name]) for name in shares}
+    name = min(wanted, key=lambda name: most[name] / wanted[name])
+    if wanted[name] > most[name]:
+        largest = min(int(most[n] / share + 1e-3) for n, share in shares.items())
+        limit = f"`max_epochs` is {epochs[name]:g}"
+        limit = f"{unrepeatable[0]} cannot repeat it" if unrepeatable else limit
         raise TokenmillError(
             f"sources.{name} has {available[name]:,} training tokens, but its share of the budget "
             f"is {wanted[name]:,}, and {limit}. The largest budget that works is {largest:,} "
@@ -62,7 +65,7 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
 
 def count_epochs(plan: Plan, sources: dict[str, SelectedSource]) -> None:
     """Refuse a trainer that would read a source too often: Megatron repeats without a word."""
-    reads, limit = tokens_read(plan.configured_trainers()), plan.config.sample.max_epochs
+    reads, limit_of = tokens_read(plan.configured_trainers()), plan.config.max_epochs_of
     for name, source in sources.items():
         if not (kept := source.fates["train"].tokens):
             source.epochs = 0.0
@@ -72,17 +75,18 @@ def count_epochs(plan: Plan, sources: dict[str, SelectedSource]) -> None:
             trainer = max(reads, key=reads.__getitem__)
             source.epochs = reads[trainer] * source.share / kept
             # Shares of a budget are rounded to whole tokens.
-            if reads[trainer] * source.share - 1 > limit * kept * ROUNDING:
+            if reads[trainer] * source.share - 1 > limit_of(name) * kept * ROUNDING:
                 most = min(
-                    limit * s.fates["train"].tokens / s.share
-                    for s in sources.values()
+                    limit_of(n) * s.fates["train"].tokens / s.share
+                    for n, s in sources.items()
                     if s.fates["train"].tokens
                 )
+                own = plan.config.sources[name].max_epochs
                 raise TokenmillError(
                     f"trainers.{trainer} would read sources.{name} {source.epochs:.2f} times "
-                    f"({kept:,} tokens), but `sample.max_epochs` is {limit:g}. Train on at most "
-                    f"{int(most):,} tokens, not {reads[trainer]:,}, or raise `max_epochs`, or "
-                    f"{_more_data(plan, name)}."
+                    f"({kept:,} tokens), but {'its `' if own else '`sample.'}max_epochs` is "
+                    f"{limit_of(name):g}. Train on at most {int(most):,} tokens, not "
+                    f"{reads[trainer]:,}, or raise `max_epochs`, or {_more_data(plan, name)}."
                 )
 
 

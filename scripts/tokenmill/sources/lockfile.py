@@ -49,6 +49,8 @@ class Pins(Record):
     listings: dict[str, Listing] = {}
     queries: dict[str, str] = {}  # For URLs with a query: a digest of the one that has each place.
     tokenizers: dict[str, str] = {}  # The commit of each tokenizer from the hub.
+    # For RUN/SOURCE/SPLIT: the tokens that were asked for, and the last text hash that is held out.
+    holdouts: dict[str, tuple[int, int]] = {}
 
 
 def open_filesystem(url: str) -> tuple[Any, str]:
@@ -138,6 +140,10 @@ class LockFile:
     def pin_tokenizer(self, source: str, commit: str) -> None:
         self.changed |= self.pins.tokenizers.get(source) != commit
         self.pins.tokenizers[source] = commit
+
+    def pin_holdouts(self, cuts: dict[str, tuple[int, int]]) -> None:
+        self.changed |= not cuts.items() <= self.pins.holdouts.items()
+        self.pins.holdouts |= cuts
 
     def reserve(self, place: str, url_digest: str) -> bool:
         """Whether `place` in the download folder is this URL's. The first to ask gets it."""

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from tokenmill.errors import InputError, TokenmillError
-from tokenmill.files import checksum, find_record, link, stamp, write_json
+from tokenmill.errors import InputError
+from tokenmill.files import checksum, find_record, link, write_json
 from tokenmill.formats.receipt import (
     Receipt,
     ReceiptHeader,
@@ -14,26 +14,15 @@ from tokenmill.formats.receipt import (
     sidecar_path,
 )
 from tokenmill.plan.inspections import fault_of
-from tokenmill.plan.logs import read_log
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.tokenizer import frozen_tokenizer
+from tokenmill.plan.work import require_inputs
 from tokenmill.readers.reader import fingerprint
-from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
+from tokenmill.sources.fetched import refetched, suspect_path
 from tokenmill.tokenize.write import Engines, ShardJob, write_shard
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
 _preloaded: list[tuple[DataTokenizer, Engines]] = []
-
-
-def _require_inputs(plan: Plan, shard: PlannedShard) -> None:
-    for file in shard.files:
-        if file.url and not is_fetched(Path(file.path), file.stamp):
-            refusal = read_log(plan.paths.log(f"download/{shard.download}")).error
-            raise TokenmillError(
-                refusal or f"{file.path} is gone or changed. Run again to download it."
-            )
-        if not file.url and stamp(file.path) != file.stamp:
-            raise TokenmillError(f"{file.path} changed after this run began. Run again.")
 
 
 def _reusable(plan: Plan, job: ShardJob, shard: PlannedShard, path: Path) -> Receipt | None:
@@ -41,7 +30,7 @@ def _reusable(plan: Plan, job: ShardJob, shard: PlannedShard, path: Path) -> Rec
     if receipt is None or receipt.tokenizer != job.vocabulary.digest:
         return None
     if receipt.stamp != shard.stamp or job.refetched not in ("", receipt.refetched):
-        _require_inputs(plan, shard)
+        require_inputs(plan, shard)
         before = [(found.path, found.fingerprint) for found in receipt.inputs]
         if before != [(piece.path, fingerprint(piece, job.options)) for piece in job.pieces]:
             return None
@@ -83,7 +72,7 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)
         else:
-            _require_inputs(plan, shard)
+            require_inputs(plan, shard)
             receipt = write_shard(job, path, kept_path(path))
             print(
                 f"tokenized: {receipt.documents:,} documents by {receipt.engine}", file=sys.stderr

@@ -105,7 +105,8 @@ def write_cepe(
         shape = (settings.previous, settings.decoder, settings.mode == "ab")
         streams = streams_by_source(sample.folder, sample.splits.get(split, []), list(shares))
         # Shares that only follow size need not hold for a source with nothing in this split.
-        present = {d: shares[d] for d in shares if sample.weighted or len(streams[d])}
+        insists = sample.weighted and split != "train"  # A source of weight 0 gives no training.
+        present = {d: shares[d] for d in shares if insists or len(streams[d])}
         for domain, count in apportion(total, present).items() if total else ():
             windows = Windows.over(
                 streams[domain], *((0, settings.passage, True) if split == "retrieval" else shape)

@@ -1,0 +1,69 @@
+"""For each kind of attribute, the function that turns a batch of documents into its columns."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from tokenmill.filters import COUNTS
+from tokenmill.formats.attributes import SIGNATURE_COLUMNS, Columns, Values
+from tokenmill.plan.model import Attribute
+
+LANGUAGE_CHARACTERS = 1000  # More would only be slower: the language is plain by then.
+
+
+class Batch(NamedTuple):
+    texts: list[str]
+    encoded: list[bytes]  # The same texts in UTF-8.
+    fields: tuple[str, ...]
+    rows: list[list[Any] | None]  # Each document's values of `fields`. Plain text has none.
+    keys: list[str]  # Those of a record that lacks one of the fields.
+
+
+def _field(name: str, batch: Batch) -> Columns:
+    number = batch.fields.index(name)
+    return {name: Values.of(row[number] if row else None for row in batch.rows)}
+
+
+def _quality(batch: Batch) -> Columns:
+    from tokenmill.annotate.quality import count
+
+    return dict(zip(COUNTS, count(batch.encoded).T, strict=True))
+
+
+def _signature(batch: Batch) -> Columns:
+    from tokenmill.annotate.minhash import signatures
+
+    return dict(zip(SIGNATURE_COLUMNS, signatures(batch.encoded).view("<u8").T, strict=True))
+
+
+@cache
+def _language_identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def _middle(text: str) -> str:
+    """A page's start and end are often menus, in another language than its body."""
+    start = max(0, len(text) - LANGUAGE_CHARACTERS) // 2
+    return text[start : start + LANGUAGE_CHARACTERS]
+
+
+def _language(batch: Batch) -> Columns:
+    found = [_language_identifier().classify(_middle(text)) for text in batch.texts]
+    return {
+        "language": Values.of(code for code, _ in found),
+        "language_score": Values.of(round(float(score), 3) for _, score in found),
+    }
+
+
+@cache
+def annotator(attribute: Attribute) -> Callable[[Batch], Columns]:
+    if attribute.kind == "field":
+        return partial(_field, attribute.name)
+    if attribute.kind == "function":
+        from tokenmill.annotate.functions import UserFunction
+
+        function = UserFunction(attribute)
+        return lambda batch: function(batch.texts)
+    return {"quality": _quality, "signature": _signature, "language": _language}[attribute.kind]

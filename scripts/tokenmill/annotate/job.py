@@ -1,0 +1,133 @@
+"""The job behind the rule annotate_shards: read the raw files, and make what each shard lacks."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import xxhash
+from msgspec import structs
+
+from tokenmill.annotate.columns import Batch, annotator
+from tokenmill.errors import TokenmillError, about
+from tokenmill.files import Stored, checksum, drafted, read_record, write_json
+from tokenmill.formats.attributes import AttributeWriter
+from tokenmill.formats.receipt import (
+    AttributeReceipt,
+    ReceiptHeader,
+    StoredAttribute,
+    attribute_path,
+    attribute_receipt_path,
+    receipt_path,
+    sidecar_path,
+)
+from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.plan.attributes import (
+    annotated_from,
+    attributes_of,
+    is_misspelled,
+    missing_everywhere,
+    stored_attributes,
+)
+from tokenmill.plan.model import Attribute, Plan
+from tokenmill.plan.records import Annotated, FoundFields
+from tokenmill.plan.work import require_inputs
+from tokenmill.readers.model import Piece, ReadOptions
+from tokenmill.readers.reader import parse, read
+
+MOST_KEYS = 200
+
+
+def _tokenized_hashes(shard: Path) -> Iterator[int]:
+    sidecar = sidecar_path(shard)
+    if checksum(sidecar) != read_record(receipt_path(shard), ReceiptHeader).sidecar_checksum:
+        raise TokenmillError(f"{sidecar} is damaged. Run again: the check will have it rebuilt.")
+    for rows in read_sidecar(sidecar, ["hash"]):
+        yield from rows["hash"].tolist()
+
+
+def _documents(shard: Path, pieces: list[Piece], options: ReadOptions) -> Iterator[Batch]:
+    """The records that became the shard's documents, told by their hashes in the sidecar."""
+    hashes = _tokenized_hashes(shard)
+    awaited = next(hashes, None)
+    for piece in pieces:
+        for block in read(piece, options):
+            records = parse(block, options)
+            batch = Batch([], [], options.kept_fields, [], records.keys)
+            for text, line in zip(records.texts, records.lines, strict=True):
+                if xxhash.xxh3_64_intdigest(encoded := text.encode()) == awaited:
+                    batch.texts.append(text)
+                    batch.encoded.append(encoded)
+                    batch.rows.append(records.values.get(line))
+                    awaited = next(hashes, None)
+            if batch.texts:
+                yield batch
+    if awaited is not None:
+        raise TokenmillError(
+            f"{pieces[0].path} no longer holds the texts of {shard}. Delete that shard and its "
+            "receipt, and run again."
+        )
+
+
+def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAttribute]:
+    shard, path = plan.shards[name], plan.paths.shard(name)
+    fields = tuple(attribute.name for attribute in wanted if attribute.kind == "field")
+    options = structs.replace(plan.sources[shard.source].options, kept_fields=fields)
+    require_inputs(plan, shard)
+    keys: dict[str, None] = {}
+    with ExitStack() as stack:
+        writers = {
+            attribute: AttributeWriter(
+                stack.enter_context(drafted(attribute_path(path, attribute.key))),
+                compress=attribute.kind != "signature",  # Hashes do not compress.
+            )
+            for attribute in wanted
+        }
+        for batch in _documents(path, shard.pieces, options):
+            keys |= dict.fromkeys(batch.keys[: max(0, MOST_KEYS - len(keys))])
+            for attribute, writer in writers.items():
+                with about(shard.files[0].path):
+                    writer.append(annotator(attribute)(batch))
+        for writer in writers.values():
+            writer.close()
+        require_inputs(plan, shard)
+    made = {}
+    for attribute, writer in writers.items():
+        file = attribute_path(path, attribute.key)
+        seen = list(keys) if attribute.kind == "field" else []
+        made[attribute.key] = StoredAttribute(Stored.of(file, checksum(file)), writer.found, seen)
+    return made
+
+
+def _annotate_shard(plan: Plan, name: str, forced: bool) -> None:
+    path, made_from = plan.paths.shard(name), annotated_from(plan.paths.shard(name))
+    if made_from is None:
+        raise TokenmillError(f"{path} has lost its receipt. Run again to rebuild it.")
+    wanted = [each for each, stored in attributes_of(plan, name).items() if forced or not stored]
+    # Other runs in this folder may use the shard's other attributes, so those stay listed.
+    entries = stored_attributes(path) | (_make(plan, name, wanted) if wanted else {})
+    for entry in entries.values():
+        entry.file = structs.replace(entry.file, path=Path(entry.file.path).name)
+    receipt = AttributeReceipt(made_from=made_from, attributes=entries)
+    write_json(attribute_receipt_path(path), receipt)
+    print(f"{path}: {len(wanted)} attributes were made", file=sys.stderr)
+
+
+def annotate(plan: Plan, batch: str) -> Annotated:
+    source, found, files = plan.shards[plan.annotated[batch][0]].source, FoundFields(), []
+    for shard in plan.annotated[batch]:
+        _annotate_shard(plan, shard, f"annotate/{batch}" in plan.forced)
+        for attribute, stored in attributes_of(plan, shard).items():
+            assert stored is not None
+            files.append(stored.file)
+            if attribute.kind in ("quality", "signature"):
+                continue
+            found.keys_seen = [*dict.fromkeys(found.keys_seen + stored.keys_seen)][:MOST_KEYS]
+            for column, count in stored.found.items():
+                found.documents[column] = found.documents.get(column, 0) + count
+        for column, count in found.documents.items():
+            if not count and is_misspelled(column, found.keys_seen):
+                where = f"in {plan.shards[shard].files[0].path}"
+                with about(f"sources.{source}"):
+                    raise missing_everywhere(column, found.keys_seen, where)
+    return Annotated(files=files, sources={source: found})

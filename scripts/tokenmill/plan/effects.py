@@ -1,0 +1,31 @@
+"""Add up what each threshold did, over blocks of documents and over jobs."""
+
+from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Effect, Screened
+
+MOST_VALUES = 400  # A field such as a URL has a value for every document.
+
+
+def add_effect(total: Effect, part: Effect) -> None:
+    total.failed += part.failed
+    total.removed += part.removed
+    total.lacking += part.lacking
+    for value, (passed, failed) in part.values.items():
+        before = total.values.get(value, (0, 0))
+        total.values[value] = before[0] + passed, before[1] + failed
+    if len(total.values) > 2 * MOST_VALUES:
+        commonest = sorted(total.values.items(), key=lambda item: -sum(item[1]))
+        total.values = dict(commonest[:MOST_VALUES])
+    for side, witness in part.witnesses.items():
+        if side not in total.witnesses or witness.distance < total.witnesses[side].distance:
+            total.witnesses[side] = witness
+
+
+def effects_of(plan: Plan) -> dict[str, list[Effect]]:
+    totals: dict[str, list[Effect]] = {}
+    for record in plan.read_all("screen", Screened):
+        for source, effects in record.sources.items():
+            if totals.setdefault(source, effects) is not effects:
+                for total, part in zip(totals[source], effects, strict=True):
+                    add_effect(total, part)
+    return totals

@@ -1,0 +1,78 @@
+"""What the report shows of each threshold: the values' distribution, the cut, and two examples."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tokenmill.plan.effects import effects_of
+from tokenmill.plan.records import Effect
+from tokenmill.report.excerpts import Shown, Viewer
+
+MOST_BARS = 24
+MOST_CATEGORIES = 12
+
+
+@dataclass
+class Bar:
+    label: str
+    passed: int = 0
+    failed: int = 0
+    cut: str = ""  # If set, this is no bar, but the mark of a limit.
+
+
+@dataclass(frozen=True)
+class Chart:
+    effect: Effect
+    bars: list[Bar]
+    examples: dict[str, tuple[str, Shown]]  # For each side, a value and its document.
+
+    @property
+    def tallest(self) -> int:
+        return max((bar.passed + bar.failed for bar in self.bars), default=1)
+
+
+def _side(effect: Effect, value: float, passed: bool) -> int:
+    """0 below the lower limit, 1 between the limits, and 2 above the upper one."""
+    if passed:
+        return 1
+    if len(effect.limits) > 1:
+        return 0 if value < effect.limits[0] else 2
+    return 0 if effect.setting.startswith("min") and value < effect.limits[0] else 2
+
+
+def _numeric_bars(effect: Effect) -> list[Bar]:
+    """Neighbouring values share a bar, but no bar crosses a limit."""
+    sides: list[list[tuple[float, int]]] = [[], [], []]
+    for label, (passed, failed) in sorted(effect.values.items(), key=lambda pair: float(pair[0])):
+        for count, is_kept in (passed, True), (failed, False):
+            if count:
+                sides[_side(effect, float(label), is_kept)].append((float(label), count))
+    step, bars = math.ceil(sum(map(len, sides)) / MOST_BARS) or 1, []
+    for side, values in enumerate(sides):
+        if side == 2 and (len(effect.limits) > 1 or not effect.setting.startswith("min")):
+            bars.append(Bar("", cut=f"max {effect.limits[-1]:g}"))
+        for start in range(0, len(values), step):
+            count = sum(count for _, count in values[start : start + step])
+            bars.append(Bar(f"{values[start][0]:,.6g}", count * (side == 1), count * (side != 1)))
+        if side == 0 and effect.setting.startswith("min"):
+            bars.append(Bar("", cut=f"min {effect.limits[0]:g}"))
+    return bars
+
+
+def bars_of(effect: Effect) -> list[Bar]:
+    if effect.limits:
+        return _numeric_bars(effect)
+    commonest = sorted(effect.values.items(), key=lambda pair: -sum(pair[1]))
+    return [Bar(label, *counts) for label, counts in commonest[:MOST_CATEGORIES]]
+
+
+def charts_by_source(viewer: Viewer) -> Iterator[tuple[str, list[Chart]]]:
+    for source, effects in effects_of(viewer.plan).items():
+        charts = []
+        for effect in effects:
+            # A threshold that no document failed has no other side to compare with.
+            witnesses = effect.witnesses.items() if effect.failed else ()
+            examples = {s: (w.value, viewer.in_shard(w.shard, w.document)) for s, w in witnesses}
+            charts.append(Chart(effect, bars_of(effect), examples))
+        if charts:
+            yield source, charts

@@ -1,0 +1,129 @@
+"""Judge documents by one threshold: a rule of a filter, or an entry of `keep`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.config.curation import Condition, filter_limits
+from tokenmill.config.model import Source
+from tokenmill.errors import name_some
+from tokenmill.filters import Rule
+from tokenmill.formats.attributes import Values, read_integers, read_values
+from tokenmill.formats.receipt import sidecar_path
+from tokenmill.formats.shard import Array
+from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.plan.attributes import ShardColumns
+from tokenmill.readers.where import LARGEST_FLOAT32, as_text, wanted
+from tokenmill.sections import listed
+
+
+class Verdicts(NamedTuple):
+    passed: Array
+    lacking: Array  # These have no value that the condition can compare, and so do not pass.
+
+
+def _within(numbers: Array, limit: float, bound: str) -> Array:
+    within: Array = numbers >= limit if bound == "min" else numbers <= limit
+    # A float32 column holds 0.7 as 0.699999988, which must still meet `min: 0.7`.
+    if abs(limit) < LARGEST_FLOAT32 and not limit.is_integer():
+        within |= numbers == float(np.float32(limit))
+    return within
+
+
+def _text_within(value: object, limit: str, bound: str) -> bool:
+    return isinstance(value, str) and (value >= limit if bound == "min" else value <= limit)
+
+
+def _is_among(values: Values, choices: object) -> Array:
+    accepted, (stored, places) = wanted(*map(as_text, listed(choices))), values.distinct
+    numbers = np.isin(values.numbers, [*map(float, accepted.numbers), *accepted.floats])
+    is_plain = np.array([value is None for value in stored])[places]
+    others = np.array([v is not None and accepted.accepts(v, is_cell=True) for v in stored])
+    return np.where(is_plain, numbers, others[places])
+
+
+def judge(condition: Condition, values: Values) -> Verdicts:
+    comparable = values.present()
+    passed = comparable.copy()
+    for bound, limit in ("min", condition.min), ("max", condition.max):
+        if isinstance(limit, str):  # Dates such as 2024-06-01 compare rightly as text.
+            stored, places = values.distinct
+            comparable &= np.array([isinstance(value, str) for value in stored])[places]
+            passed &= np.array([_text_within(value, limit, bound) for value in stored])[places]
+        elif limit is not None:
+            comparable &= ~np.isnan(values.numbers)
+            passed &= _within(values.numbers, limit, bound)
+    if condition.among is not None:
+        passed &= _is_among(values, condition.among)
+    if condition.not_in is not None:
+        passed &= ~_is_among(values, condition.not_in)
+    return Verdicts(passed, ~comparable)
+
+
+@dataclass(frozen=True)
+class Threshold:
+    fate: str
+    setting: str  # As the report shows it.
+    limits: list[float]
+    read: Callable[[ShardColumns], Iterator[Values]]
+    judge: Callable[[Values], Verdicts]
+
+
+def _measures(rule: Rule, shard: ShardColumns) -> Iterator[Values]:
+    for counts in read_integers(Path(shard.stored("quality").path), rule.needs, "uint32"):
+        yield Values(rule.measure(counts))
+
+
+def _judge_rule(rule: Rule, limit: float, values: Values) -> Verdicts:
+    passed = values.numbers >= limit if rule.bound == "min" else values.numbers <= limit
+    return Verdicts(passed, np.zeros_like(passed))
+
+
+def _lengths(shard: Path) -> Iterator[Values]:
+    for rows in read_sidecar(sidecar_path(shard), ["tokens"]):
+        yield Values(rows["tokens"].astype(np.float64))
+
+
+def _column(name: str, shard: ShardColumns) -> Iterator[Values]:
+    return _lengths(shard.path) if name == "tokens" else read_values(shard.columns[name], name)
+
+
+def _describe(condition: Condition) -> str:
+    parts = {"min": condition.min, "max": condition.max}
+    texts = [
+        f"{k}: {v:g}" if isinstance(v, float) else f"{k}: {v}"
+        for k, v in parts.items()
+        if v is not None
+    ]
+    for key, choices in ("in", condition.among), ("not_in", condition.not_in):
+        if choices is not None:
+            texts.append(f"{key}: {name_some(map(as_text, listed(choices)))}")
+    return "; ".join(texts)
+
+
+def thresholds_of(source: Source) -> list[Threshold]:
+    """In the order in which they are tried. The first that fails is a document's reason."""
+    rules = [
+        Threshold(
+            name,
+            f"{rule.setting}: {limit:g} ({rule.meaning})",
+            [limit],
+            partial(_measures, rule),
+            partial(_judge_rule, rule, limit),
+        )
+        for name, rule, limit in filter_limits(source.filters)
+    ]
+    return rules + [
+        Threshold(
+            f"keep:{name}",
+            _describe(condition),
+            [limit for limit in (condition.min, condition.max) if isinstance(limit, float)],
+            partial(_column, name),
+            partial(judge, condition),
+        )
+        for name, condition in source.keep.items()
+    ]

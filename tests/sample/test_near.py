@@ -1,0 +1,86 @@
+"""Near-duplicates: what is removed, what it matched, and that no number of jobs changes it."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from curating import edited, write_records
+from support import make_texts, write_jsonl
+from tokenmill.sample import dedup, duplicates, near
+
+TEXTS = make_texts(80, words=(300, 400))
+COPIES = [edited(text, n, 0.003) for n, text in enumerate(TEXTS[:30])]
+NEAR = {"dedup": "near"}
+
+
+def test_the_earliest_wins_within_and_across_sources(curate, tmp_path):
+    own, other = make_texts(40, 1), [TEXTS[40].upper(), TEXTS[41], "too short", "Too short!"]
+    write_jsonl(tmp_path / "a.jsonl", [*TEXTS, *COPIES[:10]])
+    write_jsonl(tmp_path / "b.jsonl", [*COPIES[10:], *other, *own])
+    curate(NEAR, a={"files": "a.jsonl"}, b={"files": "b.jsonl"})
+    assert curate.kept(TEXTS) == list(range(80))
+    assert curate.dropped() == {"near_duplicate": 10}
+    assert curate.dropped("b") == {"near_duplicate": 21, "duplicate": 1}
+    pairs = [[80 + n, n] for n in range(30)] + [[110, 40], [111, 41]]
+    assert [row[:2] for row in curate.matches()] == pairs
+    assert all(90 <= equal <= 112 for *_, equal in curate.matches())
+    assert not any("more than half" in text for text in curate.summary["notices"])
+
+
+def test_no_number_of_jobs_shards_or_partitions_changes_the_result(curate, tmp_path, monkeypatch):
+    looser = [edited(text, n, 0.02) for n, text in enumerate(TEXTS)]
+    write_jsonl(tmp_path / "a.jsonl", [*looser, *TEXTS, *COPIES, *COPIES[:1] * 30])
+    for similarity in 0.8, 0.7:
+        sample = {"dedup": {"similarity": similarity}}
+        with monkeypatch.context() as patch:
+            before = curate(sample, a={"files": "a.jsonl"}).matches()
+            for module in near, dedup:
+                patch.setattr(module, "ROWS_IN_MEMORY", 16)
+                patch.setattr(module, "PLACES_PER_WINDOW", 50)
+            patch.setattr(duplicates, "WINDOW", 70)
+            more = {"shards": {"size": 100_000}}
+            curate(sample | {"part_size": 90_000}, more, a={"files": "a.jsonl"})
+        assert curate.matches() == before and len(before) > 90
+        assert len(list(tmp_path.glob("results/t/steps/near/[!.]*.json"))) > 4
+    assert any("more than half" in text for text in curate.summary["notices"])
+
+
+def test_pages_from_one_template_survive(curate, tmp_path):
+    pages = [f"{TEXTS[0]} {text}" for text in make_texts(300, 2, words=(130, 140))]
+    sums = [f"What is {n} times {n + 7}? It is {n * (n + 7)}." for n in range(200)]
+    write_jsonl(tmp_path / "a.jsonl", [*pages, *sums, edited(pages[250], 0, 0.002)])
+    curate(NEAR, a={"files": "a.jsonl"})
+    assert [row[:2] for row in curate.matches()] == [[500, 250]]
+
+
+def test_a_near_copy_is_never_in_another_split(curate, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [*TEXTS, *COPIES])
+    curate(NEAR | {"holdout": {"valid": {"tokens": 9000}, "test": 0.3}}, a={"files": "a.jsonl"})
+    assert [curate.kept(COPIES, split) for split in ("train", "valid", "test")] == [[], [], []]
+
+
+def test_a_filtered_document_does_not_take_its_copy_with_it(curate, tmp_path):
+    scores = [(TEXTS[0], 1), (COPIES[0], 5), (TEXTS[1], 1), (TEXTS[1], 5)]
+    write_records(tmp_path / "a.jsonl", [{"text": text, "s": score} for text, score in scores])
+    for dedup_setting in True, "near":
+        curate({"dedup": dedup_setting}, a={"files": "a.jsonl", "keep": {"s": {"min": 3}}})
+        assert curate.dropped() == {"keep:s": 2}
+
+
+@given(st.integers(0, 2**32), st.integers(1, 60), st.integers(40, 112))
+def test_matching_equals_a_plain_loop(seed, count, least):
+    generator = np.random.default_rng(seed)
+    signatures = (generator.random((count, 112)) < generator.random() / 2).astype(np.uint8)
+    buckets = generator.integers(1, 4, count, np.uint64)
+    wanted, leaders = set(), {}
+    for place, (bucket, signature) in enumerate(zip(buckets, signatures, strict=True)):
+        for leader in leaders.setdefault(bucket, []):
+            if (equal := int((signature == signatures[leader]).sum())) >= least:
+                wanted.add((place, leader << 8 | equal))
+                break
+        else:
+            leaders[bucket] = [*leaders[bucket], place][: near.LEADERS]
+    rows = np.column_stack([buckets, np.arange(count, dtype=np.uint64), signatures.view("<u8")])
+    kept, matches = near.match_leaders(rows, least)
+    assert set(map(tuple, matches.tolist())) == wanted
+    assert kept[:, 1].tolist() == sorted(place for some in leaders.values() for place in some)
