@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SAMPLES ?= ../shared/samples
 # Any Llama-like SentencePiece model will do; without one, only GPT-2 is measured.
-SENTENCEPIECE ?= ../shared/samples/tokenizer/tokenizer.model.v1
+SENTENCEPIECE ?= $(SAMPLES)/tokenizer/tokenizer.model.v1
 
 .PHONY: demo test test-all test-oracle test-cluster test-conda lint bench chaos schema pins
 
@@ -35,6 +36,7 @@ bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.j
 	$(BIN)/python scripts/benchmarks/tokenizing.py .bench/corpus \
 		--sentencepiece $(SENTENCEPIECE) --peers .venv-peers/bin/python
 	$(BIN)/python scripts/benchmarks/curating.py .bench/corpus --peers .venv-peers/bin/python
+	$(BIN)/python scripts/benchmarks/agreement.py $(SAMPLES)
 	$(BIN)/python scripts/benchmarks/sampling.py
 	$(BIN)/python scripts/benchmarks/index.py
 	$(BIN)/python scripts/benchmarks/stage.py

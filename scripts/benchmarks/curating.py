@@ -76,7 +76,7 @@ def write_signatures(millions: int) -> None:
     for number in range(millions):
         rows = generator.integers(0, 256, (ROWS_PER_FILE, 112), np.uint8)
         rows[5::10] = rows[1::10] ^ (generator.random((ROWS_PER_FILE // 10, 112)) < 0.05)
-        rows[::millions] = page
+        rows[2::millions] = page
         writer = AttributeWriter(Path(f"{number:03d}.parquet"), compress=False)
         for block in np.split(rows.view("<u8"), 10):
             writer.append(dict(zip(SIGNATURE_COLUMNS, block.T, strict=True)))

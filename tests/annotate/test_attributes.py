@@ -67,6 +67,10 @@ def test_a_threshold_keeps_the_same_documents_in_every_format(curate, tmp_path, 
         ([3, 3.0, "3", 4, "03"], {"in": [3]}, [0, 1, 2]),
         ([2**60, 2**60 + 1], {"in": [2**60 + 1]}, [1]),
         (["2023-12-31", "2024-01-01T10:00", 2025], {"min": "2024-01-01"}, [1]),
+        (["2024-01-01 12:00", "2024-01-02T00:00Z", "1/1/2024"], {"max": "2024-01-01"}, [0]),
+        (["2024-01-01 12:00", "2024-01-01 09:00"], {"min": "2024-01-01T10:00"}, [0]),
+        ([999, 1000], {"min": "1k"}, [1]),
+        ([" en ", "de"], {"in": "en"}, [0]),
         ([0, -1], {"min": 0}, [0]),
     ],
 )
@@ -135,6 +139,7 @@ def test_a_field_that_no_downloaded_record_has_fails_too(curate, tmp_path):
         ({"filters": ["gopher"]}, "no filter 'gopher'"),
         ({"filters": {"gopher_quality": {"min_word": 3}}}, "Did you mean 'min_words'"),
         ({"annotate": ["scores.py"]}, "nor MODULE:FUNCTION"),
+        ({"annotate": ["scores.py:f"]}, "nor MODULE:FUNCTION"),
         ({"annotate": ["absent:f"]}, "there is no absent.py"),
     ],
 )
@@ -142,6 +147,13 @@ def test_mistakes_are_explained(curate, tmp_path, source, message):
     write_records(tmp_path / "a.jsonl", RECORDS)
     with pytest.raises(TokenmillError, match=message):
         curate(a={"files": "a.jsonl", **source})
+
+
+def test_values_that_cannot_be_meant_get_a_notice(curate, tmp_path):
+    write_records(tmp_path / "a.jsonl", [*RECORDS, {"text": "a b", "score": "3,5", "url": "u"}])
+    curate(a={"files": "a.jsonl", "keep": KEEP | {"url": {"not_in": ["u3", "u4, u8"]}}})
+    lacking, unmatched = curate.summary["notices"]
+    assert "(one holds '3,5')" in lacking and "no 'url' is 'u4, u8'. Its commonest" in unmatched
 
 
 def test_a_changed_score_under_an_unchanged_text_is_read_again(curate, tmp_path):

@@ -59,7 +59,7 @@ def test_a_source_of_weight_zero_only_validates(curate, weight):
     assert list(curate.splits["train"]) == ["a"] and len(curate.splits["valid"]["b"]) == 60
     curate(HOLDOUT | {"tokens": "auto"}, more, **sources)
     assert list(curate.splits["train"]) == ["a"] and curate.dropped("b")["over_budget"] > 10
-    assert [s["real_share"] for s in curate.summary["sources"].values()] == [1, 0]
+    assert [curate.summary["sources"][name]["real_share"] for name in "ab"] == [1, 0]
     with pytest.raises(TokenmillError, match="with weight 0 it gives only holdouts"):
         curate(**sources)
 

@@ -84,3 +84,20 @@ def test_matching_equals_a_plain_loop(seed, count, least):
     kept, matches = near.match_leaders(rows, least)
     assert set(map(tuple, matches.tolist())) == wanted
     assert kept[:, 1].tolist() == sorted(place for some in leaders.values() for place in some)
+
+
+def test_a_later_near_copy_of_a_held_out_text_is_not_trained_on(curate, tmp_path):
+    sample = NEAR | {"holdout": {"valid": {"tokens": 9000}}}
+    write_jsonl(tmp_path / "a/1.jsonl", TEXTS)
+    held = curate(sample, a={"files": "a"}).kept(TEXTS, "valid")
+    write_jsonl(tmp_path / "a/0.jsonl", copies := [f"{TEXTS[n]} Share" for n in held])
+    assert curate(sample, a={"files": "a"}).kept(copies) == [] != held
+    assert "delete its cut from tokenmill.lock" in str(curate.summary["notices"])
+
+
+def test_a_source_that_only_validates_wins_wherever_it_is_listed(curate, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", TEXTS)
+    write_jsonl(tmp_path / "b.jsonl", COPIES[:5])
+    sample = NEAR | {"holdout": {"valid": {"tokens": 9000}}}
+    curate(sample, a={"files": "a.jsonl"}, b={"files": "b.jsonl", "weight": 0})
+    assert curate.kept(COPIES, "valid", "b") == [*range(5)] and curate.kept(TEXTS[:5]) == []

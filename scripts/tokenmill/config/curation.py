@@ -9,6 +9,7 @@ from tokenmill.errors import about, require, suggest
 from tokenmill.filters import FILTERS, Rule
 from tokenmill.readers.where import NUMBER
 from tokenmill.sections import Section, Value, listed
+from tokenmill.units import COUNT_UNITS, parse_amount
 
 MOST_CONDITIONS = 200  # Each needs a fate of its own, and a fate is one byte.
 FUNCTION = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<name>\w+)(@(?P<version>.+))?")
@@ -28,6 +29,8 @@ class Condition(Section, kw_only=True, omit_defaults=True):
         for bound in "min", "max":
             if isinstance(limit := getattr(self, bound), str) and NUMBER.fullmatch(limit):
                 setattr(self, bound, float(limit))
+            elif isinstance(limit, str) and (amount := parse_amount(limit, COUNT_UNITS)):
+                setattr(self, bound, float(amount))
 
 
 class NearDuplicates(Section, kw_only=True):
@@ -73,7 +76,9 @@ def check_curation(keep: dict[str, Condition], filters: Filters, annotate: list[
             require(limit == limit, f"filters.{name}.{setting} is NaN. Give a number, or null.")
     for name in annotate:
         require(
-            name == "language" or name in FILTERS or FUNCTION.fullmatch(name),
+            name == "language"
+            or name in FILTERS
+            or (FUNCTION.fullmatch(name) and ".py:" not in name),
             f"annotate: {name!r} is neither `language`, nor a filter, nor MODULE:FUNCTION. For "
             'scores.py, write such as "scores:toxicity".',
         )

@@ -130,6 +130,8 @@ def parse_config(data: Mapping[str, Any]) -> Config:
     assert isinstance(kind, inspect.StructType)
     config: Config = _section(data, kind, "")
     check_config(config)
+    # The earliest of some duplicates wins, and a source that only validates must keep its texts.
+    config.sources = dict(sorted(config.sources.items(), key=lambda pair: pair[1].weight != 0))
     return config
 
 

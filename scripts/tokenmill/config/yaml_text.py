@@ -71,8 +71,11 @@ class StrictLoader(_Bounded, yaml.SafeLoader):
                     f"line {line}: the key {name!r} is on line {lines[name]} already. Keep one."
                 )
             lines[name] = line
-            if name == "where" or (name in ("in", "not_in") and value.id != "mapping"):
+            if name == "where":
                 _refuse_accidental_booleans(value)
+            if name in ("in", "not_in") and value.id != "mapping":
+                _refuse_accidental_booleans(value)
+                _refuse_octal(value)
         return super().construct_mapping(node, deep)
 
 
@@ -84,6 +87,13 @@ def _refuse_accidental_booleans(node: yaml.Node) -> None:
     elif node.tag.endswith(":bool") and node.value.lower() not in ("true", "false"):
         line = node.start_mark.line + 1
         raise UsageError(f"line {line}: YAML reads {node.value} as true or false. Quote it.")
+
+
+def _refuse_octal(node: yaml.Node) -> None:
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if item.tag.endswith(":int") and re.fullmatch(r"0\d+", item.value):
+            line = item.start_mark.line + 1
+            raise UsageError(f"line {line}: YAML reads {item.value} as an octal number. Quote it.")
 
 
 def read_yaml(path: Path, data: bytes, loader: Any) -> Any:

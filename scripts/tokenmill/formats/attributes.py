@@ -99,23 +99,21 @@ class AttributeWriter:
     def __init__(self, path: Path, compress: bool) -> None:
         self.path, self.compression = path, "zstd" if compress else "none"
         self.found: dict[str, int] = {}
-        self.pending: list[Any] = []
+        self.pending: dict[str, list[Any]] = {}
         self.rows = self.size = 0
         self.writer: Any = None
 
     def append(self, columns: Columns) -> None:
-        import pyarrow as pa
-
-        arrays: dict[str, Any] = {}
         for name, column in columns.items():
             if isinstance(column, Values):
-                arrays |= {name: to_arrow(column.numbers), name + JSON: column.texts}
-                count = int(column.present().sum())
+                self.pending.setdefault(name + JSON, []).append(column.texts)
+                self.size += column.texts.get_total_buffer_size()
+                numbers, count = column.numbers, int(column.present().sum())
             else:
-                arrays[name], count = to_arrow(np.ascontiguousarray(column)), len(column)
+                numbers, count = column, len(column)
+            self.pending.setdefault(name, []).append(numbers)
             self.found[name] = self.found.get(name, 0) + count
-        self.pending.append(batch := pa.record_batch(list(arrays.values()), list(arrays)))
-        self.rows, self.size = self.rows + len(batch), self.size + batch.get_total_buffer_size()
+        self.rows += len(numbers)
         if self.rows >= ROW_GROUP or self.size >= GROUP_BYTES:
             self._flush()
 
@@ -123,8 +121,13 @@ class AttributeWriter:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        table = pa.Table.from_batches(self.pending) if self.pending else pa.table({})
-        table = table.replace_schema_metadata({"tokenmill.format": "1"})
+        arrays = [
+            to_arrow(np.concatenate(parts))
+            if isinstance(parts[0], np.ndarray)
+            else pa.concat_arrays(parts)
+            for parts in self.pending.values()
+        ]
+        table = pa.Table.from_arrays(arrays, list(self.pending), metadata={"tokenmill.format": "1"})
         if self.writer is None:
             self.writer = pq.ParquetWriter(
                 pa.OSFile(str(self.path), "wb"),
@@ -135,7 +138,7 @@ class AttributeWriter:
                 write_statistics=False,
             )
         self.writer.write_table(table)
-        self.pending, self.rows, self.size = [], 0, 0
+        self.pending, self.rows, self.size = {}, 0, 0
 
     def close(self) -> None:
         if self.pending or self.writer is None:

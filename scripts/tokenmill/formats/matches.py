@@ -4,31 +4,23 @@ It is a uint64 array of rows (place, matched place, equal bytes of their signatu
 place. A place is a document's number in fates.npy.
 """
 
-import os
 from bisect import bisect_left
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from tokenmill.files import Stored, Writer, checksum, drafted
-from tokenmill.formats.shard import Array, write_npy_header
+from tokenmill.files import Stored
+from tokenmill.formats.shard import Array
+from tokenmill.formats.tables import table_writer
 
 
 def save_rows(path: Path, width: int, blocks: Iterable[Array]) -> Stored:
     """Write rows of uint64 whose number is not known beforehand."""
-    dtype, rows = np.dtype("<u8"), 0
-    with drafted(path) as draft, draft.open("wb") as file:
-        # numpy pads a header so that its first dimension can grow in place.
-        write_npy_header(Writer(path, file), dtype, (0, width))
+    with table_writer(path, "<u8", width) as table:
         for block in blocks:
-            file.write(np.ascontiguousarray(block, dtype).data)
-            rows += len(block)
-        file.seek(0)
-        write_npy_header(Writer(path, file), dtype, (rows, width))
-        file.flush()
-        os.fsync(file.fileno())
-    return Stored.of(path, checksum(path))
+            table.append(block)
+    return table.stored()
 
 
 def rows_between(path: str | Path, start: int, stop: int) -> Array:

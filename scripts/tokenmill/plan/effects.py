@@ -10,6 +10,7 @@ def add_effect(total: Effect, part: Effect) -> None:
     total.failed += part.failed
     total.removed += part.removed
     total.lacking += part.lacking
+    total.unmatched = [value for value in total.unmatched if value in part.unmatched]
     for value, (passed, failed) in part.values.items():
         before = total.values.get(value, (0, 0))
         total.values[value] = before[0] + passed, before[1] + failed

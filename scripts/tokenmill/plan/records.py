@@ -102,7 +102,8 @@ class Effect(msgspec.Struct):
     removed: int = 0  # Of those that failed, the ones that no earlier threshold had removed.
     lacking: int = 0  # Of those that failed, the ones that have no value to compare.
     values: dict[str, tuple[int, int]] = {}  # For each rounded value, how many passed and failed.
-    witnesses: dict[str, Witness] = {}  # One that "passed" and one that "failed".
+    witnesses: dict[str, Witness] = {}  # One that "passed", "failed" or is "not comparable".
+    unmatched: list[str] = []  # The values of `in` and `not_in` that no document has.
 
 
 class Screened(Step, kw_only=True):

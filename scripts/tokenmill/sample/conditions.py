@@ -1,7 +1,8 @@
 """Judge documents by one threshold: a rule of a filter, or an entry of `keep`."""
 
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,9 @@ from tokenmill.plan.attributes import ShardColumns
 from tokenmill.readers.where import LARGEST_FLOAT32, as_text, wanted
 from tokenmill.sections import listed
 
+FEW_CHOICES = 20
+DATE = re.compile(r"\d{4}-\d\d")
+
 
 class Verdicts(NamedTuple):
     passed: Array
@@ -35,14 +39,23 @@ def _within(numbers: Array, limit: float, bound: str) -> Array:
 
 
 def _text_within(value: object, limit: str, bound: str) -> bool:
-    return isinstance(value, str) and (value >= limit if bound == "min" else value <= limit)
+    if not isinstance(value, str):
+        return False
+    if DATE.match(limit):  # A day includes all its hours, and a space may stand for the T.
+        value, limit = (text.replace(" ", "T")[: len(limit)] for text in (value, limit))
+    return value >= limit if bound == "min" else value <= limit
 
 
-def _is_among(values: Values, choices: object) -> Array:
+def _is_comparable(value: object, limit: str) -> bool:
+    return isinstance(value, str) and bool(DATE.match(value) or not DATE.match(limit))
+
+
+def is_among(values: Values, choices: object) -> Array:
     accepted, (stored, places) = wanted(*map(as_text, listed(choices))), values.distinct
     numbers = np.isin(values.numbers, [*map(float, accepted.numbers), *accepted.floats])
     is_plain = np.array([value is None for value in stored])[places]
-    others = np.array([v is not None and accepted.accepts(v, is_cell=True) for v in stored])
+    trimmed = (value.strip() if isinstance(value, str) else value for value in stored)
+    others = np.array([v is not None and accepted.accepts(v, is_cell=True) for v in trimmed])
     return np.where(is_plain, numbers, others[places])
 
 
@@ -52,16 +65,16 @@ def judge(condition: Condition, values: Values) -> Verdicts:
     for bound, limit in ("min", condition.min), ("max", condition.max):
         if isinstance(limit, str):  # Dates such as 2024-06-01 compare rightly as text.
             stored, places = values.distinct
-            comparable &= np.array([isinstance(value, str) for value in stored])[places]
+            comparable &= np.array([_is_comparable(value, limit) for value in stored])[places]
             passed &= np.array([_text_within(value, limit, bound) for value in stored])[places]
         elif limit is not None:
             comparable &= ~np.isnan(values.numbers)
             passed &= _within(values.numbers, limit, bound)
     if condition.among is not None:
-        passed &= _is_among(values, condition.among)
+        passed &= is_among(values, condition.among)
     if condition.not_in is not None:
-        passed &= ~_is_among(values, condition.not_in)
-    return Verdicts(passed, ~comparable)
+        passed &= ~is_among(values, condition.not_in)
+    return Verdicts(passed & comparable, ~comparable)
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,7 @@ class Threshold:
     limits: list[float]
     read: Callable[[ShardColumns], Iterator[Values]]
     judge: Callable[[Values], Verdicts]
+    choices: list[str] = field(default_factory=list)  # The values that it lists, if they are few.
 
 
 def _measures(rule: Rule, shard: ShardColumns) -> Iterator[Values]:
@@ -105,6 +119,12 @@ def _describe(condition: Condition) -> str:
     return "; ".join(texts)
 
 
+def _few_choices(condition: Condition) -> list[str]:
+    """A long list, such as one of blocked sites, is not expected to match in full."""
+    choices = [*listed(condition.among), *listed(condition.not_in)]
+    return list(map(as_text, choices)) if len(choices) <= FEW_CHOICES else []
+
+
 def thresholds_of(source: Source) -> list[Threshold]:
     """In the order in which they are tried. The first that fails is a document's reason."""
     rules = [
@@ -124,6 +144,7 @@ def thresholds_of(source: Source) -> list[Threshold]:
             [limit for limit in (condition.min, condition.max) if isinstance(limit, float)],
             partial(_column, name),
             partial(judge, condition),
+            _few_choices(condition),
         )
         for name, condition in source.keep.items()
     ]

@@ -9,6 +9,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
+from tokenmill.formats.tables import Table
 from tokenmill.ranks import mix
 from tokenmill.sample.budgets import last_rank
 from tokenmill.sample.places import Places, Rows
@@ -16,6 +17,7 @@ from tokenmill.sources.lockfile import LockFile
 
 Pins = dict[str, tuple[int, int]]
 EVERY_HASH = 2**64 - 1
+COPIES = (CODE["duplicate"], CODE["near_duplicate"])
 
 
 def split_by_text(hashes: Array, holdout: Holdout) -> Array:
@@ -49,14 +51,25 @@ def _cut(fates: Fates, places: Places, source: str, split: str, pin: tuple[int, 
     return max(EVERY_HASH if cut is None else cut, pin[1] if pin and pin[0] < wanted else 0)
 
 
+def _spare_near_copies(fates: Fates, places: Places, removed: Array) -> None:
+    """A new file may bring an earlier near-copy of a held-out text. It must not be trained on."""
+    for rows in Table(places.plan.paths.near_duplicates).blocks():
+        for place in np.unique(rows[np.isin(rows[:, 0].view(np.int64), removed), 1]).tolist():
+            if fates.read(place, 1)[0] == CODE["train"]:
+                fates.set(np.array([place]), CODE["held_out_elsewhere"])
+
+
 def _hold_out(fates: Fates, places: Places, split: str, cuts: dict[str, int]) -> None:
-    held = [np.empty(0, np.uint64)]
+    held, removed = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
     for source, cut in cuts.items():
         for first, rows in _ranked(places, source, split):
             found, below = fates.read(first, len(rows["hash"])), rows["rank"] <= cut
             found[below & (found == CODE["train"])] = CODE[split]
             fates.write(first, found)
             held.append(rows["rank"][below])
+            removed.append(first + np.flatnonzero(below & np.isin(found, COPIES)))
+    if places.plan.config.sample.near:
+        _spare_near_copies(fates, places, np.concatenate(removed))
     # Each source has a cut of its own, so another one may have the same text above its cut.
     ranks = np.unique(np.concatenate(held))
     for source in cuts if len(cuts) > 1 and len(ranks) else ():

@@ -17,7 +17,7 @@ from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Effect, Scan, Screened, Witness
 from tokenmill.plan.work import reuse_or_build
 from tokenmill.readers.where import as_text
-from tokenmill.sample.conditions import Threshold, Verdicts, thresholds_of
+from tokenmill.sample.conditions import Threshold, Verdicts, is_among, thresholds_of
 
 LONGEST_LABEL = 60
 
@@ -88,6 +88,8 @@ def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Ef
             part.failed, part.lacking = int((~verdicts.passed).sum()), int(verdicts.lacking.sum())
             part.values = _distribution(values, verdicts, bool(threshold.limits))
             sides = {"passed": verdicts.passed, "failed": ~verdicts.passed & ~verdicts.lacking}
+            sides["not comparable"] = verdicts.lacking & values.present()
+            part.unmatched = [one for one in total.unmatched if not is_among(values, one).any()]
             part.witnesses = dict(_witnesses(threshold, values, sides, name, first))
             add_effect(total, part)
             first += len(some)
@@ -108,7 +110,9 @@ def screen(plan: Plan, batch: str) -> Screened:
         for name, columns in shards.items():
             if (source := plan.shards[name].source) not in sources:
                 thresholds = thresholds_of(plan.config.sources[source])
-                sources[source] = [Effect(t.fate, t.setting, t.limits) for t in thresholds]
+                sources[source] = [
+                    Effect(t.fate, t.setting, t.limits, unmatched=t.choices) for t in thresholds
+                ]
             fates.append(_screen_shard(plan, name, columns, sources[source]))
         stored = save_array(plan.paths.sample / "screen" / f"{batch}.npy", np.concatenate(fates))
         return Screened(files=[stored], sources=sources)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tokenmill.config.model import Sample
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, name_some
 from tokenmill.files import Stored, checksum
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES, fate_codes
 from tokenmill.formats.fates import Fates, new_fates
@@ -21,7 +21,7 @@ from tokenmill.sample.holdouts import hold_out_tokens, split_by_text
 from tokenmill.sample.places import Places
 from tokenmill.sample.screen import fates_by_length
 from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated
-from tokenmill.sources.lockfile import LockFile
+from tokenmill.sources.lockfile import LOCK_FILE, LockFile
 
 
 def _first_fates(fates: Fates, places: Places) -> None:
@@ -78,19 +78,25 @@ def _empty_splits(settings: Sample, sources: dict[str, SelectedSource]) -> Itera
                 yield f"sources.{name} has no {split} document, and is left out of it"
 
 
-def _lacking_values(plan: Plan, checked: Checked) -> Iterator[str]:
+def _odd_values(plan: Plan, checked: Checked) -> Iterator[str]:
     for name, effects in effects_of(plan).items():
         for effect in effects:
-            field = effect.fate.removeprefix("keep:")
+            field, odd = effect.fate.removeprefix("keep:"), effect.witnesses.get("not comparable")
             if effect.lacking == checked.sources[name].documents:
                 raise TokenmillError(
                     f"sources.{name}: no value of {field!r} can be compared with "
-                    f"`{effect.setting}`. Give numbers a plain number as a limit, or use `in`."
+                    f"`{effect.setting}`. Give numbers a number, and dates as in 2024-06-01."
                 )
             if effect.lacking:
                 yield (
                     f"sources.{name}: {effect.lacking:,} documents have no {field!r} to compare, "
-                    "and are dropped"
+                    f"and are dropped{f' (one holds {odd.value!r})' if odd else ''}"
+                )
+            if effect.unmatched:
+                seen = sorted(effect.values, key=lambda value: -sum(effect.values[value]))
+                yield (
+                    f"sources.{name}: no {field!r} is {name_some(map(repr, effect.unmatched))}. "
+                    f"Its commonest values are {name_some(map(repr, seen), 4)}"
                 )
 
 
@@ -105,10 +111,22 @@ def _mass_removals(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[s
             )
 
 
+def _drifted_holdouts(settings: Sample, sources: dict[str, SelectedSource]) -> Iterator[str]:
+    for split, wanted in settings.holdout.tokens.items():
+        for name, source in sources.items():
+            tally = source.fates[split]
+            surplus = tally.tokens - tally.tokens / max(1, tally.documents) * 2
+            if tally.tokens and not (wanted / 2 <= tally.tokens and surplus <= 2 * wanted):
+                yield (
+                    f"sources.{name} gives {tally.tokens:,} {split} tokens, not {wanted:,}. If its "
+                    f"files have changed, delete its cut from {LOCK_FILE} to cut afresh"
+                )
+
+
 def choose(plan: Plan, checked: Checked) -> Selection:
     settings, places = plan.config.sample, Places(plan, checked)
     result = Selection(vocab_size=checked.vocab_size, budget=None, sources={})
-    result.notices += _lacking_values(plan, checked)
+    result.notices += _odd_values(plan, checked)
     with new_fates(plan.paths.fates, places.documents) as fates:
         _first_fates(fates, places)
         if settings.dedup:
@@ -125,6 +143,7 @@ def choose(plan: Plan, checked: Checked) -> Selection:
             for name, source in plan.sources.items()
         }
         result.notices += [*_mass_removals(plan, sources), *_empty_splits(settings, sources)]
+        result.notices += _drifted_holdouts(settings, sources)
         result.budget = assign_shares(plan, sources)
         for name, source in sources.items():
             _cut_to_budget(fates, places, name, source)

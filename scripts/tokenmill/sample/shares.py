@@ -27,7 +27,8 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
     weights = weight_shares(config)
     for name, tokens in available.items():
         if not tokens:
-            fates = {fate: t.documents for fate, t in sources[name].fates.items() if t.documents}
+            tallies = sources[name].fates.items()
+            fates = ", ".join(f"{fate} ({t.documents:,})" for fate, t in tallies if t.documents)
             if weights or not total:
                 raise TokenmillError(
                     f"sources.{name} has no document left for training: they went to {fates}. "
