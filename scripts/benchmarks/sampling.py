@@ -1,4 +1,4 @@
-"""Selection and deduplication on synthetic sidecars: sampling.py [MILLIONS OF ROWS ...]"""
+"""Selection and planning on synthetic sidecars: sampling.py [MILLIONS OF ROWS ...]"""
 
 import os
 import sys
@@ -16,22 +16,25 @@ from tokenmill.formats.sidecar import ROW_GROUP, SidecarWriter
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Selection
+from tokenmill.plan.tokenizer import freeze_tokenizer
 
 ROWS_PER_SHARD = 2_500_000
 MEAN_TOKENS = 500
 
 
-def plan_for(rows: int, sample: dict[str, object]) -> Plan:
+def plan_for(rows: int, sample: dict[str, object], **more: object) -> Plan:
     Path("data").mkdir(exist_ok=True)
     for number in range(rows // ROWS_PER_SHARD):
         Path(f"data/{number:03d}.jsonl").touch()
     config = {
         "name": "bench",
-        "tokenizer": {"train": {"vocab_size": 1000}},
+        "tokenizer": {"source": "openai-community/gpt2"},
         "sources": {"text": {"files": "data"}},
         "sample": {"holdout": {"valid": 0.001}, **sample},
     }
-    return build_plan(parse_config(config))[0]
+    plan, tokenizer, _ = build_plan(parse_config(config | more))
+    freeze_tokenizer(tokenizer.vocabulary, Path(plan.tokenizer.folder))
+    return plan
 
 
 def write_sidecars(plan: Plan, rows: int) -> None:
@@ -57,7 +60,7 @@ def write_sidecars(plan: Plan, rows: int) -> None:
 
 
 heading("Sampling", "million rows", "work", "CPU s", "s per 10M", "MiB", "documents kept")
-for millions in map(int, sys.argv[1:] or (20, 100)):
+for millions in map(int, sys.argv[1:] or (10, 100)):
     count = millions * 10**6
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
@@ -76,3 +79,10 @@ for millions in map(int, sys.argv[1:] or (20, 100)):
                 round(cost.peak_mib),
                 f"{kept:,}",
             )
+        for packing in "concat", "best-fit":
+            phases = [{"tokens": int(0.85 * count * MEAN_TOKENS)}]
+            order = {"length": 4096, "packing": packing, "phases": phases}
+            write_json(Path("plan.json"), plan_for(count, settings, order=order))
+            cost = measure(sys.executable, "-P", launcher, "plan.json", "queue", "text")
+            work = f"an order, {packing}"
+            row(millions, work, cost.cpu, 10 * cost.cpu / millions, round(cost.peak_mib), "")

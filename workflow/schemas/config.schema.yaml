@@ -24,6 +24,11 @@ $defs:
         $ref: '#/$defs/Check'
       sample:
         $ref: '#/$defs/Sample'
+      order:
+        anyOf:
+        - $ref: '#/$defs/OrderSettings'
+        - type: 'null'
+        default: null
       trainers:
         type: object
         additionalProperties:
@@ -634,6 +639,119 @@ $defs:
         maximum: 1024
         default: 6
     required: []
+    additionalProperties: false
+  OrderSettings:
+    title: OrderSettings
+    type: object
+    properties:
+      phases:
+        type: array
+        items:
+          $ref: '#/$defs/PhaseSettings'
+        minItems: 1
+      length:
+        anyOf:
+        - description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+          type:
+          - number
+          - string
+          minimum: 1
+        - type: 'null'
+        default: null
+      packing:
+        enum:
+        - best-fit
+        - concat
+        default: concat
+      drop:
+        type: array
+        items:
+          $ref: '#/$defs/DroppedRange'
+        default: []
+      continue_from:
+        anyOf:
+        - $ref: '#/$defs/ContinueFrom'
+        - type: 'null'
+        default: null
+    required:
+    - phases
+    additionalProperties: false
+  PhaseSettings:
+    title: PhaseSettings
+    type: object
+    properties:
+      tokens:
+        description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+        type:
+        - number
+        - string
+        minimum: 1
+      name:
+        anyOf:
+        - type: string
+          pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$
+        - type: 'null'
+        default: null
+      mix:
+        anyOf:
+        - type: object
+          additionalProperties:
+            type: number
+            minimum: 0
+            exclusiveMaximum: 1.0e+30
+        - type: 'null'
+        default: null
+      length:
+        anyOf:
+        - description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+          type:
+          - number
+          - string
+          minimum: 1
+        - type: 'null'
+        default: null
+      packing:
+        anyOf:
+        - enum:
+          - best-fit
+          - concat
+        - type: 'null'
+        default: null
+    required:
+    - tokens
+    additionalProperties: false
+  DroppedRange:
+    title: DroppedRange
+    type: object
+    properties:
+      samples:
+        type: array
+        items:
+          description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+          type:
+          - number
+          - string
+          minimum: 0
+        maxItems: 2
+        minItems: 2
+    required:
+    - samples
+    additionalProperties: false
+  ContinueFrom:
+    title: ContinueFrom
+    type: object
+    properties:
+      bundle:
+        type: string
+      samples:
+        description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+        type:
+        - number
+        - string
+        minimum: 0
+    required:
+    - bundle
+    - samples
     additionalProperties: false
   TrainerSettings:
     title: TrainerSettings

@@ -15,6 +15,7 @@ from tokenmill.bundle.manifest import (
     Prepared,
     data_digest,
 )
+from tokenmill.bundle.order import ORDER
 from tokenmill.errors import TokenmillError
 from tokenmill.files import Stored, digest, link, to_json, write_bytes
 
@@ -37,6 +38,7 @@ def assemble(
         for path, source in data.items()
     ]
     manifest = Manifest(
+        format=2 if ORDER in data else 1,
         name=name,
         data=sorted(files, key=lambda file: file.path),
         data_digest=data_digest(files),

@@ -6,7 +6,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, overload
 
-from tokenmill.bundle.manifest import CONTENTS, Contents
+from tokenmill.bundle.manifest import CONTENTS, Contents, Part, data_folder
+from tokenmill.bundle.order import find_order
 from tokenmill.errors import UsageError, suggest
 from tokenmill.files import read_record
 from tokenmill.formats.indexed import Indexed
@@ -15,16 +16,15 @@ from tokenmill.formats.shard import Array
 
 class Documents(Sequence[Array]):
     def __init__(self, bundle: Path, split: str) -> None:
-        found = [folder for folder in (bundle / "data", bundle) if (folder / CONTENTS).is_file()]
-        if not found:
-            raise UsageError(
-                f"{bundle} is not a bundle or a staged copy. Give results/NAME/bundle."
-            )
-        self.folder, self.split = found[0].resolve(), split
+        self.folder, self.split = data_folder(bundle), split
         splits = read_record(self.folder / CONTENTS, Contents).splits
         if split not in splits:
             raise UsageError(f"{bundle} has no {split!r} split. {suggest(split, splits)}")
         self.parts = splits[split]
+        if split == "train" and (order := find_order(self.folder)):
+            # A segment's .idx has each row as one document.
+            prefixes = [segment.prefix for segment in order.segments]
+            self.parts = [Part("", prefixes[r.segment], r.rows, 0, 0, r.row) for r in order.runs()]
         self.prefixes = [Indexed(self.folder / part.prefix) for part in self.parts]
         for prefix in self.prefixes:
             prefix.verify_bin()

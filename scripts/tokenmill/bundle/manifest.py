@@ -93,6 +93,7 @@ def to_words(flags: dict[str, list[str]]) -> list[str]:
 
 
 class Manifest(Record, kw_only=True):
+    format: int = 2  # A bundle without an order is still written as format 1.
     name: str
     data: list[File]  # Their paths are relative to data/.
     data_digest: str
@@ -115,6 +116,14 @@ class Manifest(Record, kw_only=True):
                 f"the bundle has trainers {', '.join(self.trainers)}. Pick one with --for."
             )
         return self.trainers[name] if name else next(iter(self.trainers.values()), None)
+
+
+def data_folder(bundle: Path) -> Path:
+    """`bundle` may also be a staged copy, which is the data folder itself."""
+    for folder in bundle / "data", bundle:
+        if (folder / CONTENTS).is_file():
+            return folder.resolve()
+    raise UsageError(f"{bundle} is not a bundle or a staged copy. Give results/NAME/bundle.")
 
 
 def data_digest(files: list[File]) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from tokenmill.bundle.manifest import SPLITS, Part
+from tokenmill.bundle.order import Order
 from tokenmill.files import Stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
@@ -19,6 +20,7 @@ class ExportedSample:
     seed: int
     vocab_size: int
     tokenizer: DataTokenizer
+    order: Order | None = None  # With one, the train split's parts are its segments.
 
     @property
     def trained_splits(self) -> dict[str, list[Part]]:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -9,7 +10,7 @@ from importlib import import_module
 from tokenmill.errors import exit_on_error
 from tokenmill.process import trim_overhead
 
-RECIPES = ("demo", "files", "c4", "fineweb", "redpajama", "cepe", "bert")
+RECIPES = ("demo", "files", "c4", "fineweb", "anneal", "redpajama", "cepe", "bert")
 TRAINERS = (
     "megatron-core, megatron-core-bert, megatron-core-t5, megatron-deepspeed, "
     "megatron-deepspeed-bert or megatron-bert-2021"
@@ -24,6 +25,20 @@ def _whole(least: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def _span(least: int) -> Callable[[str], range]:
+    def numbers(text: str) -> range:
+        """As in Python, FIRST:END leaves out its end."""
+        found = re.fullmatch(r"(\d+)(?:(-|\.\.|:)(\d+))?", text)
+        span = found and range(int(found[1]), int(found[3] or found[1]) + (found[2] != ":"))
+        if not span or span.start < least:
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number of {least} or more, or a range such as 10-20"
+            )
+        return span
+
+    return numbers
 
 
 def _reads_a_run(parser: argparse.ArgumentParser) -> None:
@@ -133,9 +148,13 @@ def build_parser() -> argparse.ArgumentParser:
     )
     which = trace.add_mutually_exclusive_group(required=True)
     which.add_argument(
-        "--iteration", type=_whole(1), metavar="N", help="from 1, as in Megatron's log"
+        "--iteration",
+        type=_span(1),
+        metavar="N",
+        help="from 1, as in Megatron's log; or FIRST-LAST",
     )
-    which.add_argument("--sample", type=_whole(0), metavar="N", help="from 0")
+    which.add_argument("--sample", type=_span(0), metavar="N", help="from 0; or FIRST-LAST")
+    trace.add_argument("--bundle", metavar="B", help="read this bundle, and no config or results")
     trace.add_argument("--split", choices=("train", "valid", "test"), default="train")
     trace.add_argument("--for", dest="trainer", metavar="NAME", help="which trainer, if several")
     trace.add_argument("--json", action="store_true", help="with whole texts and ids")

@@ -39,12 +39,15 @@ def _config(args: Namespace) -> Config:
 
 
 def plan_command(args: Namespace) -> None:
-    from tokenmill.report.forecast import forecast
+    from tokenmill.report.forecast import Forecast
 
     plan, tokenizer, changes = build_plan(_config(args))
     for text in *changes, *Survey(plan).mended_faults(), *plan.notices:
         notice(text)
-    print(forecast(plan, tokenizer))
+    print((forecast := Forecast(plan, tokenizer)).text(), flush=True)
+    if shortfalls := forecast.shortfalls()[0]:
+        remedy = "Ask for fewer tokens, change the mix, raise `max_epochs`, or add data."
+        raise TokenmillError("\n".join([*shortfalls, remedy]))
 
 
 def _rerun(args: Namespace, plan: Plan, target: str, force: bool) -> str:
@@ -92,15 +95,23 @@ def status_command(args: Namespace) -> None:
 
 
 def trace_command(args: Namespace) -> None:
-    from tokenmill.report.trace import Tracer
+    from tokenmill.report.trace import BundleTracer, Tracer
 
-    paths = Paths.of(_config(args))
-    if (last := last_plan(paths)) is None:
-        raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
     if args.iteration and args.split != "train":
         raise UsageError("--iteration counts training steps. For other splits, use --sample.")
-    tracer = Tracer(last, args.trainer)
-    samples = tracer.samples_of(args.iteration) if args.iteration else [args.sample]
+    if args.bundle:
+        tracer = BundleTracer(Path(args.bundle), args.trainer)
+        if not (tracer.rows and args.split == "train"):
+            notice("a bundle knows files and lines only for an order. Leave out --bundle for them")
+    elif last := last_plan(paths := Paths.of(_config(args))):
+        tracer = Tracer(last, args.trainer)
+    else:
+        raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
+    samples = args.sample
+    if args.iteration:
+        first, final = (tracer.samples_of(args.iteration[end]) for end in (0, -1))
+        samples = range(first.start, final.stop)
+    tracer.excerpts(args.split, samples[-1])  # A range that ends too late fails before any output.
     found = ((sample, tracer.excerpts(args.split, sample)) for sample in samples)
     if args.json:
         listed = [{"sample": sample, "documents": excerpts} for sample, excerpts in found]
@@ -109,8 +120,10 @@ def trace_command(args: Namespace) -> None:
     for sample, excerpts in found:
         say(f"{args.split} sample {sample}")
         for part in excerpts:
-            span = f"tokens {part.start} to {part.stop} of {part.length}"
-            say(f"  {part.source}: {part.file}, {part.unit} {part.line}, {span}")
+            place = f"{part.file}, {part.unit} {part.line}, " * bool(part.file)
+            say(f"  {part.source}: {place}tokens {part.start} to {part.stop} of {part.length}")
+            for name, value in part.fields.items():
+                say(f"    {name}: {str(value)[:TEXT_SHOWN]}")
             say(f"    {part.text[:TEXT_SHOWN]!r}{' ...' * (len(part.text) > TEXT_SHOWN)}")
 
 

@@ -91,6 +91,10 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
                     k: _convert(v or {}, option.value_type, f"{place}.{k}")
                     for k, v in value.items()
                 }
+        if isinstance(option, inspect.ListType) and isinstance(value, list):
+            if isinstance(option.item_type, inspect.StructType | inspect.Metadata):
+                return [_convert(v, option.item_type, f"{place}[{n}]") for n, v in enumerate(value)]
+            break
         if isinstance(option, inspect.Metadata) and option.extra and value not in (None, "auto"):
             units, example = UNITS[option.extra["units"]]
             if (amount := parse_amount(value, units)) is None:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field, structs
 
 from tokenmill.config.curation import Condition, Filters, NearDuplicates
+from tokenmill.config.order import OrderSettings
 from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions
 from tokenmill.readers.where import as_text
 from tokenmill.sections import (
@@ -187,6 +188,7 @@ class Config(Section, kw_only=True):
     shards: Shards = field(default_factory=Shards)
     check: Check = field(default_factory=Check)
     sample: Sample = field(default_factory=Sample)
+    order: OrderSettings | None = None
     trainers: dict[str, TrainerSettings] = {}
     export: Export = field(default_factory=Export)
     publish: Publish | None = None

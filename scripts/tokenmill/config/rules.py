@@ -6,12 +6,15 @@ import msgspec
 
 from tokenmill.config.curation import check_curation
 from tokenmill.config.model import Config, Reading, Source
+from tokenmill.config.order import OrderSettings, PhaseSettings
 from tokenmill.errors import about, require, suggest
 from tokenmill.readers.model import check_encoding
 from tokenmill.sections import listed
 from tokenmill.slurm import expand_hostlist
 from tokenmill.trainers.interface import Configured, DataSettings, backend_of
 from tokenmill.web import is_http
+
+LONGEST_ROW = 1 << 24
 
 
 def configure_trainers(config: Config) -> list[Configured]:
@@ -71,6 +74,44 @@ def _check_source(config: Config, name: str, source: Source) -> None:
         require(source.weight or len(trained) == 1, "`max_files: auto` needs weights.")
 
 
+def _check_phase(config: Config, order: OrderSettings, phase: PhaseSettings) -> None:
+    length = phase.length or order.length
+    require(length, "it has no length. Set `order.length` to the trainer's sequence length.")
+    require((length or 0) <= LONGEST_ROW, f"its length is past the limit of {LONGEST_ROW:,}.")
+    require(
+        (phase.packing or order.packing) == "concat" or config.tokenizer.eos,
+        "best-fit pads with EOS, but `tokenizer.eos` is off. Turn it on, or use concat.",
+    )
+    for name, weight in (phase.mix or {}).items():
+        remedy = suggest(name, config.sources)
+        require(name in config.sources, f"its mix names {name!r}, which is no source. {remedy}")
+        require(
+            not weight or config.sources[name].weight != 0,
+            f"its mix names {name}, which has weight 0 and so only validates. Remove one of them.",
+        )
+    weights = [source.weight for source in config.sources.values() if source.weight != 0]
+    require(
+        any(phase.mix.values()) if phase.mix is not None else len(weights) == 1 or any(weights),
+        "it needs a mix with a weight above 0, such as `mix: {web: 0.7, code: 0.3}`.",
+    )
+
+
+def _check_order(config: Config, order: OrderSettings) -> None:
+    require(config.tokenizer.unit == "document", "`order` needs `tokenizer.unit: document`.")
+    require(
+        not isinstance(config.sample.tokens, int),
+        "with `order`, the phases say how many tokens are taken. Remove `sample.tokens`.",
+    )
+    require(
+        all(source.max_files != "auto" for source in config.sources.values()),
+        "with `max_files: auto`, a longer run would read other files, and so change its past. "
+        "With `order`, give `max_files` as a number.",
+    )
+    for number, phase in enumerate(order.phases):
+        with about(f"order.phases[{number}]"):
+            _check_phase(config, order, phase)
+
+
 def check_config(config: Config) -> None:
     tokenizer, sample = config.tokenizer, config.sample
     require(bool(tokenizer.source) != bool(tokenizer.train), "tokenizer: give `source` or `train`.")
@@ -88,7 +129,12 @@ def check_config(config: Config) -> None:
         sample.max_tokens is None or sample.min_tokens <= sample.max_tokens,
         "sample.min_tokens is above max_tokens. Swap them.",
     )
-    require(sample.tokens != "auto" or config.trainers, "sample.tokens: `auto` needs a trainer.")
+    require(
+        sample.tokens != "auto" or config.trainers or config.order,
+        "sample.tokens: `auto` needs a trainer.",
+    )
+    if config.order:
+        _check_order(config, config.order)
     require(
         sample.decontaminate is None or sample.decontaminate.files,
         "sample.decontaminate needs `files`.",
@@ -98,7 +144,7 @@ def check_config(config: Config) -> None:
     weighted = len(weights) > 1 and any(weights)
     for output in mixed_on_disk(config, configure_trainers(config)):
         require(
-            sample.tokens or not weighted,
+            sample.tokens or config.order or not weighted,
             f"{output} is read without weights, so the mix must be cut on disk. Set "
             "`sample.tokens`.",
         )

@@ -17,7 +17,7 @@ import numpy as np
 
 from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.formats.shard import Array
-from tokenmill.formats.sidecar import read_batches, to_arrow, to_numpy
+from tokenmill.formats.sidecar import read_batches, read_row, to_arrow, to_numpy
 
 JSON = ":json"
 ROW_GROUP = 1 << 16
@@ -149,6 +149,11 @@ class AttributeWriter:
 def read_values(path: Path, name: str) -> Iterator[Values]:
     for batch in read_batches(path, [name, name + JSON]):
         yield Values(to_numpy(batch[name], "float64"), batch[name + JSON])
+
+
+def value_at(path: Path, name: str, row: int) -> Any:
+    found = read_row(path, [name, name + JSON], row)
+    return Values(to_numpy(found[name], "float64"), found[name + JSON])[0]
 
 
 def read_integers(path: Path, names: Sequence[str], dtype: str) -> Iterator[dict[str, Array]]:

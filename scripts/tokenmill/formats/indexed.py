@@ -2,11 +2,14 @@
 
 The .bin is all ids back to back. The .idx is a 34-byte header, then int32 lengths and int64 byte
 offsets for each sequence, then the int64 number of each document's first sequence, and the total.
+
+A segment of an order ends in a document of canaries: sequences at an offset that cannot be read.
+tokenmill's caches never name them, so a Megatron that builds its own shuffle fails at once.
 """
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -20,13 +23,15 @@ from tokenmill.formats.shard import Array, document_blocks
 MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")
 DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8: "<u2"}
+CANARY_OFFSET = -(2**62)
+LONGEST_CANARY = 1 << 30
 
 
 def dtype_code(vocab_size: int) -> int:
     return 8 if vocab_size < 65500 else 4
 
 
-def _running_totals(parts: list[Array], scale: int) -> Iterator[Array]:
+def _running_totals(parts: Iterable[Array], scale: int) -> Iterator[Array]:
     """The sum before each value. In 64 bits: a 32-bit sum wraps at 2 GiB."""
     base = 0
     for part in parts:
@@ -35,17 +40,28 @@ def _running_totals(parts: list[Array], scale: int) -> Iterator[Array]:
         base = int(ends[-1]) if len(ends) else base
 
 
-def write_idx(path: Path, code: int, lengths: list[Array], per_document: list[Array]) -> Stored:
+def write_idx(
+    path: Path,
+    code: int,
+    lengths: Iterable[Array],
+    per_document: Iterable[Array],
+    canary_tokens: int = 0,
+) -> Stored:
+    """It goes through the blocks of `lengths` and `per_document` several times."""
     sequences, documents = sum(map(len, lengths)), sum(map(len, per_document))
+    canaries = np.diff([*range(0, canary_tokens, LONGEST_CANARY), canary_tokens]).astype("<i4")
+    ends = sorted({sequences, sequences + len(canaries)})
     with atomic(path) as out:
-        out.write(HEADER.pack(MAGIC, 1, code, sequences, documents + 1))
+        out.write(HEADER.pack(MAGIC, 1, code, ends[-1], documents + len(ends)))
         for part in lengths:
             out.write(part.astype("<i4"))
+        out.write(canaries)
         for part in _running_totals(lengths, np.dtype(DTYPES[code]).itemsize):
             out.write(part)
+        out.write(np.full(len(canaries), CANARY_OFFSET, "<i8"))
         for part in _running_totals(per_document, 1):
             out.write(part)
-        out.write(struct.pack("<q", sequences))
+        out.write(np.array(ends, "<i8"))
     return out.stored()
 
 
@@ -98,6 +114,12 @@ class Indexed:
         self.dtype = np.dtype(DTYPES[code])
         self.sequences: int = sequences
         self.documents: int = max(0, entries - 1)
+        self._stored, self.canary_tokens = sequences, 0
+        if sequences and entries > 1 and self.offsets[-1] == CANARY_OFFSET:
+            self.documents -= 1
+            self.sequences = int(self.first_sequences[-1])
+            self.canary_tokens = int(self._map("<i4", 0, sequences)[self.sequences :].sum())
+        vars(self).pop("offsets", None)  # A map holds a file open, and a blend may have many parts.
 
     def _map(self, dtype: str, offset: int, count: int) -> Array:
         if not count:
@@ -110,11 +132,11 @@ class Indexed:
 
     @cached_property
     def offsets(self) -> Array:
-        return self._map("<i8", 4 * self.sequences, self.sequences)
+        return self._map("<i8", 4 * self._stored, self.sequences)
 
     @cached_property
     def first_sequences(self) -> Array:
-        return self._map("<i8", 12 * self.sequences, self.documents + 1)
+        return self._map("<i8", 12 * self._stored, self.documents + 1)
 
     @cached_property
     def tokens(self) -> Array:

@@ -88,6 +88,26 @@ def read_batches(path: Path, columns: Sequence[str] | None) -> Iterator[Any]:
         yield from file.iter_batches(ROW_GROUP, columns=columns, use_threads=False)
 
 
+def read_row(path: Path, columns: Sequence[str], row: int) -> dict[str, Any]:
+    """One row, as a pyarrow array for each column. Only its row group is read."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with pa.OSFile(str(path)) as source:
+        file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+        for group in range(file.num_row_groups):
+            if row < (rows := file.metadata.row_group(group).num_rows):
+                table = file.read_row_group(group, columns, use_threads=False).slice(row, 1)
+                return {name: table[name].chunk(0) for name in columns}
+            row -= rows
+    raise IndexError(row)
+
+
+def file_and_line(sidecar: Path, document: int) -> tuple[int, int]:
+    row = read_row(sidecar, ["file", "line"], document)
+    return row["file"][0].as_py(), row["line"][0].as_py()
+
+
 def read_sidecar(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Array]]:
     for batch in read_batches(path, columns):
         yield {name: to_numpy(batch[name], COLUMNS[name]) for name in columns}

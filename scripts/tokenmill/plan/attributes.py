@@ -120,7 +120,7 @@ class ShardColumns:
     def __init__(self, plan: Plan, shard: str) -> None:
         self.path = plan.paths.shard(shard)
         self.files: dict[Attribute, Stored] = {}
-        self.columns: dict[str, Path] = {}  # The file of each field and computed column.
+        self.columns: dict[str, Stored] = {}  # The file of each field and computed column.
         for attribute, stored in attributes_of(plan, shard).items():
             if stored is None:
                 raise TokenmillError(f"{self.path} has lost an attribute. Run again to make it.")
@@ -131,7 +131,7 @@ class ShardColumns:
                         f"sources.{plan.shards[shard].source}.annotate: two entries give the "
                         f"column {name!r}. Rename it in your function."
                     )
-                self.columns[name] = Path(stored.file.path)
+                self.columns[name] = stored.file
 
     def stored(self, kind: str) -> Stored:
         return next(file for each, file in self.files.items() if each.kind == kind)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tokenmill.bundle.order import Order
 from tokenmill.config.curation import comparisons_in
 from tokenmill.config.model import Config, Source
 from tokenmill.config.rules import configure_trainers
@@ -19,6 +20,7 @@ from tokenmill.plan.paths import Paths
 from tokenmill.plan.probe import probe_fields
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
 from tokenmill.plan.steps import KINDS, step_keys
+from tokenmill.plan.timeline import plan_order, require_same_tokenizer
 from tokenmill.plan.tokenizer import plan_tokenizer
 from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions, nothing_to_filter
 from tokenmill.readers.names import format_by_name
@@ -42,12 +44,14 @@ class Planned(NamedTuple):
 
 
 def _review_trainers(
-    config: Config, trainers: list[Configured], tokenizer: DataTokenizer | None
+    config: Config, trainers: list[Configured], tokenizer: DataTokenizer | None, order: Order | None
 ) -> list[str]:
     notices = []
     for trainer in trainers:
         with about(place := f"trainers.{trainer.name}"):
-            notices += [f"{place}: {text}" for text in trainer.backend.review(trainer, tokenizer)]
+            found = trainer.backend.follow(trainer, order) if order else []
+            found += trainer.backend.review(trainer, tokenizer)
+            notices += [f"{place}: {text}" for text in found]
     budget, epochs = config.sample.tokens, max(map(config.max_epochs_of, config.sources))
     for name, read in tokens_read(trainers).items():
         if isinstance(budget, int) and read > budget * epochs:
@@ -133,7 +137,10 @@ def build_plan(config: Config) -> Planned:
     paths, trainers = Paths.of(config), configure_trainers(config)
     tokenizer_plan, tokenizer, tokenizer_key = plan_tokenizer(config, paths)
     notices = [*(tokenizer.vocabulary.notices if tokenizer else ())]
-    notices += _review_trainers(config, trainers, tokenizer)
+    order, continued = plan_order(config)
+    notices += _review_trainers(config, trainers, tokenizer, order)
+    if order and tokenizer:
+        require_same_tokenizer(order, tokenizer)
     attributes = {}
     for name in config.sources:
         with about(f"sources.{name}"):
@@ -177,6 +184,8 @@ def build_plan(config: Config) -> Planned:
         downloads={shard.download: id for id, shard in shards.items() if shard.download},
         trainers={trainer.name: trainer.flags for trainer in trainers},
         evaluation_files=_evaluation_files(config),
+        order=order,
+        continued=continued,
         notices=notices,
     )
     plan.steps = step_keys(plan)

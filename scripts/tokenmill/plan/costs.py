@@ -16,6 +16,7 @@ from tokenmill.sources.estimates import BYTES_PER_TOKEN, SLOW_BYTES_PER_SECOND
 
 MB = 1e6
 COPY_BYTES_PER_SECOND = 20e6  # This is the speed of a busy shared file system.
+RANDOM_READS_PER_SECOND = 5000
 DOWNLOAD_BYTES_PER_SECOND = 5e6
 LEAST_FAST_BYTES_PER_SECOND = 4e6  # This is the slowest of the fast engines, on a busy node.
 SECONDS_PER_SHARD = 0.5  # For opening and syncing its files on a shared file system.
@@ -102,6 +103,10 @@ class Costs:
                 1500 * MB + BYTES_PER_SHARD * listed + 6 * self._sequences(self.part),
                 8 * self.part.tokens / COPY_BYTES_PER_SECOND,
             ),
+            "kept": lambda: Cost(500 * MB, 2 * self._kept_bytes / COPY_BYTES_PER_SECOND),
+            "queue": lambda: self._queueing(instance),
+            "segment": lambda: self._gathering(instance),
+            "order": lambda: Cost(1000 * MB + 2 * BYTES_PER_SHARD * listed, listed / 10),
             "convert": lambda: self._converting(instance),
             "index": lambda: self._indexing(instance),
             "stage": lambda: Cost(300 * MB, 4 * self.whole.tokens / COPY_BYTES_PER_SECOND),
@@ -132,6 +137,27 @@ class Costs:
         seconds = SECONDS_PER_SHARD * len(shards) + self._text(shards) / speed
         return Cost((4000 if "function" in kinds else 1500) * MB, seconds)
 
+    @property
+    def _kept_bytes(self) -> int:
+        files = self.plan.continued.files.values() if self.plan.continued else ()
+        return sum(file.size for file in files)
+
+    def _queueing(self, source: str) -> Cost:
+        amount, phases = self.sources[source], self.plan.order.phases if self.plan.order else []
+        wanted = sum(p.mix.get(source, 0) * (p.stop - p.start) * p.length for p in phases)
+        sorted_rows = amount.documents * (2 + wanted / max(1, amount.tokens))
+        sorted_rows += self._kept_bytes / TOKENS_PER_DOCUMENT
+        memory = 2000 * MB + BYTES_PER_SHARD * len(self.plan.shards)
+        return Cost(memory, SECONDS_PER_SHARD * len(self.plan.shards) + sorted_rows / 100_000)
+
+    def _gathering(self, name: str) -> Cost:
+        assert self.plan.order is not None
+        segment = next(each for each in self.plan.order.segments if each.prefix.endswith(name))
+        tokens = (segment.stop - segment.start) * segment.length
+        reads = tokens * self.whole.documents / max(1, self.whole.tokens)
+        seconds = 4 * tokens / COPY_BYTES_PER_SECOND + reads / RANDOM_READS_PER_SECOND
+        return Cost(1500 * MB + BYTES_PER_SHARD * len(self.plan.shards), seconds)
+
     def _converting(self, folder: str) -> Cost:
         # These two read one part at a time. The others keep every part's lengths open.
         held = self.part if folder in ("flat", "parquet") else self.whole
@@ -145,6 +171,12 @@ class Costs:
         repeats = math.ceil(max(1, (demand.tokens_read or 0) / max(1, self.whole.tokens), *epochs))
         # A trainer that reads no weights gets all the data as one prefix.
         part = self.part if demand.reads_weights else self.whole
+        if order := self.plan.order:
+            tokens = max((each.stop - each.start) * each.length for each in order.segments)
+            part, repeats = (
+                Amount(tokens * self.whole.documents / max(1, self.whole.tokens), 2 * tokens),
+                1,
+            )
         memory = demand.index_bytes(repeats * self._sequences(part), repeats * part.tokens)
         written = demand.index_bytes(
             repeats * self._sequences(self.whole), repeats * self.whole.tokens

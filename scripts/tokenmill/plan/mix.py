@@ -28,7 +28,7 @@ def tokens_wanted(
     config: Config, trainers: list[Configured], shares: dict[str, float]
 ) -> dict[str, int] | None:
     """Each source's part of `sample.tokens`, or None if everything is kept."""
-    if config.sample.tokens is None:
+    if config.sample.tokens is None or config.order:
         return None
     if config.sample.tokens != "auto":
         return {name: max(1, n) for name, n in apportion(config.sample.tokens, shares).items()}

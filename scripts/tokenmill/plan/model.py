@@ -8,7 +8,8 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct, structs
 
-from tokenmill.bundle.manifest import TrainerFlags
+from tokenmill.bundle.manifest import File, Part, TrainerFlags
+from tokenmill.bundle.order import Order
 from tokenmill.config.model import Config
 from tokenmill.files import Record, find_record, read_record
 from tokenmill.plan.paths import Paths
@@ -83,6 +84,15 @@ class TokenizerPlan(Struct):
         return os.path.basename(self.folder)
 
 
+class Continued(Struct):
+    """What a run keeps of the bundle that it continues from."""
+
+    bundle: str
+    rows: int
+    splits: dict[str, list[Part]]  # Its valid and test parts, by the prefixes that they have there.
+    files: dict[str, File]  # Of those parts and of the kept segments, by their paths in its data/.
+
+
 class Plan(Record, kw_only=True, dict=True):
     format: int = 2
     config: Config
@@ -95,6 +105,8 @@ class Plan(Record, kw_only=True, dict=True):
     downloads: dict[str, str] = {}  # For each download, a shard that has its files.
     trainers: dict[str, TrainerFlags]
     evaluation_files: list[InputFile]
+    order: Order | None = None  # Only the segments that are kept have their checksums yet.
+    continued: Continued | None = None
     steps: dict[str, str] = {}  # Each step's key, which is a digest of its version and settings.
     forced: set[str] = set()  # The steps that must be redone, whatever work they could reuse.
     # The jobs of this start that do several steps, each with its steps. See plan/sharing.py.

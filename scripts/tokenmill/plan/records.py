@@ -3,6 +3,7 @@
 import msgspec
 
 from tokenmill.bundle.manifest import Part, Prepared
+from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion
 from tokenmill.files import Record, Stored
 
@@ -142,6 +143,24 @@ class Exported(Step, kw_only=True):
     stop: int = 0
     prefixes: dict[str, str]
     tallies: dict[str, Tally]
+
+
+class QueuedPhase(msgspec.Struct):
+    first: int  # The number of the phase's first row among the source's own.
+    epochs: float = 0.0  # How often the source has been read when the phase ends.
+    padding: int = 0
+
+
+class Queued(Step, kw_only=True):
+    """A source's rows. Its files hold their pieces, each row's first one, and held-out hashes."""
+
+    phases: dict[str, QueuedPhase] = {}  # By the number of the phase's first row in the order.
+
+
+class Ordered(Step, kw_only=True):
+    """Its first file is order.json. The others belong under the bundle's origins/."""
+
+    order: Order
 
 
 class Converted(Step, kw_only=True):

@@ -149,12 +149,31 @@ def _select(plan: Plan) -> dict[str, object]:
     budget_from = (config.trainers, plan.trainers) if config.sample.tokens == "auto" else None
     demands = tokens_read(trainers), mixed_on_disk(config, trainers), budget_from
     mix = weight_shares(config), trained_sources(config), [*map(config.max_epochs_of, plan.sources)]
-    return {"": (names, config.sample, mix, demands)}
+    return {"": (names, config.sample, mix, None if plan.order else demands)}
 
 
 def _parts(plan: Plan) -> dict[str, object]:
     counts = {name: source.parts for name, source in plan.sources.items()}
     return {f"{name}-{n:03d}": count for name, count in counts.items() for n in range(count)}
+
+
+def _kept(plan: Plan) -> dict[str, object]:
+    if not (plan.order and plan.continued):
+        return {}
+    kept = [segment for segment in plan.order.segments if segment.checksum]
+    return {"": (plan.continued.files, plan.continued.splits, kept, plan.order.held_out)}
+
+
+def _queues(plan: Plan) -> dict[str, object]:
+    if plan.order is None:
+        return {}
+    shared = digest(plan.order.phases, plan.config.sample.seed)
+    return {name: (shared, plan.config.max_epochs_of(name)) for name in plan.sources}
+
+
+def _segments(plan: Plan) -> dict[str, object]:
+    segments = plan.order.segments if plan.order else []
+    return {Path(segment.prefix).name: segment for segment in segments if not segment.checksum}
 
 
 def _conversions(plan: Plan) -> dict[str, object]:
@@ -272,12 +291,33 @@ _TABLE = [
         "sample",
         inspect=inspections.selection,
     ),
+    StepKind("kept", "keep_past", "sample.order.past:keep", _kept, stage="sample", reads=no_shards),
+    StepKind(
+        "queue", "queue_source", "sample.order.job:queue", _queues, _all("select", "kept"), "sample"
+    ),
+    StepKind(
+        "segment",
+        "write_segment",
+        "sample.order.segments:write_segment",
+        _segments,
+        _all("queue"),
+        "sample",
+        reads=no_shards,
+    ),
+    StepKind(
+        "order",
+        "finish_order",
+        "sample.order.finish:finish",
+        lambda plan: {"": plan.order} if plan.order else {},
+        _all("queue", "segment"),
+        "sample",
+    ),
     StepKind(
         "export",
         "export_part",
         "sample.export:export",
         _parts,
-        _all("select"),
+        _all("select", "queue"),  # A queue fails if its source is too small, so nothing is written.
         "sample",
         reads=no_shards,
     ),
@@ -286,7 +326,7 @@ _TABLE = [
         "convert_sample",
         "sample.convert:convert",
         _conversions,
-        _all("export"),
+        _all("order", "export"),
         "sample",
         reads=no_shards,
     ),
@@ -295,7 +335,7 @@ _TABLE = [
         "build_index",
         "index.job:index",
         _indexes,
-        _all("export", "convert"),
+        _all("order", "export", "convert"),
         "index",
         reads=no_shards,
     ),
@@ -304,7 +344,7 @@ _TABLE = [
         "link_bundle",
         "publish.bundle:bundle",
         _bundle,
-        _all("export", "convert", "index"),
+        _all("order", "export", "convert", "index"),
         "index",
         inspect=inspections.bundle,
         reads=no_shards,

@@ -51,10 +51,10 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names))
 
 
-def _unused_in_run(plan: Plan) -> list[Path]:
+def _unused_in_run(plan: Plan, continued: set[Path]) -> list[Path]:
     paths = plan.paths
     keep, unused = folders_in_use(paths.bundles)
-    keep.add(paths.bundle.resolve().name)
+    keep.update(bundle.name for bundle in (paths.bundle.resolve(), *continued))
     for path in sorted(paths.bundles.glob("*")):
         if re.fullmatch(r"[0-9a-f]{16}", path.name) and path.name not in keep:
             unused.append(path)
@@ -76,7 +76,8 @@ def unused_in_results(paths: Paths, current: Plan) -> list[Path]:
     """What neither the config, nor the last plan of any run in this folder, refers to."""
     names = sorted(path.parent.name for path in Path(paths.results).glob("[!_]*/plan.json"))
     last = [plan for name in names if (plan := last_plan(structs.replace(paths, name=name)))]
-    unused = [path for plan in last for path in _unused_in_run(plan)]
+    continued = {Path(plan.continued.bundle) for plan in (*last, current) if plan.continued}
+    unused = [path for plan in last for path in _unused_in_run(plan, continued)]
     if paths.shards.is_symlink():
         notice(f"sparing {paths.shards}: it is a link, so runs in other folders may use its shards")
         return unused

@@ -1,121 +1,175 @@
-"""`tokenmill plan`: estimate what a run will take, before anything is downloaded."""
+"""`tokenmill plan`: what a run will take. It uses real counts where shards exist already."""
 
 import math
 from collections import Counter
+from dataclasses import dataclass
 
+from tokenmill.files import find_record
+from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Selection
 from tokenmill.plan.staleness import Survey
 from tokenmill.plan.steps import SHARED_KINDS, split_step
+from tokenmill.report.timeline import estimated_epochs, timeline
 from tokenmill.sources import estimates
 from tokenmill.table import table
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.units import format_bytes
+
+# No text has more than a token a byte, but a compressed file may hold any amount of text.
+MOST_OVER_ESTIMATE = 20
+
+
+@dataclass
+class Size:
+    """A source's tokens: counted in the shards that are done, and estimated for the rest."""
+
+    done: int = 0  # Shards.
+    counted: int = 0
+    estimated: float = 0
+    is_exact: bool = True
+    is_bounded: bool = True  # Whether every file that is still to be read has a known size.
+    train: float = 0  # The tokens that training can draw from.
+
+    @property
+    def tokens(self) -> float:
+        return self.counted + self.estimated
+
+    @property
+    def most(self) -> float:
+        return self.counted + MOST_OVER_ESTIMATE * self.estimated if self.is_bounded else math.inf
 
 
 def _about(value: float) -> str:
     return f"~{int(float(f'{value:.3g}')):,}"
 
 
-def forecast(plan: Plan, tokenizer: DataTokenizer | None) -> str:
-    trainers, train_settings = plan.configured_trainers(), plan.config.tokenizer.train
-    vocab_size = (
-        tokenizer.special.vocab_size
-        if tokenizer
-        else train_settings.vocab_size
-        if train_settings
-        else 0
-    )
-    config = plan.config
-    shards = {
-        name: [plan.shards[id] for id in source.shards] for name, source in plan.sources.items()
-    }
-    text = {name: sum(shard.text_bytes for shard in some) for name, some in shards.items()}
-    tokens = {name: max(1.0, size / estimates.BYTES_PER_TOKEN) for name, size in text.items()}
-    trained = {name: tokens[name] for name in trained_sources(config)}
-    shares = weight_shares(config) or {
-        name: n / sum(trained.values()) for name, n in trained.items()
-    }
-    wanted = tokens_wanted(config, trainers, shares) or {}
-    read = max(tokens_read(trainers).values(), default=0)
-    holdout = config.sample.holdout
-    shares = dict.fromkeys(tokens, 0.0) | shares
-    rows: list[list[object]] = [["source", "files", "bytes", "shards", "tokens", "share", "epochs"]]
-    kept, warnings = 0.0, []
-    for name, source in plan.sources.items():
-        held = min(
-            0.99, sum(holdout.fractions.values()) + sum(holdout.tokens.values()) / tokens[name]
-        )
-        train = min(wanted.get(name, math.inf), tokens[name] * (1 - held))
-        epochs = (read * shares[name] or wanted.get(name, train)) / train
-        train, epochs = (train, epochs) if name in trained else (0, 0)
-        kept += train + tokens[name] * held
-        known = all(file.size is not None for shard in shards[name] for file in shard.files)
-        size = format_bytes(sum(shard.size for shard in shards[name])) if known else "unknown"
-        files = f"{source.files:,}" + f" of {source.files_available:,}" * (
-            source.files < source.files_available
-        )
-        rows.append(
-            [
-                name,
-                files,
-                size,
-                len(source.shards),
-                _about(tokens[name]),
-                f"{shares[name]:.1%}",
-                f"~{epochs:.2f}",
-            ]
-        )
-        if known and epochs > config.max_epochs_of(name):
-            warnings.append(
-                f"notice: {name} may fall short: `max_epochs` is {config.max_epochs_of(name):g}"
-            )
+def _size(plan: Plan, survey: Survey, name: str) -> Size:
+    size, text_done, text_left = Size(), 0.0, 0.0
+    for shard in plan.sources[name].shards:
+        planned, is_done = plan.shards[shard], survey.is_current(f"tokenize/{shard}")
+        if is_done and (receipt := find_record(receipt_path(plan.paths.shard(shard)), Receipt)):
+            size.done, size.counted = size.done + 1, size.counted + receipt.tokens
+            text_done += planned.text_bytes
+        else:
+            size.is_exact, text_left = False, text_left + planned.text_bytes
+            size.is_bounded &= all(file.size is not None for file in planned.files)
+    rate = size.counted / text_done if size.counted and text_done else 1 / estimates.BYTES_PER_TOKEN
+    size.estimated, holdout = text_left * rate, plan.config.sample.holdout
+    left = size.tokens * (1 - sum(holdout.fractions.values())) - sum(holdout.tokens.values())
+    size.train = max(1.0, left)
+    if survey.is_current("select"):  # Only this knows what the filters leave.
+        fates = plan.read("select", Selection).sources[name].fates
+        size.train = max(1, fates["train"].tokens + fates["over_budget"].tokens)
+    return size
 
-    kinds = (split_step(step)[0] for step in plan.steps)
-    jobs = Counter(kind.name for kind in kinds if kind.stage or kind.disposable)
-    jobs = Counter(tokenize=len(plan.shards)) + jobs
-    for kind in jobs.keys() & {kind.name for kind in SHARED_KINDS.values()}:
-        jobs[kind] = min(jobs[kind], config.shards.max_jobs)
-    remote = {
-        file.path: file.size or 0 for s in plan.shards.values() for file in s.files if file.url
-    }
-    unsized = sum(not size for size in remote.values())
-    raw, width = sum(remote.values()), 2 if vocab_size < 65500 else 4
-    export = config.export
-    sample = kept * width * (1 + export.flat + export.parquet + 2 * bool(export.mds))
-    extra = [trainer.backend.extra_bytes(trainer, kept, width) for trainer in trainers]
-    sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
-    shard_bytes = sum(tokens.values()) * (4 if config.shards.dtype == "int32" else 8)
-    on_node = caches + sample * (config.publish is None or config.publish.data == "copy")
-    hours = [
-        sum(text.values()) / s / 3600
-        for s in (estimates.FAST_BYTES_PER_SECOND, estimates.SLOW_BYTES_PER_SECOND)
-    ]
-    survey = Survey(plan)
-    done = sum(survey.is_current(f"tokenize/{shard}") for shard in plan.shards)
-    totals = [
-        ["Done", f"{done:,} of {len(plan.shards):,} shards"],
-        [
-            "Jobs",
-            f"{jobs.total():,}: "
-            + ", ".join(f"{n:,} {kind}" for kind, n in jobs.items())
-            + "; and one per node",
-        ],
-        [
-            "Download",
-            format_bytes(raw) + f", and {unsized:,} files of unknown size" * bool(unsized),
-        ],
-        [
-            "Peak disk",
-            f"~{format_bytes(raw + shard_bytes + sample + caches)} (shards "
-            f"~{format_bytes(shard_bytes)}, sample ~{format_bytes(sample)})",
-        ],
-        [
-            "CPU hours",
-            f"~{hours[0]:,.2f} with a fast engine, ~{hours[1]:,.2f} with a reference one",
-        ],
-        ["Per node", f"~{format_bytes(on_node)}"],
-    ]
-    described = filter(None, (trainer.backend.describe(trainer, tokenizer) for trainer in trainers))
-    ending = "\n".join([*warnings, "~ marks an estimate from file sizes."])
-    return "\n\n".join([table(rows), table(totals, left=2), *described, ending])
+
+class Forecast:
+    def __init__(self, plan: Plan, tokenizer: DataTokenizer | None) -> None:
+        self.plan, self.tokenizer, self.trainers = plan, tokenizer, plan.configured_trainers()
+        survey, config = Survey(plan), plan.config
+        self.sizes = {name: _size(plan, survey, name) for name in plan.sources}
+        trained = {name: self.sizes[name].train for name in trained_sources(config)}
+        total = sum(trained.values())
+        shares = weight_shares(config) or {name: size / total for name, size in trained.items()}
+        budget = tokens_wanted(config, self.trainers, shares) or {}
+        read = max(tokens_read(self.trainers).values(), default=0)
+        # What training takes of each source, with repeats, and what is written for it.
+        self.taken = {n: max(read * shares[n], budget.get(n, 0)) or trained[n] for n in trained}
+        self.written = sum(min(budget.get(name, math.inf), trained[name]) for name in trained)
+        self.asks = bool(read or budget or plan.order)
+        if plan.order:
+            epochs = estimated_epochs(plan.order, dict.fromkeys(trained, 1.0))
+            self.taken = {name: max(phase.get(name, 0) for phase in epochs) for name in trained}
+            self.written, total = (sum(self.taken.values()),) * 2
+            shares = {name: tokens / max(1, total) for name, tokens in self.taken.items()}
+        self.shares = shares
+
+    def shortfalls(self) -> tuple[list[str], list[str]]:
+        """The sources that plainly cannot give their part, and those that may not."""
+        certain, likely = [], []
+        for name, taken in self.taken.items() if self.asks else ():
+            size, limit = self.sizes[name], self.plan.config.max_epochs_of(name)
+            if size.is_bounded and taken > limit * size.train + 1:
+                has = f"{size.counted:,}" if size.is_exact else _about(size.tokens)
+                fact = f"it has {has} tokens, training takes {taken:,.0f}, "
+                fact += f"and `max_epochs` is {limit:g}"
+                # The rows that `continue_from` keeps may come from files that are gone.
+                if taken > limit * size.most + 1 and not self.plan.continued:
+                    certain.append(f"sources.{name} is too small: {fact}.")
+                else:
+                    likely.append(f"notice: {name} may fall short: {fact}")
+        return certain, likely
+
+    def _sources(self) -> str:
+        rows: list[list[object]] = [
+            ["source", "files", "bytes", "shards", "tokens", "share", "epochs"]
+        ]
+        for name, source in self.plan.sources.items():
+            size, shards = self.sizes[name], [self.plan.shards[id] for id in source.shards]
+            known = all(file.size is not None for shard in shards for file in shard.files)
+            some = f" of {source.files_available:,}" * (source.files < source.files_available)
+            rows.append(
+                [
+                    name,
+                    f"{source.files:,}{some}",
+                    format_bytes(sum(shard.size for shard in shards)) if known else "unknown",
+                    len(shards),
+                    size.counted if size.is_exact else _about(size.tokens),
+                    f"{self.shares.get(name, 0):.1%}",
+                    f"~{self.taken.get(name, 0) / size.train:.2f}",
+                ]
+            )
+        return table(rows)
+
+    def _jobs(self) -> str:
+        kinds = (split_step(step)[0] for step in self.plan.steps)
+        jobs = Counter(kind.name for kind in kinds if kind.stage or kind.disposable)
+        jobs = Counter(tokenize=len(self.plan.shards)) + jobs
+        for kind in jobs.keys() & {kind.name for kind in SHARED_KINDS.values()}:
+            jobs[kind] = min(jobs[kind], self.plan.config.shards.max_jobs)
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in jobs.items())
+        return f"{jobs.total():,}: {listed}; and one per node"
+
+    def _totals(self) -> str:
+        plan, config, sizes = self.plan, self.plan.config, self.sizes.values()
+        train = config.tokenizer.train
+        vocab_size = train.vocab_size if train else 0
+        vocab_size = self.tokenizer.special.vocab_size if self.tokenizer else vocab_size
+        remote = {f.path: f.size or 0 for s in plan.shards.values() for f in s.files if f.url}
+        unsized = sum(not size for size in remote.values())
+        raw, width, export = sum(remote.values()), 2 if vocab_size < 65500 else 4, config.export
+        kept = self.written + sum(size.tokens - size.train for size in sizes)
+        extra = [trainer.backend.extra_bytes(trainer, kept, width) for trainer in self.trainers]
+        sample = kept * width * (1 + export.flat + export.parquet + 2 * bool(export.mds))
+        sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
+        shards = sum(size.tokens for size in sizes) * (4 if config.shards.dtype == "int32" else 8)
+        on_node = caches + sample * (config.publish is None or config.publish.data == "copy")
+        text = sum(shard.text_bytes for shard in plan.shards.values())
+        fast, slow = (
+            text / speed / 3600
+            for speed in (estimates.FAST_BYTES_PER_SECOND, estimates.SLOW_BYTES_PER_SECOND)
+        )
+        disk = map(format_bytes, (raw + shards + sample + caches, shards, sample))
+        totals = [
+            ["Done", f"{sum(size.done for size in sizes):,} of {len(plan.shards):,} shards"],
+            ["Jobs", self._jobs()],
+            [
+                "Download",
+                format_bytes(raw) + f", and {unsized:,} files of unknown size" * bool(unsized),
+            ],
+            ["Peak disk", "~{} (shards ~{}, sample ~{})".format(*disk)],
+            ["CPU hours", f"~{fast:,.2f} with a fast engine, ~{slow:,.2f} with a reference one"],
+            ["Per node", f"~{format_bytes(on_node)}"],
+        ]
+        return table(totals, left=2)
+
+    def text(self) -> str:
+        parts, order = [self._sources()], self.plan.order
+        if order:
+            tokens = {name: size.train for name, size in self.sizes.items()}
+            parts.append(timeline(self.plan, order, estimated_epochs(order, tokens)))
+        described = (trainer.backend.describe(trainer, self.tokenizer) for trainer in self.trainers)
+        ending = "\n".join([*self.shortfalls()[1], "~ marks an estimate."])
+        return "\n\n".join([*parts, self._totals(), *filter(None, described), ending])

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from tokenmill.errors import TokenmillError
 from tokenmill.files import find_record
-from tokenmill.formats.attributes import read_values
+from tokenmill.formats.attributes import value_at
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, Shard
-from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.formats.sidecar import file_and_line
 from tokenmill.plan.attributes import ShardColumns
 from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
@@ -36,29 +36,18 @@ def find_origin(paths: Paths, checked: Checked, place: int) -> Origin:
             if place >= shard.documents:
                 place -= shard.documents
                 continue
-            path, row = paths.checked_shard(shard), place
+            path = paths.checked_shard(shard)
             receipt = find_record(receipt_path(path), Receipt)
             if receipt is None or receipt.sidecar_checksum != shard.sidecar_checksum:
                 raise TokenmillError(f"{path} changed after it was sampled. Run `prepare` first.")
-            for rows in read_sidecar(sidecar_path(path), ["file", "line"]):
-                if row < len(rows["line"]):
-                    file = int(rows["file"][row])
-                    piece = receipt.inputs[file]
-                    line = shard.bases[file] + int(rows["line"][row])
-                    return Origin(name, piece.path, piece.unit, line, path, place)
-                row -= len(rows["line"])
+            file, line = file_and_line(sidecar_path(path), place)
+            piece = receipt.inputs[file]
+            return Origin(name, piece.path, piece.unit, shard.bases[file] + line, path, place)
     raise IndexError(place)
 
 
 def kept_fields(plan: Plan, origin: Origin) -> dict[str, object]:
     """The document's fields and computed columns, if its source keeps any."""
     name = str(origin.shard.relative_to(plan.paths.shards)).removesuffix(".npy")
-    found = {}
-    for column, path in ShardColumns(plan, name).columns.items():
-        row = origin.document
-        for values in read_values(path, column):
-            if row < len(values.numbers):
-                found[column] = values[row]
-                break
-            row -= len(values.numbers)
-    return found
+    columns = ShardColumns(plan, name).columns.items()
+    return {column: value_at(Path(file.path), column, origin.document) for column, file in columns}

@@ -20,11 +20,13 @@ from tokenmill.formats.fates import open_fates
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.model import Plan
 from tokenmill.plan.nodes import node_results
+from tokenmill.plan.parts import written_order
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Checked, Selection, Step
 from tokenmill.report.curation import charts_by_source
 from tokenmill.report.excerpts import Shown, Viewer
 from tokenmill.report.summary import build_summary
+from tokenmill.report.timeline import timeline_rows
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.units import format_bytes
 from tokenmill.web import redact
@@ -147,6 +149,7 @@ def write_report(plan: Plan) -> None:
         mix=_chart("Share of training tokens, %", list(sources), {**mix}, None),
         lengths=list(_length_charts(checked, summary["chunk_size"])),
         examples=list(_examples(viewer, selection)),
+        timeline=timeline_rows(plan, order) if (order := written_order(plan)) else None,
         thresholds=list(charts_by_source(viewer)),
         clusters=[(c.copies, viewer.at(c.place), viewer.at(c.copy)) for c in selection.clusters],
         shards=_throughput(plan.paths, checked),

@@ -3,13 +3,16 @@
 import shlex
 from typing import Any
 
+import msgspec
+
+from tokenmill.bundle.order import Order
 from tokenmill.errors import TokenmillError, printable
 from tokenmill.files import Stored, checksum, to_json, write_bytes
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.effects import effects_of
 from tokenmill.plan.model import Plan
 from tokenmill.plan.overlaps import evaluation_hits
-from tokenmill.plan.parts import exported_parts
+from tokenmill.plan.parts import fresh_parts, written_order
 from tokenmill.plan.records import (
     Checked,
     Converted,
@@ -18,6 +21,7 @@ from tokenmill.plan.records import (
     Step,
 )
 from tokenmill.plan.staleness import Survey
+from tokenmill.report.timeline import timeline
 from tokenmill.table import table
 
 SCHEMA_VERSION = 1
@@ -25,9 +29,32 @@ Summary = dict[str, Any]
 THRESHOLD_KEYS = ("fate", "setting", "failed", "removed", "lacking")
 
 
+def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
+    given = dict.fromkeys(plan.sources, 0.0)
+    for phase in order.phases:
+        for name, share in phase.mix.items():
+            given[name] = given.get(name, 0) + share * len(order.samples_in(phase)) * phase.length
+    for name, entry in summary["sources"].items():
+        entry["wanted_share"] = entry["real_share"] = given[name] / sum(given.values())
+        entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
+    summary["order"] = {
+        "samples": order.samples,
+        "tokens": round(sum(given.values())),
+        "phases": msgspec.to_builtins(order.phases),
+        "drop": order.drop,
+        "segments": [str(plan.paths.sample / segment.prefix) for segment in order.segments],
+    }
+
+
 def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
     selection = plan.read("select", Selection)
-    for split, parts in exported_parts(plan).items():
+    if plan.order:  # These are the documents that the order draws from.
+        summary["splits"]["train"] = {
+            name: {"prefixes": [], "documents": tally.documents, "tokens": tally.tokens}
+            for name, source in selection.sources.items()
+            if (tally := source.fates["train"]).documents
+        }
+    for split, parts in fresh_parts(plan).items():
         for part in parts:
             empty = {"prefixes": [], "documents": 0, "tokens": 0}
             entry = summary["splits"].setdefault(split, {}).setdefault(part.source, empty)
@@ -65,6 +92,8 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
                     f"sources.{name}: {entry[unit]:,} {unit} were checked, but {found:,} were "
                     f"exported or dropped. Delete {plan.paths.run} and run again; shards are kept."
                 )
+    if order := written_order(plan):
+        _add_order(summary, plan, order)
     summary["evaluation_hits"] = evaluation_hits(plan)
     summary["budget"] = selection.budget
     summary["notices"] += selection.notices
@@ -114,7 +143,7 @@ def build_summary(plan: Plan) -> Summary:
                 f"sources.{name}: {count} bad records were dropped; see {see}"
             )
     survey = Survey(plan, trusted="check")
-    if all(map(survey.is_current, plan.named("export"))):
+    if all(map(survey.is_current, plan.named("export") + plan.named("order"))):
         _add_sample(summary, plan, survey)
     return summary
 
@@ -130,8 +159,11 @@ def describe(plan: Plan, summary: Summary) -> str:
             [name, source["documents"], source["tokens"], source["chunks"], *in_splits, *mix]
         )
     lines = [*(f"notice: {printable(text)}" for text in summary["notices"]), table(rows), ""]
+    if splits and (order := written_order(plan)):
+        lines += [timeline(plan, order), ""]
     lines.append(f"Summary  {plan.paths.summary}")
     if splits and Survey(plan, trusted="check").is_current("bundle"):
+        lines[:0] = [f"notice: {printable(text)}" for text in plan.read("bundle", Step).notices]
         lines.append(f"Bundle   {plan.paths.bundle}")
     return "\n".join(lines)
 

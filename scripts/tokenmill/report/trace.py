@@ -1,35 +1,116 @@
 """`tokenmill trace`: find the documents that a training iteration or sample is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
 
-from tokenmill.bundle.manifest import read_manifest
-from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.files import digest
+from tokenmill.bundle.manifest import CONTENTS, Contents, File, Prepared, read_manifest
+from tokenmill.bundle.order import find_order
+from tokenmill.bundle.origins import Catalog
+from tokenmill.bundle.rows import StoredRows
+from tokenmill.errors import TokenmillError, UsageError, require
+from tokenmill.files import digest, read_record
+from tokenmill.formats.attributes import value_at
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
 from tokenmill.formats.indexed import Indexed
+from tokenmill.formats.shard import Array
+from tokenmill.formats.sidecar import file_and_line
+from tokenmill.formats.tables import Table
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Bundled, Checked, Converted, Exported, Step
 from tokenmill.plan.staleness import Survey
-from tokenmill.report.origins import Origin, find_origin
+from tokenmill.report.origins import Origin, find_origin, kept_fields
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
-from tokenmill.trainers.interface import backend_of
+from tokenmill.trainers.interface import Span, backend_of
 
 
-@dataclass(frozen=True)
+@dataclass
 class Excerpt:
     """The part of one document that a sample holds."""
 
     source: str
-    file: str
-    unit: str
-    line: int
     start: int  # These two count tokens from the start of the document.
     stop: int
     length: int
     text: str
     tokens: list[int]
+    file: str | None = None  # A bundle without an order does not know it.
+    unit: str | None = None
+    line: int | None = None
+    fields: dict[str, object] = field(default_factory=dict)
+
+
+class BundleTracer:
+    """It needs nothing but the bundle."""
+
+    def __init__(self, bundle: Path, trainer: str | None) -> None:
+        self.bundle, self.trainer = bundle.resolve(), trainer
+        self.manifest, data = read_manifest(self.bundle), self.bundle / "data"
+        self.splits = read_record(data / CONTENTS, Contents).splits
+        self.rows = StoredRows(data, order) if (order := find_order(data)) else None
+        has_tokenizer = (data / "tokenizer").is_dir()  # `index --bundle` stores none.
+        self.tokenizer = load_reference(load_stored(data / "tokenizer")) if has_tokenizer else None
+        self._catalog = cache(lambda file: read_record(self._whole(file), Catalog))
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        if (prepared := self.manifest.pick(self.trainer)) is None:
+            remedy = " Use --sample." * bool(self.rows)
+            raise UsageError(
+                f"trace follows a Megatron trainer's caches, and there is none here.{remedy}"
+            )
+        return prepared
+
+    def samples_of(self, iteration: int) -> range:
+        return backend_of(self.prepared.trainer.kind).samples_of(self.prepared, iteration)
+
+    def excerpts(self, split: str, sample: int) -> list[Excerpt]:
+        if self.rows and split == "train":
+            return self._from_order(self.rows, sample)
+        backend = backend_of(self.prepared.trainer.kind)
+        spans = backend.spans(self.prepared, self.bundle, split, sample)
+        return [self._from_prefix(split, span) for span in spans]
+
+    def _excerpt(self, source: str, tokens: Array, start: int, length: int) -> Excerpt:
+        text = self.tokenizer.decode(tokens) if self.tokenizer else ""
+        return Excerpt(source, start, start + len(tokens), length, text, tokens.tolist())
+
+    def _from_prefix(self, split: str, span: Span) -> Excerpt:
+        whole = Indexed(self.bundle / "data" / span.prefix).document(span.document)
+        source = next(
+            (p.source for p in self.splits[split] if p.prefix == span.prefix), span.prefix
+        )
+        return self._excerpt(source, whole[span.start : span.stop], span.start, len(whole))
+
+    def _whole(self, file: File | None) -> Path:
+        path = self.bundle / (file.path if file else "origins")
+        if not (file and path.is_file() and path.stat().st_size == file.size):
+            raise TokenmillError(f"{path} is missing or altered. Use a whole copy of the bundle.")
+        return path
+
+    def _from_order(self, rows: StoredRows, sample: int) -> list[Excerpt]:
+        total = rows.order.samples
+        require(sample < total, f"there is no train sample {sample}: the order has {total:,}.")
+        opened, row = rows.locate(sample)
+        segment, tokens, excerpts = opened.segment, opened.tokens[row], []
+        source = segment.sources[opened.sources[row]]
+        pieces = Table(self._whole(segment.pieces)).read(*opened.indexed.first_sequences[row:][:2])
+        for piece in pieces[pieces["length"] > 0]:
+            start, size, length, document = (
+                int(piece[k]) for k in ("start", "size", "length", "document")
+            )
+            found, tokens = self._excerpt(source, tokens[:size], start, length), tokens[size:]
+            shard = self._catalog(segment.catalogs[source]).shards[piece["shard"]]
+            number, line = file_and_line(self._whole(shard.sidecar), document)
+            file = shard.inputs[number]
+            found.file, found.unit, found.line = file.path, file.unit, file.base + line
+            found.fields = {
+                k: value_at(self._whole(f), k, document) for k, f in shard.columns.items()
+            }
+            excerpts.append(found)
+        return excerpts
 
 
 def _records_agree(plan: Plan, bundled: Bundled) -> bool:
@@ -42,36 +123,25 @@ def _records_agree(plan: Plan, bundled: Bundled) -> bool:
     )
 
 
-class Tracer:
+class Tracer(BundleTracer):
+    """It also follows the run's records, and so knows the files of documents outside an order."""
+
     def __init__(self, plan: Plan, trainer: str | None) -> None:
         bundled = plan.find_at(plan.paths.marker("bundle"), Bundled)
         if bundled is None or not _records_agree(plan, bundled):
             raise TokenmillError(f"{plan.paths.run} has no current bundle. Run `prepare` first.")
-        self.plan, self.bundle = plan, plan.paths.bundle_of(bundled)
-        prepared = read_manifest(self.bundle).pick(trainer)
-        if prepared is None:
-            raise UsageError("trace follows a Megatron trainer's caches, and there is none here.")
-        self.prepared, self.backend = prepared, backend_of(prepared.trainer.kind)
-        self.checked = plan.read("check", Checked)
+        super().__init__(plan.paths.bundle_of(bundled), trainer)
+        self.plan, self.checked = plan, plan.read("check", Checked)
         self.exports = list(plan.read_all("export", Exported))
-        self.tokenizer = load_reference(load_stored(self.bundle / "data/tokenizer"))
 
-    def samples_of(self, iteration: int) -> range:
-        return self.backend.samples_of(self.prepared, iteration)
-
-    def excerpts(self, split: str, sample: int) -> list[Excerpt]:
-        excerpts = []
-        for prefix, document, start, stop in self.backend.spans(
-            self.prepared, self.bundle, split, sample
-        ):
-            whole = Indexed(self.bundle / "data" / prefix).document(document)
-            found, tokens = self._origin(split, prefix, document), whole[start:stop]
-            place = found.source, found.file, found.unit, found.line
-            text = self.tokenizer.decode(tokens)
-            excerpts.append(
-                Excerpt(*place, start, start + len(tokens), len(whole), text, tokens.tolist())
-            )
-        return excerpts
+    def _from_prefix(self, split: str, span: Span) -> Excerpt:
+        found = super()._from_prefix(split, span)
+        if not span.prefix.startswith("kept/"):
+            origin = self._origin(split, span.prefix, span.document)
+            found.source, found.file = origin.source, origin.file
+            found.unit, found.line = origin.unit, origin.line
+            found.fields = kept_fields(self.plan, origin)
+        return found
 
     def _origin(self, split: str, prefix: str, document: int) -> Origin:
         exports = [export for export in self.exports if export.prefixes.get(split) == prefix]

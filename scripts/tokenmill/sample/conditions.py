@@ -103,7 +103,9 @@ def _lengths(shard: Path) -> Iterator[Values]:
 
 
 def _column(name: str, shard: ShardColumns) -> Iterator[Values]:
-    return _lengths(shard.path) if name == "tokens" else read_values(shard.columns[name], name)
+    if name == "tokens":
+        return _lengths(shard.path)
+    return read_values(Path(shard.columns[name].path), name)
 
 
 def _describe(condition: Condition) -> str:

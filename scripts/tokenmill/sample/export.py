@@ -61,14 +61,14 @@ def _copy_shard(
 
 
 def _shares(
-    shards: list[CheckedShard], first: int, span: range, fates: Fates
+    shards: list[CheckedShard], first: int, span: range, fates: Fates, codes: range
 ) -> Iterator[tuple[CheckedShard, Array]]:
     """Each shard that gives the part a document, with the fates of all that shard's documents."""
     for shard in shards:
         if first < span.stop and span.start < first + shard.documents:
             found = fates.read(first, shard.documents)
             found[: max(0, span.start - first)] = found[span.stop - first :] = NOT_EXPORTED
-            found[found >= len(SPLIT_FATES)] = NOT_EXPORTED
+            found[np.isin(found, codes, invert=True)] = NOT_EXPORTED
             if (found != NOT_EXPORTED).any():
                 yield shard, found
         first += shard.documents
@@ -110,8 +110,9 @@ def export(plan: Plan, part: str) -> Exported:
         plan.sources[name].parts,
     )
     span = range(*(first + source.documents * n // parts for n in (int(number), int(number) + 1)))
+    codes = range(bool(plan.order), len(SPLIT_FATES))  # An order writes the train split itself.
     with open_fates(plan.paths.fates) as fates:
-        shares = partial(_shares, source.shards, first, span, fates)
+        shares = partial(_shares, source.shards, first, span, fates, codes)
         # Only this part's own shards and fates count, so a change elsewhere rewrites nothing.
         copied = [(s.checksum, s.sidecar_checksum, xxh3_128_hexdigest(f.data)) for s, f in shares()]
         content = checked.vocab_size, plan.config.tokenizer.unit, copied

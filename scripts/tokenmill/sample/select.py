@@ -147,7 +147,8 @@ def choose(plan: Plan, checked: Checked) -> Selection:
         result.budget = assign_shares(plan, sources)
         for name, source in sources.items():
             _cut_to_budget(fates, places, name, source)
-        count_epochs(plan, sources)
+        if plan.order is None:
+            count_epochs(plan, sources)
     if result.cuts:
         (lock := LockFile()).pin_holdouts(result.cuts)
         lock.save()

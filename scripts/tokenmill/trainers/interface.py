@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.bundle.manifest import File, Prepared, TrainerFlags
+from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.errors import UsageError, require, suggest
 from tokenmill.files import Record, Stored
@@ -108,6 +109,12 @@ class TrainerBackend(ABC):
         """
         return []
 
+    def follow(self, trainer: Configured, order: Order) -> list[str]:
+        """Refuse a trainer that would not read the order as it stands, and return any notices."""
+        raise UsageError(
+            f"{trainer.flags.kind} cannot follow an `order`. Prepare it in another run."
+        )
+
     def describe(self, trainer: Configured, tokenizer: DataTokenizer | None) -> str | None:
         """A paragraph for `tokenmill plan`."""
         return None
@@ -133,6 +140,10 @@ class TrainerBackend(ABC):
     def adapt(self, prepared: Prepared, argv: list[str], data: Path) -> Prepared | None:
         """What to build for a command that the bundle's caches do not serve, or else None."""
         return None
+
+    def iterations_in(self, flags: TrainerFlags, samples: range) -> range:
+        """The iterations, counted from 1, that read any of these samples."""
+        raise _cannot_trace()
 
     def samples_of(self, prepared: Prepared, iteration: int) -> range:
         raise _cannot_trace()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokenmill.bundle.manifest import CACHE, SPLITS, File, Prepared, TrainerFlags, fill
+from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.errors import UsageError, require
 from tokenmill.table import table
@@ -17,9 +18,11 @@ from tokenmill.trainers.interface import (
     Span,
     TrainerBackend,
 )
+from tokenmill.trainers.megatron import following
 from tokenmill.trainers.megatron.caches import fill_name
 from tokenmill.trainers.megatron.counts import (
     count_samples,
+    iteration_of,
     part_targets,
     samples_of_iteration,
     samples_read,
@@ -113,12 +116,23 @@ class Megatron(TrainerBackend):
         if (phases := len(count_samples(flags).phases)) > 1:
             notices.append(
                 f"each of its {phases} phases starts the same shuffle again, so they repeat "
-                "samples. For other samples, give `exec` another --seed or bundle in each phase"
+                "samples. With `order`, phases repeat nothing: see docs/order.md"
             )
         notices += lost_validation(flags, words, trainer.holdouts)
         if flags.kind in CORE:
             tokenizer_object(flags.with_flags(supplied_tokenizer(flags, tokenizer)))
         return notices + (compare_tokenizers(flags, tokenizer, words) if tokenizer else [])
+
+    def follow(self, trainer: Configured, order: Order) -> list[str]:
+        notices = following.check_flags(flags := Trainer.of(trainer.flags), order)
+        following.check_words(flags, order, _words(trainer.settings))
+        return notices
+
+    def iterations_in(self, flags: TrainerFlags, samples: range) -> range:
+        before, last = (
+            iteration_of(Trainer.of(flags), edge)[0] for edge in (samples.start, samples.stop - 1)
+        )
+        return range(before + 1, last + 2)
 
     def describe(self, trainer: Configured, tokenizer: DataTokenizer | None) -> str:
         flags = Trainer.of(trainer.flags)
@@ -169,6 +183,9 @@ class Megatron(TrainerBackend):
         if conversion:
             splits = splits | {"valid": list(conversion.parts.values())}
         paths = per_split_flags(splits, unweighted="valid" if refuses_valid_weights(flags) else "")
+        if sample.order and flags.release.unweighted_blends:
+            # Without weights, the segments' caches do not depend on the length of the run.
+            paths |= per_split_flags({"train": splits["train"]}, unweighted="train")
         supplied = supplied_tokenizer(flags, sample.tokenizer)
         return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)
 

@@ -14,14 +14,25 @@ from tokenmill.locks import exclusive
 from tokenmill.trainers.megatron.arrays.blend import build_blend
 from tokenmill.trainers.megatron.arrays.gpt import build_gpt
 from tokenmill.trainers.megatron.arrays.masked import build_masked
-from tokenmill.trainers.megatron.caches import BlendRecipe, Cache, GptRecipe, MaskedRecipe
+from tokenmill.trainers.megatron.arrays.ordered import build_ordered_blend, build_segment
+from tokenmill.trainers.megatron.caches import (
+    BlendRecipe,
+    Cache,
+    GptRecipe,
+    MaskedRecipe,
+    SegmentRecipe,
+)
 
 LOCK = ".tokenmill-index.lock"
 ROUNDING = 1e-3  # Rounding cannot move a blend's score by this much.
 
 
 def build_arrays(cache: Cache) -> Iterator[Array]:
-    if isinstance(cache.recipe, GptRecipe):
+    if isinstance(cache.recipe, SegmentRecipe):
+        yield from build_segment(cache.recipe)
+    elif isinstance(cache.recipe, BlendRecipe) and cache.recipe.order:
+        yield from build_ordered_blend(cache.recipe)
+    elif isinstance(cache.recipe, GptRecipe):
         yield from build_gpt(cache.recipe)
     elif isinstance(cache.recipe, MaskedRecipe):
         yield build_masked(cache.recipe)
@@ -70,7 +81,7 @@ def refuse_overdraw(caches: list[Cache]) -> None:
     """Megatron checks this only when it builds. With a prebuilt cache it would fail mid-run."""
     for cache in caches:
         blend = cache.recipe
-        if not isinstance(blend, BlendRecipe) or blend.exhaustive:
+        if not isinstance(blend, BlendRecipe) or blend.exhaustive or blend.order:
             continue
         drawn = None
         for number, (part, weight) in enumerate(zip(blend.parts, blend.weights, strict=True)):

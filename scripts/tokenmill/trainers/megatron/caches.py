@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tokenmill.bundle.order import Order
     from tokenmill.formats.indexed import Indexed
 
 HASH = "{hash}"
@@ -46,6 +47,17 @@ class GptRecipe:
 
 
 @dataclass(frozen=True)
+class SegmentRecipe(GptRecipe):
+    """A segment of an order. See arrays/ordered.py."""
+
+    alone: "Order | None" = None  # It is set if no blend leads to the segment.
+
+    @property
+    def samples(self) -> int:
+        return 2 * self.data.documents
+
+
+@dataclass(frozen=True)
 class MaskedRecipe:
     data: "Indexed"
     start: int
@@ -65,6 +77,7 @@ class BlendRecipe:
     size: int
     dtype: str
     exhaustive: bool = False  # If set, the blend takes every sample of every part once.
+    order: "Order | None" = None  # If set, it says which part gives each sample.
 
 
 @dataclass(frozen=True)

@@ -149,6 +149,18 @@ def samples_of_iteration(trainer: Trainer, iteration: int) -> range:
     return range(start + before * size, start + (before + 1) * size)
 
 
+def iteration_of(trainer: Trainer, samples: int) -> tuple[int, bool]:
+    """How many whole iterations read the first `samples`, and whether they read all of them."""
+    iterations = 0
+    for count, size in _early_steps(trainer, sum(count_samples(trainer).phases)):
+        if samples < count * size:
+            break
+        iterations, samples = iterations + count, samples - count * size
+    else:
+        size = _batch_size(trainer)
+    return iterations + samples // size, samples % size == 0
+
+
 def part_targets(trainer: Trainer, samples: int, weights: list[float]) -> tuple[list[int], int]:
     """What a weighted blend asks of each part, and the blend's own size."""
     if trainer.release.surplus_in_size:

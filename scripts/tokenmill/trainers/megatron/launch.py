@@ -5,15 +5,20 @@ from pathlib import Path
 import msgspec
 
 from tokenmill.bundle.manifest import CONTENTS, Contents, Part, Prepared, fill
+from tokenmill.bundle.order import find_order
 from tokenmill.errors import name_some, notice
 from tokenmill.files import read_record
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, find_special_ids
+from tokenmill.trainers.megatron import following
 from tokenmill.trainers.megatron.caches import Cache, GptRecipe
+from tokenmill.trainers.megatron.counts import count_samples
 from tokenmill.trainers.megatron.data_paths import per_split_flags
 from tokenmill.trainers.megatron.flags import FLAGS, Trainer, parse_trainer
 from tokenmill.trainers.megatron.tokenizers import EOD_FLAGS, compare_tokenizers
 from tokenmill.trainers.megatron.validation import lost_validation, refuses_valid_weights
+
+SEE_ORDER = "With `order` nothing is replayed: see docs/order.md"
 
 
 def _as_commanded(prepared: Prepared, command: list[str]) -> Prepared:
@@ -31,6 +36,22 @@ def _as_commanded(prepared: Prepared, command: list[str]) -> Prepared:
     return msgspec.structs.replace(prepared, trainer=typed, tokenizer_flags=supplied)
 
 
+def _replays(trainer: Trainer, planned: Trainer) -> list[str]:
+    """Megatron resumes by counting samples, so any other shuffle serves some of them again."""
+    if len(count_samples(trainer).phases) > 1:
+        return [f"each phase starts the same shuffle again, and so replays data. {SEE_ORDER}"]
+    changed = {
+        "--seed": trainer.seed != planned.seed,
+        "--seq-length": trainer.sequence_length != planned.sequence_length,
+    }
+    return [
+        f"with another {name} than the bundle's, the data is shuffled anew, so a run that resumes "
+        f"replays some of it. {SEE_ORDER}"
+        for name, differs in changed.items()
+        if differs
+    ]
+
+
 def _notice_repeats(caches: list[Cache]) -> None:
     """`max_epochs` held for the config's flags, and Megatron repeats data without a word."""
     epochs = {
@@ -39,7 +60,7 @@ def _notice_repeats(caches: list[Cache]) -> None:
         if cache.split == "train" and isinstance(recipe := cache.recipe, GptRecipe)
     }
     if repeated := [f"{part} {times:.1f} times" for part, times in epochs.items() if times >= 1.05]:
-        notice(f"this command repeats data: it reads {name_some(repeated)}")
+        notice(f"this command repeats data: it reads {name_some(repeated)}. {SEE_ORDER}")
 
 
 def _final_id(data: Path, part: Part) -> int | None:
@@ -58,7 +79,8 @@ def _review(
     notices = lost_validation(trainer, command, splits)
     if not (data / "tokenizer").is_dir():
         return notices
-    vocabulary, eos = load_stored(data / "tokenizer"), _final_id(data, splits["train"][0])
+    vocabulary, order = load_stored(data / "tokenizer"), find_order(data)
+    eos = order.eos if order else _final_id(data, splits["train"][0])
     size = max(find_special_ids(vocabulary, False, False).vocab_size, (eos or 0) + 1)
     # An earlier release may have staged a tokenizer whose EOS is not the data's, so the supplied
     # flags are compared too.
@@ -93,12 +115,17 @@ def _with_valid_paths(real: Prepared, planned: Prepared, valid: list[Part]) -> P
 def caches_needed_by(command: list[str], planned: Prepared, data: Path) -> Prepared | None:
     """`planned` with the command's own flags, if those would miss its caches."""
     real, splits = _as_commanded(planned, command), read_record(data / CONTENTS, Contents).splits
-    same = real.trainer.flags == planned.trainer.flags
+    same, trainer = real.trainer.flags == planned.trainer.flags, Trainer.of(real.trainer)
+    if order := find_order(data):
+        advice = following.check_flags(trainer, order)
+        following.check_words(trainer, order, command)
+    else:
+        advice = _replays(trainer, Trainer.of(planned.trainer))
     if same and not any(flag in command for flag in EOD_FLAGS):
         notices = lost_validation(Trainer.of(real.trainer), command, splits)
     else:
         notices = _review(real, command, data, splits)
-    for text in notices:
+    for text in *notices, *advice:
         notice(text)
     if same:
         return None
@@ -111,5 +138,6 @@ def caches_needed_by(command: list[str], planned: Prepared, data: Path) -> Prepa
     head = "--bert-no-binary-head"  # It changes the old BERTs' maps, but not their file names.
     if asked == built and (head in real.trainer.flags) == (head in planned.trainer.flags):
         return None
-    _notice_repeats(caches)
+    if order is None:
+        _notice_repeats(caches)
     return real

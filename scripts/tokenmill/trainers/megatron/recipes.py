@@ -5,7 +5,7 @@ import numpy as np
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.shard import Array
-from tokenmill.trainers.megatron.caches import LONG_SENTENCE, GptRecipe, MaskedRecipe
+from tokenmill.trainers.megatron.caches import LONG_SENTENCE, GptRecipe, MaskedRecipe, SegmentRecipe
 from tokenmill.trainers.megatron.flags import CORE, MASKED, Trainer
 
 DOCUMENTS_AT_ONCE = 1 << 18
@@ -51,6 +51,11 @@ def make_recipe(
         raise TokenmillError(f"{place} and no tokens, so Megatron would never finish. {remedy}")
     wide = trainer.kind not in CORE or trainer.release.wide_sample_index
     length = trainer.sequence_length
+    if data.canary_tokens:  # Megatron counts these among the tokens, and hashes its epochs.
+        tokens += data.canary_tokens
+        return SegmentRecipe(
+            data, span.start, span.stop, tokens, target, length, trainer.seed, wide
+        )
     recipe = GptRecipe(
         data, span.start, span.stop, tokens, target, length, trainer.seed, wide, exact or None
     )

@@ -7,7 +7,7 @@ from tokenmill.bundle.manifest import CACHE, DATA, MANIFEST, SPLITS, Part, Prepa
 from tokenmill.errors import UsageError
 from tokenmill.files import Stored, atomic, draft_of, read_blocks, remove
 from tokenmill.trainers.megatron.build import refuse_overdraw
-from tokenmill.trainers.megatron.caches import BlendRecipe, GptRecipe
+from tokenmill.trainers.megatron.caches import BlendRecipe, GptRecipe, SegmentRecipe
 from tokenmill.trainers.megatron.data_paths import PER_SPLIT, Blend, DataPaths, per_split_flags
 from tokenmill.trainers.megatron.flags import CORE, OLD_BERT, Trainer
 from tokenmill.trainers.megatron.layout import lay_out
@@ -49,6 +49,8 @@ def wrap_as_bundle(trainer: Trainer, paths: DataPaths, out: Path) -> None:
     if held:
         read_manifest(out)
     refuse_overdraw(caches := lay_out(trainer, paths))
+    if any(isinstance(cache.recipe, SegmentRecipe) for cache in caches):
+        raise UsageError("these prefixes are the segments of an order. Copy their own bundle.")
     prefixes = dict.fromkeys(prefix for blend in paths.blends.values() for prefix in blend.prefixes)
     names = {prefix: f"{n:03d}-{Path(prefix).name}" for n, prefix in enumerate(prefixes)}
     splits: dict[str, list[Part]] = {}

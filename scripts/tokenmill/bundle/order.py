@@ -1,0 +1,96 @@
+"""order.json: the phases of a run, and the segments that hold its rows in training order.
+
+A row is one sample's inputs and its last label. Rows are numbered as they are stored. Samples are
+numbered as they are served, which is the same but for the ranges that `drop` leaves out.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tokenmill.bundle.manifest import File
+from tokenmill.errors import UsageError
+from tokenmill.files import Record, read_record
+
+ORDER = "order.json"
+ROWS = ".rows.npy"  # Beside a segment: each row's source, and how many of its tokens are padding.
+SEGMENT_ENDINGS = (".bin", ".idx", ROWS)
+
+
+class Phase(Struct):
+    name: str
+    start: int  # These two count rows.
+    stop: int
+    length: int
+    packing: str
+    mix: dict[str, float]
+    epochs: dict[str, float] = {}  # How often each source has been read when the phase ends.
+    padding: float = 0.0  # The share of its labels that are padding.
+
+
+class Segment(Struct):
+    prefix: str
+    start: int
+    stop: int  # A segment that was kept from an earlier bundle may hold rows past this one.
+    length: int
+    sources: list[str]
+    checksum: str = ""  # Of its .bin.
+    # These lie under the bundle's origins/, which nodes do not stage. See bundle/origins.py.
+    pieces: File | None = None
+    catalogs: dict[str, File] = {}
+
+
+class Run(NamedTuple):
+    """Samples that are neighbouring rows of one segment."""
+
+    sample: int
+    segment: int
+    row: int  # It counts from the segment's start.
+    rows: int
+
+
+class Order(Record, kw_only=True):
+    phases: list[Phase]
+    segments: list[Segment]
+    drop: list[tuple[int, int]] = []  # Ranges of rows. They are sorted, and do not touch.
+    tokenizer: str = ""  # A digest of it.
+    bos: int | None = None
+    eos: int | None = None
+    held_out: list[File] = []  # The hashes of its valid and test texts, under origins/.
+
+    @property
+    def samples(self) -> int:
+        return self.sample_of(self.phases[-1].stop)
+
+    def sample_of(self, row: int) -> int:
+        """How many samples are served before this row."""
+        return row - sum(min(row, stop) - start for start, stop in self.drop if start < row)
+
+    def rows_for(self, samples: int) -> int:
+        """How many rows it takes to serve the first `samples`."""
+        for start, stop in self.drop:
+            samples += (stop - start) * (start < samples)
+        return samples
+
+    def samples_in(self, phase: Phase) -> range:
+        return range(self.sample_of(phase.start), self.sample_of(phase.stop))
+
+    def runs(self) -> Iterator[Run]:
+        for number, segment in enumerate(self.segments):
+            row = segment.start
+            for start, stop in *self.drop, (segment.stop, segment.stop):
+                if (end := min(start, segment.stop)) > row:
+                    yield Run(self.sample_of(row), number, row - segment.start, end - row)
+                row = max(row, stop)
+
+
+def find_order(data: Path) -> Order | None:
+    return read_record(data / ORDER, Order) if (data / ORDER).is_file() else None
+
+
+def require_order(data: Path, remedy: str) -> Order:
+    if (order := find_order(data)) is None:
+        raise UsageError(f"{data} was made without `order`, so it has no rows. {remedy}")
+    return order

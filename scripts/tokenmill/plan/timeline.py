@@ -1,0 +1,133 @@
+"""From the settings under `order` to phases and segments, counted in rows."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tokenmill.bundle.manifest import CONTENTS, Contents, read_manifest
+from tokenmill.bundle.order import SEGMENT_ENDINGS, Order, Phase, Segment, require_order
+from tokenmill.config.model import Config
+from tokenmill.config.order import ContinueFrom, OrderSettings
+from tokenmill.errors import UsageError, about, require
+from tokenmill.files import read_record
+from tokenmill.plan.mix import trained_sources, weight_shares
+from tokenmill.plan.model import Continued
+from tokenmill.sources.estimates import BYTES_PER_TOKEN
+from tokenmill.tokenizer.vocabulary import DataTokenizer
+
+MOST_SEGMENTS = 150  # Megatron keeps six files open for each, and the usual limit is 1,024.
+Ranges = list[tuple[int, int]]
+
+
+def _phases(config: Config, settings: OrderSettings) -> Iterator[Phase]:
+    start, usual = 0, weight_shares(config) or dict.fromkeys(trained_sources(config), 1.0)
+    for number, phase in enumerate(settings.phases, 1):
+        length, weights = phase.length or settings.length or 0, phase.mix or usual
+        stop, total = start + -(-phase.tokens // length), math.fsum(weights.values())
+        mix = {name: weight / total for name, weight in sorted(weights.items()) if weight}
+        name = phase.name or f"phase-{number}"
+        yield Phase(name, start, stop, length, phase.packing or settings.packing, mix)
+        start = stop
+
+
+def _segments(phases: list[Phase], first_row: int, smallest: float) -> Iterator[Segment]:
+    """Where a segment ends depends only on the tokens before it, so a longer run moves none.
+
+    The Nth has about N times the first's tokens, which makes 86 segments of 15 trillion tokens.
+    """
+    tokens = 0
+    for phase in phases:
+        start = max(phase.start, min(first_row, phase.stop))
+        tokens += (start - phase.start) * phase.length
+        while start < phase.stop:
+            size = math.sqrt(smallest * (smallest + 2 * tokens))
+            stop = min(phase.stop, start + math.ceil(size / phase.length))
+            yield Segment(f"train/{start:012d}", start, stop, phase.length, list(phase.mix))
+            start, tokens = stop, tokens + (stop - start) * phase.length
+
+
+def _joined(ranges: Ranges) -> Ranges:
+    joined: Ranges = []
+    for start, stop in sorted(ranges):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(stop, joined[-1][1])
+        else:
+            joined.append((start, stop))
+    return joined
+
+
+def _dropped(settings: OrderSettings, rows: int) -> Ranges:
+    ranges = [(entry.samples[0], entry.samples[1]) for entry in settings.drop]
+    for start, stop in ranges:
+        require(
+            start < stop <= rows and stop - start < rows,
+            f"order.drop: [{start}, {stop}] is not a part of the {rows:,} samples. Give the first "
+            "sample, and one past the last.",
+        )
+    return ranges
+
+
+def _continue(order: Order, settings: ContinueFrom) -> Continued:
+    """Put the first samples of an earlier bundle in the place of the order's own."""
+    bundle = Path(os.path.expanduser(settings.bundle)).resolve()
+    listed = {file.path: file for file in read_manifest(bundle).data}
+    old = require_order(bundle / "data", "Only a run that had an order can be continued.")
+    require(settings.samples <= old.samples, f"{settings.bundle} has only {old.samples:,} samples.")
+    rows, planned = old.rows_for(settings.samples), order.phases[-1].stop
+    require(
+        rows <= planned,
+        f"it keeps {rows:,} samples, but the phases have only {planned:,}. They describe the "
+        "whole run, so list the earlier ones too.",
+    )
+    past = [(start, stop) for start, stop in old.drop if start < rows]
+    order.drop = _joined(order.drop + past)
+    require(
+        order.sample_of(rows) == settings.samples,
+        f"`drop` would change the {settings.samples:,} samples that stay. Keep fewer of them.",
+    )
+    kept = [p if p.stop <= rows else replace(p, stop=rows, epochs={}) for p in old.phases]
+    later = [replace(phase, start=max(phase.start, rows)) for phase in order.phases]
+    order.phases = [phase for phase in (*kept, *later) if phase.start < phase.stop]
+    order.segments = [replace(s, stop=min(s.stop, rows)) for s in old.segments if s.start < rows]
+    order.tokenizer, order.bos, order.eos = old.tokenizer, old.bos, old.eos
+    order.held_out = old.held_out
+    splits = read_record(bundle / "data" / CONTENTS, Contents).splits
+    del splits["train"]
+    paths = [p.prefix + end for some in splits.values() for p in some for end in (".bin", ".idx")]
+    paths += [segment.prefix + end for segment in order.segments for end in SEGMENT_ENDINGS]
+    return Continued(str(bundle), rows, splits, {path: listed[path] for path in paths})
+
+
+def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
+    if (settings := config.order) is None:
+        return None, None
+    phases, continued = list(_phases(config, settings)), None
+    order = Order(phases=phases, segments=[], drop=_joined(_dropped(settings, phases[-1].stop)))
+    require(order.samples, "order.drop leaves no sample. Drop less.")
+    if settings.continue_from:
+        with about("order.continue_from"):
+            continued = _continue(order, settings.continue_from)
+    smallest = config.sample.part_size / BYTES_PER_TOKEN
+    for segment in _segments(order.phases, continued.rows if continued else 0, smallest):
+        order.segments.append(segment)
+        if len(order.segments) > MOST_SEGMENTS:
+            raise UsageError(
+                f"the order would have over {MOST_SEGMENTS} segments, and Megatron could not open "
+                "them all. Raise `sample.part_size`, or use fewer phases."
+            )
+    return order, continued
+
+
+def require_same_tokenizer(order: Order, tokenizer: DataTokenizer) -> None:
+    """A planned order names a tokenizer only if it continues from a bundle."""
+    special = tokenizer.special
+    require(
+        not order.tokenizer
+        or (order.tokenizer, order.bos, order.eos)
+        == (tokenizer.vocabulary.digest, special.bos, special.eos),
+        "order.continue_from: that bundle has another tokenizer, BOS or EOS. Use the same ones: "
+        "its tokenizer is in its data/tokenizer.",
+    )
