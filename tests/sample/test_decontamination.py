@@ -232,7 +232,7 @@ def run(tmp_path, model):
             "shards": {"max_jobs": max_jobs},
             "sample": {"decontaminate": {"files": "eval", "text_field": ["q", "choices"]}},
         }
-        config["sample"]["decontaminate"] |= settings
+        config["sample"]["decontaminate"] |= {"min_words": 4} | settings
         summary = prepare(tmp_path, config)
         with contextlib.chdir(tmp_path):
             plan = build_plan(parse_config(config)).plan

@@ -187,6 +187,25 @@ def test_a_continued_run_reads_every_unread_token_whatever_has_changed(mill, tmp
     assert again[:400] == rows[:400]
 
 
+def test_a_link_that_has_moved_to_another_order_is_not_continued(mill, tmp_path):
+    before, link = (
+        mill([(50, MIX)]),
+        {"continue_from": {"bundle": "results/t/bundle", "samples": 30}},
+    )
+    trained = mill.bundle
+    mill([(50, MIX)], sample={"seed": 1})
+    write_config(tmp_path, mill.config([(50, MIX)], sample={"seed": 1}))
+    tokenmill("gc", cwd=tmp_path)
+    with pytest.raises(
+        TokenmillError, match=f"Name the bundle that you trained on: .*{trained.name}"
+    ):
+        mill([(50, MIX)], order=link)
+    link["continue_from"]["bundle"] = str(trained)
+    assert mill([(50, MIX)], order=link, sample={"seed": 1})[:30] == before[:30]
+    with pytest.raises(TokenmillError, match="keeps samples of length 16 where"):
+        mill([(50, MIX, 64)], order=link)
+
+
 def test_gc_spares_the_bundle_that_is_continued(mill, tmp_path):
     mill([(50, MIX)])
     unused = mill.bundle

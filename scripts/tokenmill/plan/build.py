@@ -20,7 +20,7 @@ from tokenmill.plan.paths import Paths
 from tokenmill.plan.probe import probe_fields
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
 from tokenmill.plan.steps import KINDS, step_keys
-from tokenmill.plan.timeline import plan_order, require_same_tokenizer
+from tokenmill.plan.timeline import later_drops, plan_order, require_same_tokenizer
 from tokenmill.plan.tokenizer import plan_tokenizer
 from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions, nothing_to_filter
 from tokenmill.readers.names import format_by_name
@@ -139,6 +139,7 @@ def build_plan(config: Config) -> Planned:
     notices = [*(tokenizer.vocabulary.notices if tokenizer else ())]
     order, continued = plan_order(config)
     notices += _review_trainers(config, trainers, tokenizer, order)
+    notices += later_drops(order, continued)
     if order and tokenizer:
         require_same_tokenizer(order, tokenizer)
     attributes = {}

@@ -62,6 +62,10 @@ class Paths(Struct):
         return self.run / "bundles"
 
     @property
+    def divergence(self) -> Path:
+        return self.run / "divergence.json"
+
+    @property
     def summary(self) -> Path:
         return self.run / "summary.json"
 

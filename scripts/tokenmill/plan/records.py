@@ -183,6 +183,13 @@ class Bundled(Step, kw_only=True):
     folder: str
 
 
+class Divergence(Record, kw_only=True):
+    """The last time that a run's order changed samples which a checkpoint may have read."""
+
+    before: str  # The name of the bundle that has them as they were.
+    sample: int
+
+
 class NodeResult(Record, kw_only=True):
     node: str
     time: str

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,9 +13,11 @@ from tokenmill.bundle.order import SEGMENT_ENDINGS, Order, Phase, Segment, requi
 from tokenmill.config.model import Config
 from tokenmill.config.order import ContinueFrom, OrderSettings
 from tokenmill.errors import UsageError, about, require
-from tokenmill.files import read_record
+from tokenmill.files import find_record, read_record
 from tokenmill.plan.mix import trained_sources, weight_shares
 from tokenmill.plan.model import Continued
+from tokenmill.plan.paths import Paths
+from tokenmill.plan.records import Divergence
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
@@ -70,6 +73,28 @@ def _dropped(settings: OrderSettings, rows: int) -> Ranges:
     return ranges
 
 
+def _refuse_moved_link(paths: Paths, settings: ContinueFrom) -> None:
+    """The run's own link may lead to a new order by now, and not to the one that was trained on."""
+    divergence = find_record(paths.divergence, Divergence)
+    is_link = os.path.abspath(settings.bundle) == os.path.abspath(paths.bundle)
+    if is_link and divergence and divergence.sample < settings.samples:
+        raise UsageError(
+            f"{paths.bundle} has changed from sample {divergence.sample:,} on. Name the bundle that "
+            f"you trained on: {paths.bundles / divergence.before} from before that, or "
+            f"{paths.bundles / paths.bundle.resolve().name} from now."
+        )
+
+
+def _require_same_lengths(old: list[Phase], new: list[Phase], rows: int) -> None:
+    for before, phase in product(old, new):
+        overlaps = max(before.start, phase.start) < min(before.stop, phase.stop, rows)
+        require(
+            not overlaps or before.length == phase.length,
+            f"it keeps samples of length {before.length:,} where the phase {phase.name} has "
+            f"{phase.length:,}. The phases describe the whole run, so list the earlier ones too.",
+        )
+
+
 def _continue(order: Order, settings: ContinueFrom) -> Continued:
     """Put the first samples of an earlier bundle in the place of the order's own."""
     bundle = Path(os.path.expanduser(settings.bundle)).resolve()
@@ -82,6 +107,7 @@ def _continue(order: Order, settings: ContinueFrom) -> Continued:
         f"it keeps {rows:,} samples, but the phases have only {planned:,}. They describe the "
         "whole run, so list the earlier ones too.",
     )
+    _require_same_lengths(old.phases, order.phases, rows)
     past = [(start, stop) for start, stop in old.drop if start < rows]
     order.drop = _joined(order.drop + past)
     require(
@@ -109,6 +135,7 @@ def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
     require(order.samples, "order.drop leaves no sample. Drop less.")
     if settings.continue_from:
         with about("order.continue_from"):
+            _refuse_moved_link(Paths.of(config), settings.continue_from)
             continued = _continue(order, settings.continue_from)
     smallest = config.sample.part_size / BYTES_PER_TOKEN
     for segment in _segments(order.phases, continued.rows if continued else 0, smallest):
@@ -119,6 +146,15 @@ def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
                 "them all. Raise `sample.part_size`, or use fewer phases."
             )
     return order, continued
+
+
+def later_drops(order: Order | None, continued: Continued | None) -> list[str]:
+    return [
+        f"order.drop: [{start}, {stop}] is past the samples that are kept, so it counts in the new "
+        "order. It does not leave out what the continued bundle had there"
+        for start, stop in (order.drop if order else ())
+        if continued and start >= continued.rows
+    ]
 
 
 def require_same_tokenizer(order: Order, tokenizer: DataTokenizer) -> None:

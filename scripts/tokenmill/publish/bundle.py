@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from tokenmill.bundle.assemble import assemble, fill_bundle
-from tokenmill.bundle.order import find_order
 from tokenmill.bundle.origins import as_origin
-from tokenmill.bundle.rows import StoredRows, first_difference
 from tokenmill.errors import TokenmillError
 from tokenmill.files import (
     Stored,
@@ -17,6 +15,7 @@ from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_parts, prepare_trainer, sample_files
 from tokenmill.plan.records import Bundled, Indexes, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
+from tokenmill.publish.divergence import compare_with_last
 from tokenmill.tokenizer.staged import staged_settings
 from tokenmill.trainers.megatron.data_paths import per_split_flags
 
@@ -26,31 +25,6 @@ def _origins(plan: Plan) -> dict[str, Stored | bytes]:
     kept = [file for record in plan.read_all("kept", Step) for file in record.files]
     files = [*own, *(file for file in kept if Path(file.path).parent.name == "origins")]
     return {as_origin(file).path: file for file in files}
-
-
-def _what_changed(last: Path, folder: Path) -> list[str]:
-    """Say where an order leaves the last bundle's, since a checkpoint may be past that sample."""
-    if not last.exists() or last.resolve() == folder.resolve():
-        return []
-    old, new = find_order(last / "data"), find_order(folder / "data")
-    name, sample = f"the last bundle, {last.parent / 'bundles' / last.resolve().name}", 0
-    if old and new:
-        try:
-            found = first_difference(
-                StoredRows(last / "data", old), StoredRows(folder / "data", new)
-            )
-        except (TokenmillError, OSError):
-            return [f"{name}, is damaged, so its samples could not be compared with these"]
-        if found is None:
-            shared = min(old.samples, new.samples)
-            return [f"the first {shared:,} of these {new.samples:,} samples are those of {name}"]
-        sample = found
-    elif not (old or new):
-        return []
-    return [
-        f"from sample {sample:,} on, the order differs from that of {name}. To resume a checkpoint "
-        "that is past that sample, set `order.continue_from`"
-    ]
 
 
 def bundle(plan: Plan) -> Bundled:
@@ -88,7 +62,7 @@ def bundle(plan: Plan) -> Bundled:
         raise TokenmillError(
             f"{paths.bundle} must be a link, but is a folder, as `cp -L` leaves it. Delete it."
         )
-    notices = _what_changed(paths.bundle, folder)
+    notices = compare_with_last(plan, folder)
     symlink(folder.relative_to(paths.run), paths.bundle)
     files = [Stored.of(folder / name, "") for name in sources]
     return Bundled(folder=folder.name, files=files, notices=notices)

@@ -11,7 +11,7 @@ from tokenmill.errors import notice
 from tokenmill.files import DRAFT, find_record
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.records import Step
+from tokenmill.plan.records import Divergence, Step
 from tokenmill.publish.stage import Latest
 from tokenmill.publish.users import folders_in_use, records_in
 
@@ -55,6 +55,10 @@ def _unused_in_run(plan: Plan, continued: set[Path]) -> list[Path]:
     paths = plan.paths
     keep, unused = folders_in_use(paths.bundles)
     keep.update(bundle.name for bundle in (paths.bundle.resolve(), *continued))
+    if divergence := find_record(
+        paths.divergence, Divergence
+    ):  # A config may yet continue from it.
+        keep.add(divergence.before)
     for path in sorted(paths.bundles.glob("*")):
         if re.fullmatch(r"[0-9a-f]{16}", path.name) and path.name not in keep:
             unused.append(path)

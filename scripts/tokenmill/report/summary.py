@@ -37,6 +37,11 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
     for name, entry in summary["sources"].items():
         entry["wanted_share"] = entry["real_share"] = given[name] / sum(given.values())
         entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
+    for split, parts in plan.continued.splits.items() if plan.continued else ():
+        summary["notices"].append(
+            f"the bundle keeps the {sum(part.tokens for part in parts):,} {split} tokens of the one "
+            "that it continues. What their sources hold out beyond those is not used"
+        )
     summary["order"] = {
         "samples": order.samples,
         "tokens": round(sum(given.values())),
