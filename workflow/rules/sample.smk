@@ -58,6 +58,25 @@ rule export_part:
         "{params.job:q} export {wildcards.part:q} 2> {log:q}"
 
 
+rule convert_part:
+    input:
+        RUN.inputs("convert_part/{part}"),
+    output:
+        RUN.marker("convert_part/{part}"),
+    log:
+        RUN.log("convert_part/{part}"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=NEEDS.memory("convert_part/{part}"),
+        runtime=NEEDS.time("convert_part/{part}"),
+    params:
+        job=RUN.job,
+        settings=RUN.settings("convert_part/{part}"),
+    shell:
+        "{params.job:q} convert_part {wildcards.part:q} 2> {log:q}"
+
+
 rule convert_sample:
     input:
         RUN.inputs("convert/{format}"),

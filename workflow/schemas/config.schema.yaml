@@ -205,6 +205,13 @@ $defs:
         - string
         minimum: 1
         default: 268435456
+      tokenized:
+        anyOf:
+        - type: array
+          items:
+            type: string
+        - type: string
+        default: []
       preset:
         anyOf:
         - type: string
@@ -868,6 +875,9 @@ $defs:
       parquet:
         type: boolean
         default: false
+      nanotron:
+        type: boolean
+        default: false
     required: []
     additionalProperties: false
   PackedMds:
@@ -875,12 +885,14 @@ $defs:
     type: object
     properties:
       length:
-        description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
-        type:
-        - number
-        - string
-        minimum: 1
-        default: 2048
+        anyOf:
+        - description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+          type:
+          - number
+          - string
+          minimum: 1
+        - type: 'null'
+        default: null
     required: []
     additionalProperties: false
   Publish:

@@ -21,6 +21,7 @@ from tokenmill.formats.receipt import (
     receipt_path,
     sidecar_path,
 )
+from tokenmill.formats.shard import Shard
 from tokenmill.formats.sidecar import read_sidecar
 from tokenmill.plan.attributes import (
     annotated_from,
@@ -31,9 +32,11 @@ from tokenmill.plan.attributes import (
 )
 from tokenmill.plan.model import Attribute, Plan
 from tokenmill.plan.records import Annotated, FoundFields
+from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.plan.work import require_inputs
 from tokenmill.readers.model import Piece, ReadOptions
 from tokenmill.readers.reader import parse, read
+from tokenmill.tokenizer.reference import decode_documents, load_reference
 
 MOST_KEYS = 200
 
@@ -69,6 +72,15 @@ def _documents(shard: Path, pieces: list[Piece], options: ReadOptions) -> Iterat
         )
 
 
+def _decoded(plan: Plan, shard: Path, fields: tuple[str, ...]) -> Iterator[Batch]:
+    """A `tokenized` source has no text but what its ids spell, and no fields."""
+    tokenizer = frozen_tokenizer(plan)
+    reference = load_reference(tokenizer.vocabulary)
+    for _, lengths, tokens in Shard(shard).blocks():
+        texts = decode_documents(reference, tokenizer.special, lengths, tokens)
+        yield Batch(texts, [text.encode() for text in texts], fields, [None] * len(texts), [])
+
+
 def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAttribute]:
     shard, path = plan.shards[name], plan.paths.shard(name)
     fields = tuple(attribute.name for attribute in wanted if attribute.kind == "field")
@@ -83,7 +95,10 @@ def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAtt
             )
             for attribute in wanted
         }
-        for batch in _documents(path, shard.pieces, options):
+        is_text = not plan.config.sources[shard.source].tokenized
+        for batch in (
+            _documents(path, shard.pieces, options) if is_text else _decoded(plan, path, fields)
+        ):
             keys |= dict.fromkeys(batch.keys[: max(0, MOST_KEYS - len(keys))])
             for attribute, writer in writers.items():
                 with about(shard.files[0].path):

@@ -73,6 +73,7 @@ class Reading(Section, kw_only=True):
 
 
 class Source(Reading, kw_only=True):
+    tokenized: list[str] | str = []
     preset: str | None = None
     hub: str | None = None
     url_list: str | None = None
@@ -158,13 +159,14 @@ class Sample(Section, kw_only=True):
 
 
 class PackedMds(Section, kw_only=True):
-    length: Positive = 2048
+    length: Positive | None = None
 
 
 class Export(Section, kw_only=True):
     mds: PackedMds | None = None
     flat: bool = False
     parquet: bool = False
+    nanotron: bool = False
 
 
 class Publish(Section, kw_only=True):

@@ -8,7 +8,7 @@ from tokenmill.config.curation import check_curation
 from tokenmill.config.model import Config, Reading, Source
 from tokenmill.config.order import OrderSettings, PhaseSettings
 from tokenmill.errors import about, require, suggest
-from tokenmill.readers.model import check_encoding
+from tokenmill.readers.model import ReadOptions, check_encoding
 from tokenmill.sections import listed
 from tokenmill.slurm import expand_hostlist
 from tokenmill.trainers.interface import Configured, DataSettings, backend_of
@@ -44,9 +44,36 @@ def check_reading(reading: Reading) -> None:
     )
 
 
+def _check_tokenized(config: Config, source: Source) -> None:
+    require(
+        source.read_options() == ReadOptions() and not source.fields,
+        "tokens have no fields, format or encoding. Remove the keys that say how to read text.",
+    )
+    require(
+        config.tokenizer.source,
+        "`tokenized` needs the tokenizer that made those ids. Name it in `tokenizer.source`.",
+    )
+    require(
+        config.tokenizer.unit == "document",
+        "`tokenized` takes whole documents, so it cannot give `tokenizer.unit: sentence`.",
+    )
+    require(
+        source.annotate or source.keep.keys() <= {"tokens"},
+        "tokens have no fields, so `keep` can only compare `tokens`, or a column of `annotate`.",
+    )
+
+
 def _check_source(config: Config, name: str, source: Source) -> None:
-    ways = [source.preset, source.hub, source.url_list, source.files and not source.hub]
-    require(sum(map(bool, ways)) == 1, "give exactly one of files, preset, hub and url_list.")
+    ways = [
+        source.preset,
+        source.hub,
+        source.url_list,
+        source.files and not source.hub,
+        source.tokenized,
+    ]
+    require(
+        sum(map(bool, ways)) == 1, "give exactly one of files, preset, hub, url_list and tokenized."
+    )
     require(
         not source.config or source.hub or source.files,
         "`config` belongs to a `hub` data set, or a clone of one. Remove it.",
@@ -66,6 +93,8 @@ def _check_source(config: Config, name: str, source: Source) -> None:
         "with weight 0 it gives only holdouts, and there are none. Set `sample.holdout`, such as "
         "{valid: {tokens: 10M}}.",
     )
+    if source.tokenized:
+        _check_tokenized(config, source)
     check_curation(source.keep, source.filters, listed(source.annotate))
     if source.max_files == "auto":
         require(config.sample.tokens, "`max_files: auto` needs a budget. Set `sample.tokens`.")
@@ -107,6 +136,11 @@ def _check_order(config: Config, order: OrderSettings) -> None:
         "with `max_files: auto`, a longer run would read other files, and so change its past. "
         "With `order`, give `max_files` as a number.",
     )
+    if length := config.export.mds and config.export.mds.length:
+        require(
+            all(length - (phase.length or order.length or 0) in (0, 1) for phase in order.phases),
+            "with `order`, an MDS sample is one of its rows. Remove `export.mds.length`.",
+        )
     for number, phase in enumerate(order.phases):
         with about(f"order.phases[{number}]"):
             _check_phase(config, order, phase)

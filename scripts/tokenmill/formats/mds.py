@@ -16,27 +16,52 @@ from tokenmill.files import Stored, atomic, write_bytes
 from tokenmill.formats.shard import Array
 
 SHARD_SIZE = 64 << 20
+SETTINGS_ROOM = 4096
+Columns = dict[str, int | None]  # Each is an int32 array of that length, or a string if it is None.
+
+
+def _settings(columns: Columns) -> dict[str, Any]:
+    lengths = [columns[name] for name in sorted(columns)]
+    return {
+        "column_encodings": ["str" if n is None else f"ndarray:int32:{n}" for n in lengths],
+        "column_names": sorted(columns),
+        "column_sizes": [None if n is None else 4 * n for n in lengths],
+        "compression": None,
+        "format": "mds",
+        "hashes": [],
+        "size_limit": SHARD_SIZE,
+        "version": 2,
+    }
+
+
+def samples_per_shard(length: int) -> int:
+    """For one column of that length. Knowing it, several jobs can each write some of the shards."""
+    return max(1, (SHARD_SIZE - SETTINGS_ROOM + 4) // (4 * length + 4))
+
+
+def write_index(folder: Path, columns: Columns, shards: list[Stored]) -> Stored:
+    entries = [
+        _settings(columns)
+        | {
+            "samples": int(np.fromfile(shard.path, "<u4", 1)[0]),
+            "raw_data": {"basename": Path(shard.path).name, "bytes": shard.size, "hashes": {}},
+            "zip_data": None,
+        }
+        for shard in shards
+    ]
+    index = json.dumps({"shards": entries, "version": 2}, sort_keys=True)
+    return write_bytes(folder / "index.json", index.encode())
 
 
 class MdsWriter:
-    def __init__(self, folder: Path, columns: dict[str, int | None]) -> None:
-        """Each column is an int32 array of the given length, or a string if that is None."""
-        self.folder = folder
-        self.columns = dict(sorted(columns.items()))
-        lengths = self.columns.values()
-        self.settings: dict[str, Any] = {
-            "column_encodings": ["str" if n is None else f"ndarray:int32:{n}" for n in lengths],
-            "column_names": list(self.columns),
-            "column_sizes": [None if n is None else 4 * n for n in lengths],
-            "compression": None,
-            "format": "mds",
-            "hashes": [],
-            "size_limit": SHARD_SIZE,
-            "version": 2,
-        }
+    def __init__(self, folder: Path, columns: Columns, first_shard: int = 0) -> None:
+        self.folder, self.columns, self.first_shard = (
+            folder,
+            dict(sorted(columns.items())),
+            first_shard,
+        )
         self.samples: list[bytes] = []
         self.size = 0
-        self.shards: list[dict[str, Any]] = []
         self.files: list[Stored] = []
 
     def write(self, **sample: Array | str) -> None:
@@ -48,28 +73,24 @@ class MdsWriter:
             else:
                 values.append(value.astype("<i4").tobytes())
         data = b"".join(sizes + values)
-        # The shard's settings need some room too.
-        if self.samples and self.size + len(data) > SHARD_SIZE - 4096:
-            self._flush()
+        if self.samples and self.size + len(data) > SHARD_SIZE - SETTINGS_ROOM:
+            self.flush()
         self.samples.append(data)
         self.size += len(data) + 4
 
-    def _flush(self) -> None:
-        settings = json.dumps(self.settings, sort_keys=True).encode()
-        start = 4 * (len(self.samples) + 2) + len(settings)
-        offsets = accumulate(map(len, self.samples), initial=start)
-        with atomic(self.folder / f"shard.{len(self.shards):05d}.mds") as out:
-            out.write(np.array([len(self.samples), *offsets], "<u4"))
-            for data in settings, *self.samples:
-                out.write(data)
-        self.files.append(stored := out.stored())
-        raw = {"basename": out.path.name, "bytes": stored.size, "hashes": {}}
-        entry = {"samples": len(self.samples), "raw_data": raw, "zip_data": None}
-        self.shards.append(self.settings | entry)
-        self.samples, self.size = [], 0
+    def flush(self) -> list[Stored]:
+        """End the shard. Returns all the shards so far."""
+        if self.samples:
+            settings = json.dumps(_settings(self.columns), sort_keys=True).encode()
+            start = 4 * (len(self.samples) + 2) + len(settings)
+            offsets = accumulate(map(len, self.samples), initial=start)
+            with atomic(self.folder / f"shard.{self.first_shard + len(self.files):05d}.mds") as out:
+                out.write(np.array([len(self.samples), *offsets], "<u4"))
+                for data in settings, *self.samples:
+                    out.write(data)
+            self.files.append(out.stored())
+            self.samples, self.size = [], 0
+        return self.files
 
     def close(self) -> list[Stored]:
-        if self.samples:
-            self._flush()
-        index = json.dumps({"shards": self.shards, "version": 2}, sort_keys=True)
-        return [*self.files, write_bytes(self.folder / "index.json", index.encode())]
+        return [*self.flush(), write_index(self.folder, self.columns, self.files)]

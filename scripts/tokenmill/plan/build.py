@@ -104,6 +104,7 @@ def _shard_key(config: Config, source: Source, tokenizer_key: str, options: Read
     usual, given = map(msgspec.structs.asdict, (ReadOptions(), options))
     changed = {name: value for name, value in given.items() if value != usual[name]}
     settings = language, config.tokenizer.engine, config.shards.dtype
+    changed |= {"tokenized": True} if source.tokenized else {}
     return digest(KINDS["tokenize"].version, tokenizer_key, *settings, changed, length=10)
 
 

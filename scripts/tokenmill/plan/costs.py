@@ -107,6 +107,7 @@ class Costs:
             "queue": lambda: self._queueing(instance),
             "segment": lambda: self._gathering(instance),
             "order": lambda: Cost(1000 * MB + 2 * BYTES_PER_SHARD * listed, listed / 10),
+            "convert_part": lambda: self._converting_part(instance),
             "convert": lambda: self._converting(instance),
             "index": lambda: self._indexing(instance),
             "stage": lambda: Cost(300 * MB, 4 * self.whole.tokens / COPY_BYTES_PER_SECOND),
@@ -158,11 +159,19 @@ class Costs:
         seconds = 4 * tokens / COPY_BYTES_PER_SECOND + reads / RANDOM_READS_PER_SECOND
         return Cost(1500 * MB + BYTES_PER_SHARD * len(self.plan.shards), seconds)
 
-    def _converting(self, folder: str) -> Cost:
-        # These two read one part at a time. The others keep every part's lengths open.
-        held = self.part if folder in ("flat", "parquet") else self.whole
-        seconds = 8 * self.whole.tokens / COPY_BYTES_PER_SECOND
-        return Cost(2500 * MB + 48 * self._sequences(held), seconds)
+    def _converting(self, folder: str, jobs: int = 1) -> Cost:
+        # These read one part at a time. The others keep every part's lengths open.
+        held = self.part if folder in ("flat", "parquet", "nanotron") else self.whole
+        tokens, order = self.whole.tokens / jobs, self.plan.order
+        if order:
+            sizes = [(segment.stop - segment.start) * segment.length for segment in order.segments]
+            held, tokens = Amount(0, 0), max(sum(sizes) / jobs, *sizes)
+        return Cost(2500 * MB + 48 * self._sequences(held), 8 * tokens / COPY_BYTES_PER_SECOND)
+
+    def _converting_part(self, instance: str) -> Cost:
+        name = instance.partition("-")[0]
+        jobs = sum(f"/{name}-" in step for step in self.plan.named("convert_part"))
+        return self._converting(name, jobs)
 
     def _indexing(self, name: str) -> Cost:
         trainer = next(each for each in self.plan.configured_trainers() if each.name == name)

@@ -42,7 +42,12 @@ def probe_fields(plan: Plan, name: str) -> list[str]:
     source = plan.sources[name]
     fields = tuple(each.name for each in source.attributes if each.kind == "field")
     has_functions = any(each.kind == "function" for each in source.attributes)
-    if not fields or has_functions or not lacks_attributes(plan, source.shards[0]):
+    has_records = not plan.config.sources[name].tokenized
+    if (
+        not (fields and has_records)
+        or has_functions
+        or not lacks_attributes(plan, source.shards[0])
+    ):
         return []
     paths = dict.fromkeys(file.path for shard in source.shards for file in plan.shards[shard].files)
     unseen, keys, records, whole = dict(enumerate(fields)), dict[str, None](), 0, True

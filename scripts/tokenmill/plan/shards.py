@@ -65,7 +65,7 @@ def _group_names(paths: list[str]) -> Names:
 def _shard(
     source: str, files: list[InputFile], start: int = 0, stop: int | None = None
 ) -> PlannedShard:
-    stamp = digest([(file.path, file.stamp) for file in files], start, stop)
+    stamp = digest([(file.path, file.stamp + file.index_stamp) for file in files], start, stop)
     return PlannedShard(source, files, stamp, start, stop)
 
 
@@ -73,7 +73,7 @@ def _is_split(file: InputFile, size: int) -> bool:
     return (
         (file.size or 0) > size
         and not is_compressed_name(file.path)
-        and format_by_name(file.path) in ("json", "parquet")
+        and (format_by_name(file.path) in ("json", "parquet") or bool(file.index_stamp))
     )
 
 

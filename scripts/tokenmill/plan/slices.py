@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tokenmill.files import atomic, digest, read_record, remove
 from tokenmill.plan.model import Plan
 from tokenmill.plan.steps import split_step
+from tokenmill.sections import listed
 
 SLICED_FROM = 200_000  # A plan of fewer bytes is read in a few milliseconds.
 CORE = "core"  # The slice that has no shard.
@@ -25,7 +26,10 @@ def _slice_path(plan_path: Path, job: str) -> Path:
 def _core(plan: Plan) -> Plan:
     downloads = set(plan.named("download"))
     steps = {step: key for step, key in plan.steps.items() if step not in downloads}
-    given = {name: replace(s, files=[], skip=[]) for name, s in plan.config.sources.items()}
+    given = {
+        name: replace(s, files=[], skip=[], tokenized=listed(s.tokenized)[:1])
+        for name, s in plan.config.sources.items()
+    }
     return replace(
         plan,
         config=replace(plan.config, sources=given),

@@ -185,6 +185,21 @@ def _conversions(plan: Plan) -> dict[str, object]:
     return found
 
 
+def _conversion_parts(plan: Plan) -> dict[str, object]:
+    jobs = len(plan.order.segments) if plan.order else len(_parts(plan))
+    settings, tokenizer = plan.config.export, plan.config.tokenizer.source
+    shared = {"mds": settings.mds, "parquet": settings.parquet, "nanotron": settings.nanotron}
+    keys = {
+        name: (value, name == "nanotron" and tokenizer) for name, value in shared.items() if value
+    }
+    return {f"{name}-{n:03d}": (key, jobs) for name, key in keys.items() for n in range(jobs)}
+
+
+def _conversion_needs(plan: Plan, name: str) -> list[str]:
+    parts = (s for s in plan.named("convert_part") if s.startswith(f"convert_part/{name}-"))
+    return [*plan.named("order"), *plan.named("export"), *parts]
+
+
 def _indexes(plan: Plan) -> dict[str, object]:
     indexed = (trainer for trainer in plan.configured_trainers() if trainer.demand.builds_index)
     return {trainer.name: (trainer.flags, plan.tokenizer.name) for trainer in indexed}
@@ -322,11 +337,20 @@ _TABLE = [
         reads=no_shards,
     ),
     StepKind(
+        "convert_part",
+        "convert_part",
+        "sample.convert.job:convert_part",
+        _conversion_parts,
+        _all("order", "export"),
+        "sample",
+        reads=no_shards,
+    ),
+    StepKind(
         "convert",
         "convert_sample",
-        "sample.convert:convert",
+        "sample.convert.job:convert",
         _conversions,
-        _all("order", "export"),
+        _conversion_needs,
         "sample",
         reads=no_shards,
     ),

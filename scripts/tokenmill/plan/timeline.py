@@ -79,8 +79,8 @@ def _refuse_moved_link(paths: Paths, settings: ContinueFrom) -> None:
     is_link = os.path.abspath(settings.bundle) == os.path.abspath(paths.bundle)
     if is_link and divergence and divergence.sample < settings.samples:
         raise UsageError(
-            f"{paths.bundle} has changed from sample {divergence.sample:,} on. Name the bundle that "
-            f"you trained on: {paths.bundles / divergence.before} from before that, or "
+            f"{paths.bundle} has changed from sample {divergence.sample:,} on. Name the bundle "
+            f"that you trained on: {paths.bundles / divergence.before} from before that, or "
             f"{paths.bundles / paths.bundle.resolve().name} from now."
         )
 

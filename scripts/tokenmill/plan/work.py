@@ -12,6 +12,7 @@ from tokenmill.plan.model import Plan, PlannedShard, S
 from tokenmill.plan.records import Doubt, Step
 from tokenmill.plan.steps import split_step
 from tokenmill.sources.fetched import is_fetched
+from tokenmill.sources.tokenized import index_stamp
 
 
 def store_record(plan: Plan, step: str, record: Step, made_from: str) -> None:
@@ -53,5 +54,6 @@ def require_inputs(plan: Plan, shard: PlannedShard) -> None:
             raise TokenmillError(
                 refusal or f"{file.path} is gone or changed. Run again to download it."
             )
-        if not file.url and stamp(file.path) != file.stamp:
+        index_changed = file.index_stamp and index_stamp(file.path) != file.index_stamp
+        if index_changed or (not file.url and stamp(file.path) != file.stamp):
             raise TokenmillError(f"{file.path} changed after this run began. Run again.")

@@ -1,4 +1,4 @@
-"""Say how a new bundle's order compares with the last one's, since a checkpoint may depend on it."""
+"""Say how a new bundle's order compares with the last one's, which a checkpoint may depend on."""
 
 from pathlib import Path
 

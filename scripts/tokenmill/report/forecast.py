@@ -142,7 +142,11 @@ class Forecast:
         raw, width, export = sum(remote.values()), 2 if vocab_size < 65500 else 4, config.export
         kept = self.written + sum(size.tokens - size.train for size in sizes)
         extra = [trainer.backend.extra_bytes(trainer, kept, width) for trainer in self.trainers]
-        sample = kept * width * (1 + export.flat + export.parquet + 2 * bool(export.mds))
+        sample = (
+            kept
+            * width
+            * (1 + export.flat + export.parquet + export.nanotron + 2 * bool(export.mds))
+        )
         sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
         shards = sum(size.tokens for size in sizes) * (4 if config.shards.dtype == "int32" else 8)
         on_node = caches + sample * (config.publish is None or config.publish.data == "copy")

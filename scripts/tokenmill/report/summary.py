@@ -39,8 +39,8 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
         entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
     for split, parts in plan.continued.splits.items() if plan.continued else ():
         summary["notices"].append(
-            f"the bundle keeps the {sum(part.tokens for part in parts):,} {split} tokens of the one "
-            "that it continues. What their sources hold out beyond those is not used"
+            f"the bundle keeps the {sum(part.tokens for part in parts):,} {split} tokens of the "
+            "one that it continues. What their sources hold out beyond those is not used"
         )
     summary["order"] = {
         "samples": order.samples,

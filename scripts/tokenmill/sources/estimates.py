@@ -13,7 +13,9 @@ UNKNOWN_SIZE = 1_000_000
 
 
 def text_bytes(file: InputFile, size: int | None = None) -> float:
-    if is_compressed_name(file.path) or file.path.lower().endswith((".zip", ".tgz")):
+    if file.index_stamp:
+        ratio = BYTES_PER_TOKEN / 2  # Most prefixes have ids of two bytes.
+    elif is_compressed_name(file.path) or file.path.lower().endswith((".zip", ".tgz")):
         ratio = TEXT_PER_COMPRESSED_BYTE
     else:
         ratio = (

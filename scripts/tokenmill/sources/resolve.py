@@ -23,6 +23,7 @@ from tokenmill.sources.local import find_files, passed_over_notice
 from tokenmill.sources.lockfile import PROBES_AT_ONCE, LockFile, Remote, RemoteSource
 from tokenmill.sources.model import InputFile
 from tokenmill.sources.presets import DEMO, preset_origin
+from tokenmill.sources.tokenized import find_tokenized, index_stamp
 from tokenmill.sources.urls import filesystem_origin, list_origins, location, url_origin
 
 AUTO_MARGIN = 1.15
@@ -50,6 +51,10 @@ def _origins(source: Source, lock: LockFile) -> tuple[list[RemoteSource], list[s
         return [hub_origin(source.hub, source.revision, source.mirror, entries, *by_name)], []
     if source.url_list:
         return list_origins(source.url_list, source.mirror, lock), []
+    if source.tokenized:
+        return [], [
+            path for pattern in listed(source.tokenized) for path in find_tokenized(pattern)
+        ]
     origins, patterns = [], []
     for entry in entries:
         if hub := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", entry):
@@ -165,6 +170,8 @@ def resolve(
         result.files = take(ranked[: source.max_files])
     # Files outside `root` were added later, so they must not come before the others.
     result.files.sort(key=lambda file: (file.name.startswith("../"), file.name))
+    for file in result.files if source.tokenized else ():
+        file.index_stamp = index_stamp(file.path)
     if empty := [file.name for file in result.files if file.size == 0]:
         result.notices.append(f"empty, as a failed export may leave them: {name_some(empty, 40)}")
     return result

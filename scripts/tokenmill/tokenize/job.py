@@ -19,6 +19,7 @@ from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.plan.work import require_inputs
 from tokenmill.readers.reader import fingerprint
 from tokenmill.sources.fetched import refetched, suspect_path
+from tokenmill.tokenize.imports import import_shard
 from tokenmill.tokenize.write import Engines, ShardJob, write_shard
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
@@ -67,7 +68,11 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
     header = find_record(receipt_path(path), ReceiptHeader)
     redo = f"tokenize/{name}" in plan.forced or (header and fault_of(plan, name, header))
     try:
-        if receipt := None if redo else _reusable(plan, job, shard, path):
+        if plan.config.sources[shard.source].tokenized:
+            require_inputs(plan, shard)
+            documents = import_shard(job, path, kept_path(path)).documents
+            print(f"imported: {documents:,} documents", file=sys.stderr)
+        elif receipt := None if redo else _reusable(plan, job, shard, path):
             receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)

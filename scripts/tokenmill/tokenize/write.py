@@ -113,6 +113,10 @@ def write_shard(job: ShardJob, path: Path, tokens_at: Path | None = None) -> Rec
         message = f"{mismatch}; the shard is redone with {job.reference.name}"
         receipt = _write_with(job.reference, job, path, tokens_at or path)
         receipt.notices.append(message)
+    return finish_receipt(receipt, path, started)
+
+
+def finish_receipt(receipt: Receipt, path: Path, started: float) -> Receipt:
     for text in receipt.notices:
         notice(text)
     receipt.seconds = round(time.monotonic() - started, 3)
@@ -120,7 +124,7 @@ def write_shard(job: ShardJob, path: Path, tokens_at: Path | None = None) -> Rec
     return receipt
 
 
-def _spool_folder(shard: Path, input_bytes: int) -> Path:
+def spool_folder(shard: Path, input_bytes: int) -> Path:
     """The node's temporary disk, unless it lacks room, or counts towards the job's memory."""
     folder, most = Path(tempfile.gettempdir()), SPOOL_BYTES_PER_BYTE * input_bytes
     if shutil.disk_usage(folder).free < most or (most > SPOOL_IN_MEMORY and is_in_memory(folder)):
@@ -154,7 +158,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
     encoder = Encoder(engine, special, job.options, job.language, lambda: job.end_marks)
     with (
         drafted(sidecar_path(path)) as draft,
-        shard_writer(_spool_folder(path, total), special.vocab_size) as shard,
+        shard_writer(spool_folder(path, total), special.vocab_size) as shard,
     ):
         sidecar = SidecarWriter(draft, with_sentences=job.language is not None)
         with (

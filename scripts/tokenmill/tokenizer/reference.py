@@ -12,7 +12,7 @@ import numpy as np
 from tokenmill.errors import UsageError
 from tokenmill.formats.shard import Array
 from tokenmill.tokenizer.specs import steps_of, vocab_of
-from tokenmill.tokenizer.vocabulary import Vocabulary
+from tokenmill.tokenizer.vocabulary import SpecialIds, Vocabulary
 
 LONG_TEXT = 1 << 16
 BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
@@ -116,6 +116,15 @@ def _parts(text: str) -> Iterator[str]:
         yield text[start : cut.start()]
         start = cut.start()
     yield text[start:]
+
+
+def decode_documents(
+    engine: SentencePiece | Tokenizers, special: SpecialIds, lengths: Array, tokens: Array
+) -> list[str]:
+    """The texts of a shard's documents, without the BOS and EOS that each has there."""
+    first, last = special.bos is not None, special.eos is not None
+    documents = np.split(tokens, np.cumsum(lengths)[:-1]) if len(lengths) else []
+    return [engine.decode(ids[first : len(ids) - last]) for ids in documents]
 
 
 def load_reference(vocabulary: Vocabulary) -> SentencePiece | Tokenizers:
