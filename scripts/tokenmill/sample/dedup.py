@@ -28,12 +28,13 @@ class Partitions:
     def add(self, rows: Array) -> None:
         """Each partition gets its rows in the order that they have here."""
         numbers = np.searchsorted(self.edges, rows[:, 0], side="right")
-        order = np.argsort(numbers, kind="stable")
+        # numpy sorts small integers by radix, which is several times faster.
+        order = np.argsort(numbers.astype(np.min_scalar_type(len(self.paths))), kind="stable")
         cuts = np.searchsorted(numbers[order], np.arange(1, len(self.paths)))
         for path, some in zip(self.paths, np.split(order, cuts), strict=True):
             if len(some):
                 with path.open("ab") as file:
-                    file.write(rows[some].data)
+                    file.write(rows.take(some, axis=0).data)
 
     def drain(self) -> Iterator[Array]:
         for path in self.paths:

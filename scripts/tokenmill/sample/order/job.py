@@ -89,7 +89,8 @@ def plan_rows(plan: Plan, source: str, queue: Queue) -> Queued:
 
 def queue(plan: Plan, source: str) -> Queued:
     assert plan.order is not None
-    require_same_tokenizer(plan.order, frozen_tokenizer(plan))  # The head cannot see a trained one.
+    if plan.config.tokenizer.train:  # The head has compared any other.
+        require_same_tokenizer(plan.order, frozen_tokenizer(plan))
     folder, (served, records) = plan.paths.sample / "queues", history(plan)
     rows = max(served, plan.read("check", Checked).sources[source].documents)
     with temporary_folder(folder / source) as spill:

@@ -59,9 +59,10 @@ def _take_sorted(path: Path, dtype: "np.dtype[np.void]") -> Array:
     path.unlink(missing_ok=True)
     keys = np.ascontiguousarray(records["key"])
     order = np.argsort(keys)  # A stable sort would be several times slower.
-    same = np.flatnonzero(np.diff(keys[order]) == 0)
-    tied = np.union1d(same, same + 1)
-    order[tied] = order[tied][np.lexsort((order[tied], keys[order[tied]]))]
+    is_new = np.ones(len(keys) + 1, bool)
+    is_new[1:-1] = np.diff(keys[order]) != 0
+    if len(tied := np.flatnonzero(~(is_new[:-1] & is_new[1:]))):
+        order[tied] = np.sort(np.cumsum(is_new[tied]) << 32 | order[tied]) & 0xFFFFFFFF
     return records.take(order)
 
 

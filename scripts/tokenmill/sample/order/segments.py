@@ -12,7 +12,7 @@ from tokenmill.bundle.origins import PIECE
 from tokenmill.errors import TokenmillError
 from tokenmill.files import atomic, temporary_folder
 from tokenmill.formats.indexed import DTYPES, dtype_code, write_idx
-from tokenmill.formats.shard import BLOCK_TOKENS, Array
+from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import Column, Table, table_writer
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Checked, Queued, Scan, Step
@@ -22,7 +22,7 @@ from tokenmill.sample.order.gather import Gatherer
 from tokenmill.sample.order.queue import joined
 from tokenmill.sample.order.schedule import Schedule
 
-TOKENS_AT_ONCE = 1 << 22
+TOKENS_AT_ONCE = 1 << 24
 MOST_PIECES = 2**31 - 1024  # Megatron numbers sequences in 32 bits.
 
 
@@ -67,12 +67,13 @@ def _gatherer(plan: Plan, checked: Checked, sources: list[str]) -> Gatherer:
     scanned = {file.path: file for scan in plan.read_all("scan", Scan) for file in scan.files}
     found = (shard for source in sources for shard in checked.sources[source].shards)
     shards = [(scanned[str(plan.paths.checked_shard(s))], s.documents) for s in found]
-    return Gatherer(shards, plan.config.shards.dtype)
+    special = plan.tokenizer.special or frozen_tokenizer(plan).special
+    return Gatherer(shards, plan.config.shards.dtype, special.eos or 0)
 
 
 def _write(plan: Plan, checked: Checked, segment: Segment) -> Step:
     prefix, code = plan.paths.sample / segment.prefix, dtype_code(checked.vocab_size)
-    gatherer, eos = _gatherer(plan, checked, segment.sources), frozen_tokenizer(plan).special.eos
+    gatherer = _gatherer(plan, checked, segment.sources)
     first_shards = np.cumsum([0, *(len(checked.sources[name].shards) for name in segment.sources)])
     with temporary_folder(prefix) as spill:
         with (
@@ -83,9 +84,8 @@ def _write(plan: Plan, checked: Checked, segment: Segment) -> Step:
         ):
             for sources, per_row, pieces in _chunks(plan, segment):
                 shards = np.repeat(first_shards[sources], per_row) + pieces["shard"]
-                ids = gatherer.read(pieces, shards, eos or 0)
-                for start in range(0, len(ids), BLOCK_TOKENS):
-                    tokens.write(ids[start : start + BLOCK_TOKENS].astype(DTYPES[code], copy=False))
+                for ids in gatherer.read(pieces, shards):
+                    tokens.write(ids.astype(DTYPES[code], copy=False))
                 last = pieces.take(np.cumsum(per_row) - 1)
                 rows.append(np.column_stack([sources, last["size"] * (last["length"] == 0)]))
                 all_pieces.append(pieces)
