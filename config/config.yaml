@@ -6,16 +6,22 @@ tokenizer:
   bos: true
 
 sources: # for your own text: `files: ["data/**/*.jsonl.gz"]`
-  docs: {preset: python/docs, weight: 0.3}
-  code: {preset: python/source, weight: 0.7}
-
-check:
-  chunk_size: 256
+  docs:
+    preset: python/docs
+    filters: # changing a threshold reads no text again
+      gopher_quality: {min_words: 10, min_stop_words: 1, min_alpha_words_ratio: 0.6}
+  code: {preset: python/source, fields: [module]}
 
 sample:
-  tokens: auto # what the trainer will read
-  max_epochs: 2
+  dedup: near
   holdout: {valid: 0.02, test: 0.02}
+  max_epochs: 2
+
+order: # omit it, give the sources weights, and the trainer shuffles for itself
+  length: 256
+  phases:
+    - {name: main, tokens: 327_680, mix: {docs: 0.2, code: 0.8}}
+    - {name: anneal, tokens: 81_920, mix: {docs: 0.6, code: 0.4}}
 
 trainers:
   gpt:

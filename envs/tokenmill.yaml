@@ -12,7 +12,6 @@ dependencies:
   - numpy>=2
   - psutil
   - pyarrow>=21
-  - pygal>=3.1
   - python-isal
   - python-xxhash
   - pyyaml
@@ -24,5 +23,6 @@ dependencies:
   - pip: # conda-forge lacks these, or these versions
       - fastokens==0.3.5
       - gigatoken==0.10.0
+      - py3langid==0.4.0
       - sentencepiece>=0.2.3
       - sentencex==1.0.32

@@ -27,6 +27,20 @@ def format_bytes(size: float) -> str:
     return f"{size:.1f} TB"
 
 
+def format_count(count: float) -> str:
+    for unit in "", "k", "M", "B":
+        if count < 999.95:
+            return f"{count:.1f}{unit}" if unit else f"{count:.0f}"
+        count /= 1000
+    return f"{count:.1f}T"
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def apportion(total: int, shares: dict[str, float]) -> dict[str, int]:
     """Whole numbers in proportion to `shares` that add up to exactly `total`."""
     exact = {name: total * share / sum(shares.values()) for name, share in shares.items()}

@@ -113,7 +113,10 @@ def test_the_report_holds_the_ledger_and_keeps_corpus_text_as_text(folder):
     assert "small.jsonl, line 61" in text and "big.jsonl, line 602" in text
     assert HOSTILE in html.unescape(text) and "<script" not in text
     assert not re.search(r"""(src|href)=["']?(https?:)?//""", text)
-    assert ">ready<" in text
+    assert ">ready<" in text and "Chunks of" not in text and '"cut"><span>32<' in text
+    levels = dict(re.findall(r"<tr><td>([A-Z][a-z ]+)<td>[\d,]*<td>([\d,]*)", text))
+    train = sum(source["tokens"] for source in summary["splits"]["train"].values())
+    assert (levels["Without holdouts"], levels["Trained on"]) == (f"{train:,}", "64,000")
 
 
 @pytest.mark.oracle
@@ -125,13 +128,20 @@ def test_chromium_shows_the_report_and_runs_none_of_its_text(folder, tmp_path):
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     # Without the page's own content policy, so that escaping alone is tested.
     text = re.sub("<meta http-equiv.*", "", (folder / "results/t/report.html").read_text())
-    drawn = "[...document.images].map(image => +(image.naturalWidth > 0))"
+    # A heading or a number is broken if any of its words lies on two lines.
+    drawn = """[...document.querySelectorAll('h1,h2,th,td:not(.text)')].flatMap(cell =>
+        [...cell.childNodes].filter(node => node.data).flatMap(node =>
+            [...node.data.matchAll(/[\\w,.]+/g)].filter(word => {
+                const range = new Range();
+                range.setStart(node, word.index), range.setEnd(node, word.index + word[0].length);
+                return range.getClientRects().length > 1;
+            }))).length + ' broken, ' + document.querySelectorAll('.chart').length + ' charts'"""
     probe = f"<script>onload = () => document.body.append('drawn ' + {drawn})</script>"
     (tmp_path / "page.html").write_text(text.replace("</body>", f"{probe}</body>"))
     words = [f"--user-data-dir={tmp_path}/profile", "--dump-dom", (tmp_path / "page.html").as_uri()]
     shown = run(chromium, *flags, *words, timeout=120).stdout
     assert "<title>t · tokenmill</title>" in shown and html.escape(HOSTILE, quote=False) in shown
-    assert "drawn 1,1,1,1,1<" in shown
+    assert "drawn 0 broken, 2 charts<" in shown
 
 
 def test_stragglers_are_marked(folder, monkeypatch):
@@ -163,6 +173,15 @@ def test_plan_tells_what_a_run_will_take_and_writes_nothing(tmp_path, model):
     assert re.search(r"--seed +1234 \(default\)", shown)
     assert all(word in shown for word in ("Peak disk", "CPU hours", "Per node"))
     assert not (tmp_path / "results").exists()
+
+
+def test_plan_and_status_use_real_counts_and_plan_fails_a_hopeless_budget(folder):
+    sources = json.loads((folder / "results/t/summary.json").read_text())["sources"]
+    assert re.search(rf"big .* {sources['big']['tokens']:,} ", tokenmill("plan", cwd=folder).stdout)
+    total = sum(source["tokens"] for source in sources.values())
+    assert f"Tokens: {total:,}\n" in tokenmill("status", cwd=folder).stdout
+    done = tokenmill("plan", "--config", "sample={tokens: 1M}", cwd=folder, status=1)
+    assert f"sources.big is too small: it has {sources['big']['tokens']:,} tokens" in done.stderr
 
 
 def test_max_files_auto_takes_about_what_the_budget_needs(tmp_path, model):

@@ -15,9 +15,10 @@ rule download_files:
         downloads=1,
     params:
         job=RUN.job,
+        echo=RUN.echo,
         settings=RUN.settings("download/{download}"),
     shell:
-        "{params.job:q} download {wildcards.download:q} 2>&1 | tee {log:q}"
+        "{params.job:q} download {wildcards.download:q} 2>&1 | tee {log:q} {params.echo}"
 
 
 # Past `shards.max_jobs`, neighbours share a job. What is set for download_files holds here too.
@@ -37,5 +38,6 @@ rule download_shards:
         downloads=1,
     params:
         job=RUN.job,
+        echo=RUN.echo,
     shell:
-        "{params.job:q} download_shards {wildcards.number:q} 2>&1 | tee {log:q}"
+        "{params.job:q} download_shards {wildcards.number:q} 2>&1 | tee {log:q} {params.echo}"

@@ -1,4 +1,4 @@
-"""The commands that read a run: `plan`, `status`, `trace` and `gc`."""
+"""The commands that read a run: `plan`, `preview`, `status`, `trace` and `gc`."""
 
 import os
 import shlex
@@ -11,7 +11,7 @@ import msgspec
 
 from tokenmill.config.load import default_config_file, load_config, parse_overlay
 from tokenmill.config.model import Config
-from tokenmill.errors import TokenmillError, UsageError, notice, say
+from tokenmill.errors import TokenmillError, UsageError, notice, require, say, suggest
 from tokenmill.files import find_record, remove, to_json
 from tokenmill.locks import exclusive
 from tokenmill.plan.build import build_plan
@@ -50,6 +50,18 @@ def plan_command(args: Namespace) -> None:
         raise TokenmillError("\n".join([*shortfalls, remedy]))
 
 
+def preview_command(args: Namespace) -> None:
+    from tokenmill.preview.documents import preview
+
+    config = _config(args)
+    for name in args.sources:
+        require(
+            name in config.sources, f"there is no source {name!r}. {suggest(name, config.sources)}"
+        )
+    for line in preview(config, args.sources or list(config.sources), args.documents):
+        say(line)
+
+
 def _rerun(args: Namespace, plan: Plan, target: str, force: bool) -> str:
     words = ["tokenmill", "run", target, *(["--force"] if force else [])]
     words += plan.profile_flags
@@ -66,18 +78,21 @@ def status_command(args: Namespace) -> None:
     if last := find_record(plan.paths.last_plan, Plan):
         plan.profile_flags, plan.shared = last.profile_flags, last.shared
     sections = msgspec.to_builtins(inspect(plan, args.verify))
+    tokens = sections.pop("tokens")
     for entry in (entry for entries in sections.values() for entry in entries):
         target = entry.pop("target")
         if entry["job"] is None:
             del entry["job"]
         entry["rerun"] = target and _rerun(args, plan, target, entry["state"] == "corrupt")
     if args.json:
-        sys.stdout.write(to_json({"schema_version": 1, **sections}).decode())
+        sys.stdout.write(to_json({"schema_version": 1, **sections, "tokens": tokens}).decode())
         return
     for section, entries in sections.items():
         counts = Counter(entry["state"] for entry in entries)
         totals = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
         say(f"{section.capitalize()}: {totals or 'none yet'}")
+        if section == "shards" and tokens:
+            say(f"Tokens: {tokens:,}" + " so far" * (counts["done"] < len(entries)))
         quiet = {"nodes": (), "shards": ("done",), "steps": ("done", "missing")}[section]
         shown = [entry for entry in entries if entry["state"] not in quiet or entry["cause"]]
         shown.sort(

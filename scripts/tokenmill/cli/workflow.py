@@ -12,13 +12,8 @@ from tokenmill.errors import UsageError, say
 from tokenmill.files import write_bytes
 
 PROFILE = Path("profiles/slurm/profile.yaml")
-
-
-# Snakemake's imports make many objects and no garbage, so looking for it is wasted.
-START_SNAKEMAKE = (
-    "import atexit, gc, runpy; gc.set_threshold(100_000); atexit.register(gc.freeze); "
-    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
-)
+# With these flags, the user has chosen what Snakemake is to print.
+OWN_OUTPUT = re.compile(r"--(verbose|quiet|logger|printshellcmds|debug)|-[a-zA-Z]?[qp]")
 
 
 def _slurm_profile(words: list[str]) -> str:
@@ -56,8 +51,10 @@ def run_command(args: Namespace) -> None:
         defaults["--workflow-profile"] = str(bundled("profiles/default"))
     if not any(re.match(r"--(cores|jobs|profile|executor)\b|-[a-z]?[cje]", word) for word in words):
         defaults["--cores"] = "all"
+    if not any(map(OWN_OUTPUT.match, words)):
+        defaults["--logger"] = "tokenmill"
     options = [f"{name}={value}" for name, value in defaults.items()]
-    command = [sys.executable, "-P", "-c", START_SNAKEMAKE, *options, *words]
+    command = [sys.executable, "-P", "-m", "tokenmill.runner.start", *options, *words]
     os.execve(sys.executable, command, args.environment)
 
 

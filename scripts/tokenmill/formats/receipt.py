@@ -67,6 +67,7 @@ class ReceiptHeader(Record, kw_only=True):
     rules: int = 0
     encoding: str | None = None
     dropped: dict[str, int] = {}
+    tokens: int = 0
     inputs: list[Input]
     size: int
     checksum: str

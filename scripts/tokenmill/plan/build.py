@@ -21,7 +21,7 @@ from tokenmill.plan.probe import probe_fields
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
 from tokenmill.plan.steps import KINDS, step_keys
 from tokenmill.plan.timeline import later_drops, plan_order, require_same_tokenizer
-from tokenmill.plan.tokenizer import plan_tokenizer
+from tokenmill.plan.tokenizer import missing_engine, plan_tokenizer
 from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions, nothing_to_filter
 from tokenmill.readers.names import format_by_name
 from tokenmill.sections import listed
@@ -192,6 +192,7 @@ def build_plan(config: Config) -> Planned:
     )
     plan.steps = step_keys(plan)
     changes = changes_since_last_run(plan, resolved, tokenizer)
+    changes += missing_engine(config.tokenizer, tokenizer)
     for name in sources:
         with about(f"sources.{name}"):
             changes += probe_fields(plan, name)

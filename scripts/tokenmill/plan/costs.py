@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 
 import msgspec
 
@@ -71,7 +72,7 @@ class Costs:
     def _fast(self) -> bool:
         settings = self.plan.config.tokenizer
         plain = settings.engine == "auto" and settings.unit == "document" and not settings.train
-        return plain and bool(exact_engines_of(self.plan.tokenizer.path))
+        return plain and any(map(find_spec, exact_engines_of(self.plan.tokenizer.path)))
 
     def _text(self, shards: list[str]) -> float:
         return sum(self.plan.shards[shard].text_bytes for shard in shards)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from tokenmill.config.model import Config, Tokenizer
@@ -62,6 +63,14 @@ def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, DataTok
         str(folder), vocabulary.main, vocabulary.digest, special, vocabulary.extra
     )
     return planned, DataTokenizer(vocabulary, special), digest(vocabulary.digest, special)
+
+
+def missing_engine(settings: Tokenizer, tokenizer: DataTokenizer | None) -> list[str]:
+    if tokenizer is None or settings.engine != "auto" or find_spec("fastokens"):
+        return []
+    advice = "this tokenizer is several times faster with the extra `fastokens`"
+    needs_it = fast_spec(tokenizer.vocabulary)[1] == ("fastokens",)
+    return [f"{advice}. Run `pip install fastokens==0.3.5`"] * needs_it
 
 
 def frozen_tokenizer(plan: Plan) -> DataTokenizer:

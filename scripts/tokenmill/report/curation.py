@@ -6,18 +6,11 @@ from dataclasses import dataclass
 
 from tokenmill.plan.effects import effects_of
 from tokenmill.plan.records import Effect
+from tokenmill.report.charts import Bar
 from tokenmill.report.excerpts import Shown, Viewer
 
 MOST_BARS = 24
 MOST_CATEGORIES = 12
-
-
-@dataclass
-class Bar:
-    label: str
-    passed: int = 0
-    failed: int = 0
-    cut: str = ""  # If set, this is no bar, but the mark of a limit.
 
 
 @dataclass(frozen=True)
@@ -25,10 +18,6 @@ class Chart:
     effect: Effect
     bars: list[Bar]
     examples: dict[str, tuple[str, Shown]]  # For each side, a value and its document.
-
-    @property
-    def tallest(self) -> int:
-        return max((bar.passed + bar.failed for bar in self.bars), default=1)
 
 
 def _side(effect: Effect, value: float, passed: bool) -> int:

@@ -235,6 +235,11 @@ class Workflow:
         job = {"input": [], "attempt": attempt, "threads": 1, "async_run": self._workflow.async_run}
         return resource.evaluate(wildcards, rulename=rule, **job).value
 
+    def jobs_to_run(self) -> dict[int, str]:
+        """The output of each, by the id that Snakemake's messages give it."""
+        dag = self._workflow.dag
+        return {dag.jobid(job): str(job.output[0]) for job in dag.needrun_jobs() if job.output}
+
     def failed_jobs(self) -> list[FailedJob]:
         jobs = (job for job in self._workflow.scheduler.failed if not job.is_group())
         return [FailedJob(Path(log), job.wildcards_dict) for job in jobs for log in job.log]

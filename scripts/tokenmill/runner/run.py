@@ -6,10 +6,11 @@ files, and nothing is changed unless it is then about to start jobs.
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenmill.config.model import Config
 from tokenmill.errors import exit_on_error, name_some, notice, printable, show_error
@@ -26,10 +27,14 @@ from tokenmill.runner import head
 from tokenmill.runner.compat import CommandLine, Workflow
 from tokenmill.runner.compat_slurm import keep_jobs_out_of_data, keep_site_variables
 
+if TYPE_CHECKING:
+    from tokenmill.runner.logger import LogHandler
+
 LAUNCHER = Path(__file__).resolve().parents[1] / "launch.py"
 PLAN_VARIABLE = "TOKENMILL_PLAN"
 ERRORS_SHOWN = 10
 OUTPUTS_SHOWN = 100
+IN_SIGHT_SECONDS = 300
 Inputs = Callable[[Any], list[str]]
 
 
@@ -46,7 +51,10 @@ class Run:
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self.workflow = Workflow(workflow)
-        self.started = False
+        self.started, self.began = False, time.monotonic()
+        # Only `tokenmill run` loads that module, and plain Snakemake keeps its own output.
+        plugin = sys.modules.get("tokenmill.runner.logger")
+        self.logger: LogHandler | None = next(iter(plugin.handlers), None) if plugin else None
         self.changes: list[str] = []
         # In a run that shares jobs: the job for each download and shard that is left.
         self.job_of: dict[str, str] | None = None
@@ -91,6 +99,8 @@ class Run:
     def _plan(self) -> None:
         from tokenmill.plan.build import build_plan
 
+        if self.logger:
+            self.logger.decide(self.workflow.starts_jobs)
         if starts := self.workflow.starts_jobs:
             head.take_over(self.paths)
         elif self.workflow.only_touches:
@@ -162,6 +172,10 @@ class Run:
         python = "python" if self.workflow.uses_conda else sys.executable
         return [python, "-P", str(LAUNCHER), str(self.plan_path)]
 
+    def echo(self, wildcards: Any, output: Any) -> str:
+        """Where the copy of a download's log goes. The progress lines say the same."""
+        return "> /dev/null" if self.logger else ""
+
     def marker(self, step: str) -> str:
         return str(self.paths.marker(step))
 
@@ -229,28 +243,46 @@ class Run:
     def on_start(self) -> None:
         from tokenmill.runner.executor import watch
 
+        if self.started and self.logger:
+            from tokenmill.runner.tracker import Tracker
+
+            outputs = self.workflow.jobs_to_run().items()
+            steps = {id: step for id, output in outputs if (step := self._step_of(output))}
+            self.logger.follow(Tracker(self.plan, steps))
         if self.started and (executor := self.workflow.slurm_executor()):
             write_bytes(self.paths.slurm_run, executor.run_name.encode())
             watch(executor, self.overdue_logs, self.hopeless_logs)
 
+    def _end_progress(self) -> bool:
+        """Returns whether what was said earlier in the run is out of sight by now."""
+        if self.logger:
+            self.logger.end()
+        return not self.logger or time.monotonic() - self.began > IN_SIGHT_SECONDS
+
     def on_success(self) -> None:
         if not self.started:
             return
+        repeats = self._end_progress()
         self.paths.slurm_run.unlink(missing_ok=True)
         # A shared download succeeds in spite of bad files, so that their neighbours can go on.
         records = (self.plan.find_at(self.paths.marker(job), Step) for job in self.plan.shared)
         if errors := [error for record in records if record for error in record.notices]:
             self._show(errors)
             sys.exit(1)
-        for text in self.changes:  # By now, Snakemake's own output has buried their first showing.
+        for text in self.changes if repeats else ():
             notice(text)
         if self.paths.outcome.exists():
-            print(f"\n{self.paths.outcome.read_text()}", flush=True)
+            shown = {f"notice: {printable(text)}" for text in self.plan.notices if not repeats}
+            lines = self.paths.outcome.read_text().split("\n")
+            print("", *(line for line in lines if line not in shown), sep="\n", flush=True)
 
     def on_error(self) -> None:
         """Print the causes last, or Snakemake's own reports would bury them."""
         logs = [job.log for job in self.workflow.failed_jobs() if "token" not in job.wildcards]
-        self._show(sorted({error for log in logs if (error := read_log(log).error)}))
+        errors = {error for log in logs if (error := read_log(log).error)}
+        if not self._end_progress() and self.logger:
+            errors -= {*self.logger.errors}
+        self._show(sorted(errors))
 
     def _show(self, errors: list[str]) -> None:
         for error in errors[:ERRORS_SHOWN]:

@@ -42,6 +42,7 @@ class Status:
     shards: list[Entry] = field(default_factory=list)
     steps: list[Entry] = field(default_factory=list)
     nodes: list[Entry] = field(default_factory=list)
+    tokens: int = 0  # In the shards that are done.
 
 
 class Inspector:
@@ -51,7 +52,7 @@ class Inspector:
         self.scanned = {file.path: file for scan in scans if scan for file in scan.files}
         found = (shard for scan in scans if scan for shard in scan.shards)
         self.problems = {plan.paths.checked_shard(s): s.problem for s in found if s.problem}
-        self.survey = Survey(plan)
+        self.survey, self.tokens = Survey(plan), 0
         coming = only_shared(jobs_left(plan, self.survey)) if shares_jobs(plan) else {}
         self.last_job, self.next_job = (
             {step: job for job, steps in shared.items() for step in steps}
@@ -132,10 +133,9 @@ class Inspector:
             return Entry(name, "running", f"process {log.pid} on {log.host}", str(path))
         return Entry(name, "failed", KILLED, str(path), str(target))
 
-    def _differs(self, path: Path, verify: bool) -> bool:
+    def _differs(self, path: Path, receipt: ReceiptHeader, verify: bool) -> bool:
         """Only a shard that was written to since its check, or its receipt, is read again."""
         status, scanned = path.stat(), self.scanned.get(str(path))
-        receipt = read_record(receipt_path(path), ReceiptHeader)
         if status.st_size != receipt.size:
             return True
         if scanned:
@@ -151,9 +151,11 @@ class Inspector:
         path, download = paths.shard(shard), self.plan.shards[shard].download
         name = str(path)
         if self.survey.is_current(f"tokenize/{shard}"):
-            if self._differs(path, verify):
+            receipt = read_record(receipt_path(path), ReceiptHeader)
+            if self._differs(path, receipt, verify):
                 cause = "its bytes differ from its receipt"
                 return Entry(name, "corrupt", cause, str(paths.shard_log(shard)), name)
+            self.tokens += receipt.tokens
             return Entry(name, "done")
         entry = self.unfinished(name, f"tokenize/{shard}", paths.shard_log(shard), path)
         if entry.state == "missing" and set_aside_path(path).exists():
@@ -213,4 +215,4 @@ def inspect(plan: Plan, verify: bool) -> Status:
     if plan.config.tokenizer.train and not plan.tokenizer.path.exists():
         name = "train_tokenizer"
         steps.insert(0, inspector.unfinished(name, name, plan.paths.log(name), plan.tokenizer.path))
-    return Status(shards, steps, inspector.nodes(steps[-1].state == "done"))
+    return Status(shards, steps, inspector.nodes(steps[-1].state == "done"), inspector.tokens)

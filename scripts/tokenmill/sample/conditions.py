@@ -108,7 +108,7 @@ def _column(name: str, shard: ShardColumns) -> Iterator[Values]:
     return read_values(Path(shard.columns[name].path), name)
 
 
-def _describe(condition: Condition) -> str:
+def describe(condition: Condition) -> str:
     parts = {"min": condition.min, "max": condition.max}
     texts = [
         f"{k}: {v:g}" if isinstance(v, float) else f"{k}: {v}"
@@ -142,7 +142,7 @@ def thresholds_of(source: Source) -> list[Threshold]:
     return rules + [
         Threshold(
             f"keep:{name}",
-            _describe(condition),
+            describe(condition),
             [limit for limit in (condition.min, condition.max) if isinstance(limit, float)],
             partial(_column, name),
             partial(judge, condition),

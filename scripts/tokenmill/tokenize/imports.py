@@ -23,10 +23,10 @@ from tokenmill.tokenizer.reference import decode_documents, load_reference
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
 
-class _Importer:
-    def __init__(self, job: ShardJob) -> None:
-        self.special, self.tokenizer = job.special, DataTokenizer(job.vocabulary, job.special)
-        self.reference, self.added = load_reference(job.vocabulary), Counter[tuple[str, str]]()
+class Importer:
+    def __init__(self, tokenizer: DataTokenizer) -> None:
+        self.special, self.tokenizer = tokenizer.special, tokenizer
+        self.added = Counter[tuple[str, str]]()
 
     def _named(self, id: int) -> str:
         return f"{self.tokenizer.name_of(id)!r} ({id})"
@@ -81,7 +81,12 @@ def _input_bytes(pieces: list[Piece]) -> int:
 
 
 def import_shard(job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
-    special, importer, started = job.special, _Importer(job), time.monotonic()
+    special, importer, started = (
+        job.special,
+        Importer(DataTokenizer(job.vocabulary, job.special)),
+        time.monotonic(),
+    )
+    reference = load_reference(job.vocabulary)
     receipt = Receipt(
         stamp=job.stamp,
         tokenizer=job.vocabulary.digest,
@@ -104,10 +109,7 @@ def import_shard(job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
                 lengths, tokens = importer.with_marks(
                     piece.path, all_lengths[all_lengths > 0], ids.astype(np.int64)
                 )
-                texts = [
-                    t.encode()
-                    for t in decode_documents(importer.reference, special, lengths, tokens)
-                ]
+                texts = [t.encode() for t in decode_documents(reference, special, lengths, tokens)]
                 hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
                 shard.append(lengths, tokens)
                 sidecar.append(

@@ -1,0 +1,217 @@
+"""Read each source's first documents, and describe what a run would make of them."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+
+from tokenmill.annotate.columns import Batch, annotator
+from tokenmill.config.curation import filter_limits
+from tokenmill.config.model import Config
+from tokenmill.errors import InputError, TokenmillError, about
+from tokenmill.formats.attributes import Values
+from tokenmill.formats.shard import Array
+from tokenmill.plan.build import build_plan
+from tokenmill.plan.model import Plan
+from tokenmill.plan.tokenizer import frozen_tokenizer
+from tokenmill.preview.excerpt import fetch_start
+from tokenmill.readers.model import Piece
+from tokenmill.readers.reader import parse, read
+from tokenmill.readers.tokens import read_tokens
+from tokenmill.sample.conditions import describe, judge
+from tokenmill.sources.fetched import is_fetched
+from tokenmill.sources.model import InputFile
+from tokenmill.tokenize.encode import split_sentences
+from tokenmill.tokenize.imports import Importer
+from tokenmill.tokenizer.reference import decode_documents, load_reference
+from tokenmill.tokenizer.vocabulary import DataTokenizer
+
+TEXT_SHOWN = 300
+FIRST_TOKENS, LAST_TOKENS = 8, 3
+MOST_FILES, MOST_BLOCKS = 8, 16  # A source that has no document this early is not searched further.
+
+
+@dataclass
+class Found:
+    places: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    rows: list[list[object] | None] = field(default_factory=list)
+    ids: list[Array] = field(default_factory=list)  # With BOS and EOS, if there is a tokenizer.
+    dropped: Counter[str] = field(default_factory=Counter)
+    notices: list[str] = field(default_factory=list)
+
+
+class SourcePreview:
+    def __init__(self, plan: Plan, tokenizer: DataTokenizer | None, name: str, count: int) -> None:
+        self.plan, self.tokenizer, self.name, self.count = plan, tokenizer, name, count
+        self.source, self.planned, self.found = (
+            plan.config.sources[name],
+            plan.sources[name],
+            Found(),
+        )
+        self.fields = tuple(each.name for each in self.planned.attributes if each.kind == "field")
+        self.options = structs.replace(self.planned.options, kept_fields=self.fields)
+        self.reference = load_reference(tokenizer.vocabulary) if tokenizer else None
+
+    def _read_text(self, file: InputFile, path: str, is_whole: bool) -> None:
+        found, base = self.found, 0
+        try:
+            for _, block in zip(range(MOST_BLOCKS), read(Piece(path), self.options), strict=False):
+                records = parse(block, self.options)
+                pairs = [
+                    pair
+                    for pair in zip(records.lines, records.texts, strict=True)
+                    if pair[1].strip()
+                ]
+                pairs = pairs[: self.count - len(found.texts)]
+                for line, text in pairs:
+                    found.places.append(f"{file.path}, {records.unit} {base + line}")
+                    found.texts.append(text)
+                    found.rows.append(records.values.get(line))
+                last = pairs[-1][0] if len(found.texts) == self.count else records.span
+                for drop in (drop for drop in records.drops if drop.line <= last):
+                    if drop.cause and found.dropped[drop.reason] >= self.source.max_bad_records:
+                        raise TokenmillError(
+                            f"{file.path}, {records.unit} {base + drop.line}: {drop.cause}."
+                        )
+                    found.dropped[drop.reason] += 1
+                found.notices += records.notices
+                if len(found.texts) == self.count:
+                    return
+                base += records.span
+        except InputError as error:
+            if is_whole or not (base or "truncated" in str(error)):
+                raise InputError(str(error).replace(path, file.path)) from None
+            found.notices.append(f"only the start of {file.name} was fetched")
+
+    def _read_tokens(self, file: InputFile) -> None:
+        assert self.tokenizer and self.reference
+        importer, found = Importer(self.tokenizer), self.found
+        for first, lengths, ids in read_tokens(Piece(file.path)):
+            importer.check_ids(file.path, first, lengths, ids)
+            numbers = np.flatnonzero(lengths)[: self.count - len(found.texts)]
+            lengths, ids = importer.with_marks(
+                file.path, lengths[lengths > 0], ids.astype(np.int64)
+            )
+            ends = np.cumsum(lengths := lengths[: len(numbers)])
+            found.ids += np.split(ids, ends)[:-1]
+            found.texts += decode_documents(
+                self.reference, self.tokenizer.special, lengths, ids[: lengths.sum()]
+            )
+            found.places += [f"{file.path}, document {first + number + 1}" for number in numbers]
+            found.rows += [None] * len(numbers)
+            if len(found.texts) == self.count:
+                break
+        found.notices += importer.notices()
+
+    def _encode(self, text: str) -> Array:
+        assert self.tokenizer and self.reference
+        settings, special = self.plan.config.tokenizer, self.tokenizer.special
+        parts = split_sentences(text, settings.language) if settings.unit == "sentence" else [text]
+        bos, eos = ([] if mark is None else [mark] for mark in (special.bos, special.eos))
+        return np.concatenate([bos, *self.reference.encode(parts), eos]).astype(np.int64)
+
+    def read(self) -> None:
+        shards = (self.plan.shards[shard] for shard in self.planned.shards)
+        files = list({file.path: file for shard in shards for file in shard.files}.values())
+        for file in files[:MOST_FILES]:
+            if self.source.tokenized:
+                self._read_tokens(file)
+            elif file.url and not is_fetched(Path(file.path), file.stamp):
+                with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
+                    path = Path(folder, Path(file.path).name)
+                    self._read_text(
+                        file, str(path), is_whole := fetch_start(file, self.options, path)
+                    )
+                if not is_whole:
+                    break
+            else:
+                self._read_text(file, file.path, True)
+            if len(self.found.texts) == self.count:
+                break
+        if self.tokenizer and not self.source.tokenized:
+            self.found.ids = list(map(self._encode, self.found.texts))
+
+    def _measure(self) -> tuple[dict[str, Values], dict[str, Array]]:
+        """The documents' fields and computed columns, and their counts for the filters."""
+        texts, columns, counts = self.found.texts, {}, {}
+        batch = Batch(texts, [text.encode() for text in texts], self.fields, self.found.rows, [])
+        for attribute in reversed(self.planned.attributes):  # A computed column hides a field.
+            if attribute.kind != "signature":
+                for name, column in annotator(attribute)(batch).items():
+                    if isinstance(column, Values):
+                        columns[name] = column
+                    else:
+                        counts[name] = column
+        return columns, counts
+
+    def _verdicts(
+        self, row: int, columns: dict[str, Values], counts: dict[str, Array]
+    ) -> Iterator[str]:
+        failures: dict[str, list[str]] = {}
+        for name, rule, limit in filter_limits(self.source.filters):
+            value, failed = rule.measure(counts)[row], failures.setdefault(name, [])
+            if value < limit if rule.bound == "min" else value > limit:
+                failed.append(f"{rule.setting} is {limit:g}, and it has {value:.3g}")
+        for name, failed in failures.items():
+            yield f"{name}: " + (f"drops it ({failed[0]})" if failed else "passes")
+        lengths, sample = (
+            np.array([len(ids) for ids in self.found.ids], float),
+            self.plan.config.sample,
+        )
+        known = columns | ({"tokens": Values(lengths)} if self.found.ids else {})
+        for name in (name for name in self.source.keep if name in known):
+            passes = judge(self.source.keep[name], known[name]).passed[row]
+            yield f"keep {name} ({describe(self.source.keep[name])}): " + (
+                "passes" if passes else "drops it"
+            )
+        if self.found.ids and not sample.min_tokens <= lengths[row] <= (
+            sample.max_tokens or np.inf
+        ):
+            yield "min_tokens and max_tokens: drop it"
+
+    def _tokens(self, ids: Array) -> str:
+        assert self.tokenizer
+        names = {id: name for name, id in self.tokenizer.ids.items()}
+        is_long = len(ids) > FIRST_TOKENS + LAST_TOKENS
+        ends = (ids[:FIRST_TOKENS], ids[-LAST_TOKENS:]) if is_long else (ids,)
+        shown = (" ".join(f"{names.get(id, '')}({id})" for id in some.tolist()) for some in ends)
+        return f"{len(ids):,}: " + " ... ".join(shown)
+
+    def lines(self) -> Iterator[str]:
+        found = self.found
+        yield f"{self.name} ({self.planned.files:,} files)"
+        columns, counts = self._measure() if found.texts else ({}, {})
+        for row, (place, text) in enumerate(zip(found.places, found.texts, strict=True)):
+            yield f"  {place}"
+            yield f"    text     {text[:TEXT_SHOWN]!r}" + f" ... ({len(text):,} characters)" * (
+                len(text) > TEXT_SHOWN
+            )
+            for name, values in reversed(columns.items()):
+                yield f"    field    {name}: {repr(values[row])[:TEXT_SHOWN]}"
+            if found.ids:
+                yield f"    tokens   {self._tokens(found.ids[row])}"
+            yield from (f"    filter   {line}" for line in self._verdicts(row, columns, counts))
+        yield from (
+            f"  {count:,} records were dropped as {why}" for why, count in found.dropped.items()
+        )
+        yield from (f"  notice: {text}" for text in dict.fromkeys(found.notices))
+        if not found.texts:
+            yield "  notice: there is no document among its first records"
+
+
+def preview(config: Config, sources: list[str], count: int) -> Iterator[str]:
+    plan, tokenizer, changes = build_plan(config)
+    yield from (f"notice: {text}" for text in (*changes, *plan.notices))
+    if tokenizer is None and plan.tokenizer.path.exists():
+        tokenizer = frozen_tokenizer(plan)
+    if tokenizer is None:
+        yield "notice: the tokenizer is still to be trained, so no tokens are shown"
+    for name in sources:
+        with about(f"sources.{name}"):
+            (source := SourcePreview(plan, tokenizer, name, count)).read()
+            yield from source.lines()

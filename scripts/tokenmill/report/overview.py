@@ -1,0 +1,54 @@
+"""The top of the report: a few figures, and the funnel from records to trained tokens."""
+
+from typing import NamedTuple
+
+from tokenmill.plan.mix import tokens_read
+from tokenmill.plan.model import Plan
+from tokenmill.report.summary import Summary
+
+HELD_OUT = ("valid", "test", "retrieval")
+# Any other fate is a filter's, an entry of `keep`, or a limit on length.
+STEPS = {
+    "duplicate": "Without duplicates",
+    "near_duplicate": "Without duplicates",
+    "contaminated": "Without evaluation text",
+    "held_out_elsewhere": "Without holdouts",
+    "over_budget": "Within the budget",
+}
+FILTERED = "After filters"
+
+
+class Level(NamedTuple):
+    name: str
+    documents: int | None
+    tokens: int | None
+
+
+def trained_tokens(plan: Plan, summary: Summary) -> int:
+    """With repeats, and without what no trainer gets to."""
+    if "order" in summary:
+        return int(summary["order"]["tokens"])
+    kept = sum(source["tokens"] for source in summary["splits"]["train"].values())
+    return int(max(tokens_read(plan.configured_trainers()).values(), default=kept))
+
+
+def funnel(plan: Plan, summary: Summary) -> list[Level]:
+    """A step that removes nothing is left out."""
+    sources, names = summary["sources"].values(), dict.fromkeys([FILTERED, *STEPS.values()])
+    removed = {name: [0, 0] for name in names}
+    for source in sources:
+        for fate, documents in source["sample_dropped"].items():
+            removed[STEPS.get(fate, FILTERED)][0] += documents
+            removed[STEPS.get(fate, FILTERED)][1] += source["sample_dropped_tokens"][fate]
+    for held in (each for split in HELD_OUT for each in summary["splits"].get(split, {}).values()):
+        removed["Without holdouts"][0] += held["documents"]
+        removed["Without holdouts"][1] += held["tokens"]
+    records, documents, tokens = (
+        sum(source[key] for source in sources) for key in ("records", "documents", "tokens")
+    )
+    levels = [Level("Records read", records, None), Level("Tokenized", documents, tokens)]
+    for name, (fewer_documents, fewer_tokens) in removed.items():
+        if fewer_documents:
+            documents, tokens = documents - fewer_documents, tokens - fewer_tokens
+            levels.append(Level(name, documents, tokens))
+    return [*levels, Level("Trained on", None, trained_tokens(plan, summary))]
