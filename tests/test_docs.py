@@ -58,7 +58,7 @@ def test_the_readme_leads_to_a_users_own_data(tmp_path, model):
         "tokenmill run", f"tokenmill run --config 'tokenizer={{source: {model}}}'"
     )
     offline = "\n".join(
-        line for line in offline.splitlines() if not line.startswith(("source", "tokenmill plan"))
+        line for line in offline.splitlines() if not line.startswith(("source", "tokenmill p"))
     )
     run("bash", "-ec", f'PATH="{BIN}:$PATH"\n{offline}', cwd=tmp_path)
     assert read_summary(tmp_path / "mine", "my-run")["sources"]["mine"]["documents"] == 400

@@ -54,7 +54,7 @@ class Display:
             for stage in (stage for stage in stages if stage.name not in self.announced):
                 if stage.ended:
                     self.announced.add(stage.name)
-                if stage.ended or (stage.began and unfinished_too):
+                if stage.ended or (unfinished_too and (stage.running or stage.failed)):
                     self._line(stage)
 
     def _keep_showing(self) -> None:

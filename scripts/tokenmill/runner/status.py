@@ -12,13 +12,14 @@ from tokenmill.errors import TokenmillError, notice
 from tokenmill.files import HOST, checksum, read_record
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path, set_aside_path
 from tokenmill.locks import is_held
+from tokenmill.plan.instances import STAGES
 from tokenmill.plan.logs import Log, read_log
 from tokenmill.plan.model import Plan
 from tokenmill.plan.nodes import named_nodes, node_results
 from tokenmill.plan.records import Bundled, NodeResult, Scan
 from tokenmill.plan.sharing import jobs_left, only_shared, shares_jobs
 from tokenmill.plan.staleness import MISSING, Survey
-from tokenmill.plan.steps import STAGES, split_step, steps_through
+from tokenmill.plan.steps import split_step, steps_through
 from tokenmill.runner.compat_slurm import job_comment, without_token
 from tokenmill.runner.head import slurm_run
 

@@ -39,6 +39,7 @@ class Stage:
     tokens: int = 0
     began: float | None = None
     ended: float | None = None
+    running: set[int] = field(default_factory=set)
     failed: set[int] = field(default_factory=set)  # Jobs that have not been tried again yet.
     partial: dict[str, float] = field(default_factory=dict)  # Bytes of steps that are under way.
 
@@ -47,13 +48,14 @@ class Stage:
         count = f"{self.done:,}/{self.total:,} {unit}" + f", {len(self.failed)} failed" * bool(
             self.failed
         )
-        if self.began is None:
+        if self.began is None or not (self.ended or self.running or self.failed):
             return [self.name, count, "", "", "", "waiting"]
         seconds, read = (
             (self.ended or time.monotonic()) - self.began,
             self.size_done + sum(self.partial.values()),
         )
-        share = read / self.size if self.size else self.done / self.total
+        # The jobs of a stage without sizes are too unlike each other to foresee its end from.
+        share = read / self.size if self.size else self.done / self.total * (self.name in LINES)
         left = f"{format_seconds(seconds * (1 - share) / share)} left" if 0 < share < 1 else ""
         whole = f" of {format_bytes(self.size)}" * (not self.ended)
         return [
@@ -69,7 +71,7 @@ class Stage:
 class Tracker:
     def __init__(self, plan: Plan, jobs: dict[int, str]) -> None:
         """`jobs` has the step, or the shared job, of each of Snakemake's job ids."""
-        self.plan, self.running = plan, set[int]()
+        self.plan = plan
         self.left = {id: list(plan.shared.get(job, [job])) for id, job in jobs.items()}
         self.stage_of = {id: self._stage_name(steps[0]) for id, steps in self.left.items()}
         self.stages = {name: Stage(name) for name in ORDER if name in self.stage_of.values()}
@@ -113,19 +115,20 @@ class Tracker:
         if id in self.left:
             stage = self.stages[self.stage_of[id]]
             stage.began = stage.began or time.monotonic()
-            self.running.add(id)
+            stage.running.add(id)
             stage.failed.discard(id)
 
     def fail(self, id: int) -> None:
-        if id in self.running:
+        if id in self.left:
             self._look_at(id, len(self.left[id]))
-            self.running.remove(id)
+            self.stages[self.stage_of[id]].running.discard(id)
             self.stages[self.stage_of[id]].failed.add(id)
 
     def finish(self, id: int) -> None:
-        self.running.discard(id)
-        for step in self.left.pop(id, ()):
-            self._count(self.stages[self.stage_of[id]], step)
+        if id in self.left:
+            (stage := self.stages[self.stage_of[id]]).running.discard(id)
+            for step in self.left.pop(id):
+                self._count(stage, step)
 
     def _look_at(self, id: int, most: int) -> None:
         stage, steps, passed = self.stages[self.stage_of[id]], self.left[id], 0
@@ -144,5 +147,5 @@ class Tracker:
 
     def look(self) -> None:
         """Count what the running jobs have done so far."""
-        for id in self.running:
+        for id in (id for stage in self.stages.values() for id in stage.running):
             self._look_at(id, WATCHED)
