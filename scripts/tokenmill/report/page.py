@@ -57,7 +57,8 @@ def _length_charts(plan: Plan, checked: Checked) -> Iterator[tuple[str, dict[str
     lengths, chunks = _trained_lengths(plan), f"Chunks of {plan.config.check.chunk_size:,} tokens"
     columns = {"Documents": "lengths"} | ({} if lengths else {chunks: "chunks_by_length"})
     for name, source in checked.sources.items():
-        yield name, {title: length_bars(source, c, lengths) for title, c in columns.items()}
+        charts = {title: length_bars(source, column, lengths) for title, column in columns.items()}
+        yield name, {title: bars for title, bars in charts.items() if any(b.passed for b in bars)}
 
 
 def _examples(viewer: Viewer, selection: Selection) -> Iterator[tuple[str, Shown]]:

@@ -10,6 +10,7 @@ from tokenmill.errors import TokenmillError, printable
 from tokenmill.files import Stored, checksum, to_json, write_bytes
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.effects import effects_of
+from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.overlaps import evaluation_hits
 from tokenmill.plan.parts import fresh_parts, written_order
@@ -100,6 +101,12 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
     if order := written_order(plan):
         _add_order(summary, plan, order)
     summary["evaluation_hits"] = evaluation_hits(plan)
+    unmixed = selection.budget is None and not (plan.config.trainers or plan.order)
+    if unmixed and len(weight_shares(plan.config) or ()) > 1:
+        summary["notices"].append(
+            "nothing applies the sources' weights yet: every document is kept, and only Megatron's "
+            "data flags carry them. To cut the mix, set `sample.tokens` or an `order`"
+        )
     summary["budget"] = selection.budget
     summary["notices"] += selection.notices
     for step in plan.named("convert"):
