@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from tokenmill.errors import TokenmillError
 
 if TYPE_CHECKING:
-    from tokenmill.api import once, open, stage
+    from tokenmill.api import Batches, once, open, rows, stage
 
-__all__ = ["TokenmillError", "once", "open", "stage"]
+__all__ = ["Batches", "TokenmillError", "once", "open", "rows", "stage"]
 
 
 def __getattr__(name: str) -> object:

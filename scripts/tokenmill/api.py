@@ -1,4 +1,4 @@
-"""The Python interface: stage a bundle, open its documents, and do a piece of work only once."""
+"""The Python interface: stage a bundle, read its documents or rows, and do some work only once."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -6,7 +6,9 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from tokenmill import locks
+from tokenmill.bundle.batches import Batches as Batches
 from tokenmill.bundle.documents import Documents
+from tokenmill.bundle.loader import Rows
 from tokenmill.formats.shard import Array
 from tokenmill.publish.stage import Staged, staging
 
@@ -39,6 +41,16 @@ def open(bundle: AnyPath, split: str = "train") -> Sequence[Array]:
     `bundle` may also be the `data` folder of a staged copy.
     """
     return Documents(Path(bundle), split)
+
+
+def rows(bundle: AnyPath, split: str = "train", *, length: int | None = None) -> Rows:
+    """An order's rows, in training order, as dicts of `input_ids`, `labels` and `position_ids`.
+
+    `labels` are the next tokens, and -100 on padding. Hugging Face models shift labels themselves,
+    so give them `rows(...).for_transformers()`. A held-out split is cut into rows of `length`,
+    which is the first phase's unless given. `bundle` may also be a staged copy.
+    """
+    return Rows(Path(bundle), split, length)
 
 
 def once(path: AnyPath) -> AbstractContextManager[Path | None]:

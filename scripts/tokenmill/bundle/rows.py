@@ -42,6 +42,13 @@ class OpenSegment:
     def padding(self) -> Array:
         return self._table[:, 1]
 
+    def unmap(self) -> None:
+        """Let go of the files and their pages. They are mapped again when next used."""
+        for name in "tokens", "_table", "sources", "padding":
+            vars(self).pop(name, None)
+        for name in "tokens", "lengths", "offsets", "first_sequences":
+            vars(self.indexed).pop(name, None)
+
     def read(self, row: int, rows: int) -> Array:
         """As `tokens`, but not mapped, since SLURM counts mapped pages as memory in use."""
         dtype = self.indexed.dtype
