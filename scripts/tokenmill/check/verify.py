@@ -11,6 +11,7 @@ from tokenmill.formats.shard import Array, BadShard, Shard
 from tokenmill.plan.records import CheckedShard
 
 LENGTH_BINS = 33
+MOST_IDS = 1 << 31
 
 
 def _check_ledger(shard: Shard, receipt: Receipt) -> None:
@@ -29,10 +30,10 @@ def _check_ledger(shard: Shard, receipt: Receipt) -> None:
 
 
 def _check_ids(
-    path: Path, receipt: Receipt | None, first: int, lengths: Array, tokens: Array
+    path: Path, receipt: Receipt | None, first: int, lengths: Array, tokens: Array, limit: int
 ) -> None:
     ends = np.cumsum(lengths)
-    limit = receipt.vocab_size if receipt else 1 << 31
+    limit = min(limit, receipt.vocab_size) if receipt else limit
     # Read as unsigned, a negative id is huge, so one comparison finds both faults.
     unsigned = tokens.view(tokens.dtype.str.replace("i", "u"))
     if len(tokens) and int(unsigned.max()) >= limit:
@@ -48,7 +49,9 @@ def _check_ids(
             raise BadShard(path, f"document {first + int(np.argmax(wrong))} lacks its {role}")
 
 
-def verify_shard(path: Path, chunk_size: int, needs_receipt: bool = False) -> CheckedShard:
+def verify_shard(
+    path: Path, chunk_size: int, needs_receipt: bool = False, vocab_size: int = MOST_IDS
+) -> CheckedShard:
     result = CheckedShard(str(path))
     documents, chunks = np.zeros((2, LENGTH_BINS), np.int64)
     try:
@@ -59,7 +62,7 @@ def verify_shard(path: Path, chunk_size: int, needs_receipt: bool = False) -> Ch
         elif needs_receipt:
             raise BadShard(path, "its receipt is missing")
         for first, lengths, tokens in shard.blocks(receipt.checksum if receipt else None):
-            _check_ids(path, receipt, first, lengths, tokens)
+            _check_ids(path, receipt, first, lengths, tokens, vocab_size)
             bins = np.frexp(lengths)[1]
             documents += np.bincount(bins, minlength=LENGTH_BINS)
             np.add.at(chunks, bins, lengths // chunk_size)

@@ -1,14 +1,13 @@
-"""`tokenmill tokenize` and `tokenmill check`, which work on single files without a config."""
+"""`tokenmill tokenize` and `tokenmill check`, which work on files without a config."""
 
 import os
 from argparse import Namespace
 from pathlib import Path
 from typing import get_args
 
-from tokenmill.errors import TokenmillError, UsageError, notice, require, say, suggest
-from tokenmill.formats.receipt import receipt_path, shards_with_receipts
+from tokenmill.errors import UsageError, notice, require, say, suggest
+from tokenmill.formats.receipt import receipt_path
 from tokenmill.readers.model import MAX_RECORD_SIZE, Format, Piece, ReadOptions, check_encoding
-from tokenmill.table import table
 from tokenmill.units import BYTE_UNITS, parse_amount
 
 
@@ -80,35 +79,15 @@ def tokenize_command(args: Namespace) -> None:
     )
 
 
-def _shards_in(folder: Path) -> list[Path]:
-    """Includes deleted shards that left a receipt, and leaves out a run's other .npy files."""
-    runs = {plan.parent for plan in folder.rglob("plan.json") if (plan.parent / "steps").is_dir()}
-    found = {*folder.rglob("[!.]*.npy"), *shards_with_receipts(folder)}
-    return sorted(path for path in found if runs.isdisjoint(path.parents))
-
-
 def check_command(args: Namespace) -> None:
-    from concurrent.futures import ThreadPoolExecutor
+    from tokenmill.check.command import check_paths
+    from tokenmill.check.reading import given_tokenizer
 
-    from tokenmill.check.verify import verify_shard
-
-    paths: list[Path] = []
-    for path in map(Path, args.paths):
-        if path.suffix in (".bin", ".idx"):
-            raise UsageError(f"{path} is not a .npy shard. `tokenmill doctor` reads these files.")
-        found = _shards_in(path) if path.is_dir() else [path]
-        if not found:
-            raise UsageError(f"{path} holds no .npy file. Check the path.")
-        paths += found
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(min(8, cores or 1)) as pool:
-        shards = list(pool.map(lambda path: verify_shard(path, args.chunk_size), paths))
-    rows = [(s.path, s.documents, s.tokens, s.chunks) for s in shards if not s.problem]
-    total = ("total", *(sum(column) for column in list(zip(*rows, strict=True))[1:]))
-    if rows:
-        print(
-            table([("shard", "documents", "tokens", f"chunks of {args.chunk_size}"), *rows, total])
-        )
-    if problems := [shard.problem for shard in shards if shard.problem]:
-        heading = f"{len(problems)} of {len(shards)} shards are bad. Tokenize their inputs again."
-        raise TokenmillError("\n".join([heading, *problems]))
+    require(
+        args.tokenizer or not (args.eos_token or args.pattern),
+        "--eos-token and --pattern describe a tokenizer. Name it with --tokenizer.",
+    )
+    tokenizer = None
+    if args.tokenizer:
+        tokenizer = given_tokenizer(args.tokenizer, args.pattern, args.eos_token)
+    check_paths(list(map(Path, args.paths)), args.chunk_size, tokenizer)
