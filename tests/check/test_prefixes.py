@@ -177,6 +177,7 @@ def test_a_wrapped_bundle_is_checked_against_the_tokenizer_given(tmp_path, model
 def test_the_first_releases_bundles_are_sound(tmp_path, capsys):
     with tarfile.open(ROOT / "tests/release/2659b65.tar.gz") as archive:
         archive.extractall(tmp_path, filter="tar")
-    assert (bundles := list(tmp_path.rglob("results/*/bundle")))
+    bundles = list(tmp_path.rglob("results/*/bundle"))
+    assert bundles
     check_paths(bundles, 8, None)
     assert capsys.readouterr().out.count("files have their checksums") == len(bundles)
