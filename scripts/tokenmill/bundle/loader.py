@@ -119,6 +119,19 @@ def _is_in_transformers(frame: FrameType | None) -> bool:
     return bool(frame and frame.f_globals.get("__name__", "").startswith("transformers."))
 
 
+def _would_shift_again(frame: FrameType | None) -> bool:
+    """Whether a Hugging Face Trainer is calling, with its own kind of model and loss."""
+    while frame and _is_in_transformers(frame):
+        trainer: Any = frame.f_locals.get("self")
+        if hasattr(trainer, "compute_loss_func") and hasattr(trainer, "model"):
+            is_stock = trainer.compute_loss.__module__.startswith("transformers.")
+            parts = (type(part).__module__ for part in trainer.model.modules())
+            has_stock_model = any(module.startswith("transformers.") for module in parts)
+            return is_stock and has_stock_model and trainer.compute_loss_func is None
+        frame = frame.f_back
+    return False
+
+
 def _is_trainers_shuffle(frame: FrameType | None) -> bool:
     """Whether this frame is of a RandomSampler that the Hugging Face Trainer is making."""
     sampler = False
@@ -163,7 +176,7 @@ class Rows(Sequence[Row]):
         # Left to itself, the Trainer would shift these labels again and shuffle these rows, without
         # a word. It asks for the length before it does either, so this is the place to stop it.
         caller = sys._getframe(1)
-        if self.shifted and _is_in_transformers(caller):
+        if self.shifted and _would_shift_again(caller):
             raise UsageError(
                 "these labels are the next tokens, and the Hugging Face Trainer would shift them "
                 "again. Give it `tokenmill.rows(...).for_transformers()`."
