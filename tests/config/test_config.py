@@ -85,8 +85,8 @@ def test_amounts_are_read_as_people_write_them(tmp_path):
 def with_args(tmp_path, model):
     def run(args):
         write_jsonl(tmp_path / "a.jsonl", make_texts(50))
-        counts = "--seq-length 8 --global-batch-size 2 --train-iters 5 --lr $LR"
-        trainers = {"g": {"kind": "megatron-core", "args": f"{counts} {args}"}}
+        counts = "--seq-length 8 --global-batch-size 2 --train-iters 5 --eval-interval 9 --lr $LR"
+        trainers = {"g": {"kind": "megatron-core", "version": "0.16", "args": f"{counts} {args}"}}
         return prepare(
             tmp_path,
             {

@@ -260,7 +260,10 @@ def test_all_of_redpajama_makes_few_enough_prefixes(tmp_path, model, monkeypatch
 
 def test_phases_count_together_and_are_said_to_repeat(run):
     plain, _ = run(iterations=90, tokens="auto")
-    phased, _ = run(iterations="90 --phase-transition-iterations 30,60", tokens="auto")
+    args = TRAINER.replace("-train-iters", "-train-samples 360 --phase-transition-iterations 30,60")
+    phased, _ = run(
+        more={"trainers": {"g": {"kind": "megatron-core", "args": args}}}, tokens="auto"
+    )
     assert phased["budget"] == plain["budget"]
     assert any("3 phases starts the same shuffle" in text for text in phased["notices"])
 

@@ -772,6 +772,7 @@ $defs:
         - megatron-deepspeed
         - megatron-deepspeed-bert
         - megatron-bert-2021
+        - megatron-bridge
         - cepe
         type: string
       version:

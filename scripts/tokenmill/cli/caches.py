@@ -5,9 +5,11 @@ from pathlib import Path
 
 from tokenmill.errors import TokenmillError, UsageError, notice, say, suggest
 from tokenmill.trainers.megatron.build import refuse_overdraw, write_in_place
+from tokenmill.trainers.megatron.commands import ONE_PATH, require_interval
 from tokenmill.trainers.megatron.data_paths import DataPaths, parse_data_paths
 from tokenmill.trainers.megatron.doctor import cached_empty_maps, examine, label
 from tokenmill.trainers.megatron.flags import KINDS, Trainer, parse_trainer, pick_flags
+from tokenmill.trainers.megatron.installed import with_installed
 from tokenmill.trainers.megatron.layout import lay_out
 from tokenmill.trainers.megatron.tokenizer_object import read_pasted
 
@@ -16,8 +18,13 @@ def _command_line(args: Namespace) -> tuple[Trainer, DataPaths]:
     if args.trainer not in KINDS:
         raise UsageError(f"--trainer {args.trainer} is unknown. {suggest(args.trainer, KINDS)}")
     pasted = read_pasted(args.description, args.tokenizer_object)
-    trainer = parse_trainer(args.trainer, args.trainer_version, args.rest, pasted)
-    return trainer, parse_data_paths(trainer, pick_flags(args.rest, "data"))
+    version = with_installed(Trainer(args.trainer, args.trainer_version, {}, pasted)).version
+    trainer = parse_trainer(args.trainer, version, args.rest, pasted)
+    paths = parse_data_paths(trainer, pick_flags(args.rest, "data"))
+    require_interval(trainer)
+    if trainer.needs_one_path and not paths.shared:
+        notice(f"the parser of megatron-core {version} {ONE_PATH}. Use --data-path and --split")
+    return trainer, paths
 
 
 def index_command(args: Namespace) -> None:

@@ -51,7 +51,7 @@ def _reads_a_run(parser: argparse.ArgumentParser) -> None:
 def _names_a_trainer(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--trainer", required=True, metavar="KIND", help=TRAINERS)
-    add("--trainer-version", metavar="V", help="of megatron-core; default: 0.16")
+    add("--trainer-version", metavar="V", help="of megatron-core; default: as installed")
     add(
         "--description", metavar="FILE", help="a description.txt that a fork or newer release wrote"
     )
@@ -62,7 +62,7 @@ def _stages(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("bundle", metavar="BUNDLE")
     add("--scratch", required=True, metavar="DIR", help="this node's own disk")
-    add("--for", dest="trainer", metavar="NAME", help="which trainer, if the bundle has several")
+    add("--for", dest="trainer", metavar="NAME", help="a trainer; A,B for several; or none")
     add("--as", dest="seen_as", metavar="PATH", help="where a container sees DIR")
     add("--data", choices=("copy", "shared"), help="shared: stage only the caches")
     add("--verify", action="store_true", help="reread every staged file")

@@ -31,4 +31,4 @@ def exec_command(args: Namespace) -> None:
         command = prepare_command(stager, args.trainer, args.rest)
     for ignored in signal.SIGPIPE, signal.SIGXFSZ:  # Python's own choice must not be inherited
         signal.signal(ignored, signal.SIG_DFL)
-    os.execvpe(command[0], command, args.environment)
+    os.execvpe(command[0], command, args.environment | {"TOKENMILL_DATA": stager.seen_data})

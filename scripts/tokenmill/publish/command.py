@@ -1,11 +1,13 @@
 """What `tokenmill exec` does before it becomes the trainer: stage, and complete the command."""
 
 from tokenmill.bundle.manifest import Prepared
-from tokenmill.errors import notice
+from tokenmill.bundle.order import find_order
+from tokenmill.errors import notice, require
 from tokenmill.files import digest, find_record, write_json
 from tokenmill.publish.stage import Stager
 from tokenmill.trainers import USUAL_KIND
-from tokenmill.trainers.interface import Built, backend_of
+from tokenmill.trainers.interface import Built, TrainerBackend, backend_of
+from tokenmill.trainers.launchers import shell_script, unstaged_nodes
 
 
 def _build_on_node(stager: Stager, needed: Prepared) -> Prepared:
@@ -23,18 +25,44 @@ def _build_on_node(stager: Stager, needed: Prepared) -> Prepared:
     return built.training
 
 
+def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[str]) -> bool:
+    """Whether a command gets data flags from a bundle that has no trainer."""
+    if not backend.recognizes(command):
+        if (script := shell_script(command)) and "TOKENMILL_DATA" not in script.text:
+            notice(
+                f"the bundle has no trainer, so {script.name} gets no data flags. Have it read "
+                "$TOKENMILL_DATA, or add `trainers` to the config and run again"
+            )
+        return False
+    require(
+        find_order(stager.bundle / "data") is None,
+        "the bundle has an order but no trainer, and Megatron follows an order only through "
+        "caches that are built for it. Add `trainers` to the config and run again. If this command "
+        "is not Megatron, use --for none.",
+    )
+    notice(
+        "the bundle has no trainer, so no index cache is staged, and Megatron builds one on "
+        "rank 0 only. For several nodes, add `trainers` to the config and run again"
+    )
+    return True
+
+
 def prepare_command(stager: Stager, name: str | None, command: list[str]) -> list[str]:
-    """Stage, and return `command` with data flags that are sure to hit a cache."""
-    prepared = stager.manifest.pick(name)
+    """Stage, and return `command`. A trainer's gets data flags that are sure to hit a cache."""
+    prepared = stager.pick(name)
     backend = backend_of(prepared.trainer.kind if prepared else USUAL_KIND)
+    takes_flags = prepared is not None or (
+        not stager.is_plain(name) and _takes_default_flags(stager, backend, command)
+    )
+    for text in unstaged_nodes(command):
+        notice(text)
     stager.stage_data([prepared] if prepared else [])
-    if prepared is None:
-        notice(
-            "the bundle has no trainer, so no index cache is staged, and Megatron builds one on "
-            "rank 0 only. For several nodes, add `trainers` to the config and run again"
-        )
-    elif needed := backend.adapt(prepared, command, stager.data):
+    if prepared and (needed := backend.adapt(prepared, command, stager.data)):
         prepared = _build_on_node(stager, needed)
-    flags = stager.stage_caches(prepared).flags
+    if takes_flags:
+        flags = stager.stage_caches(prepared).flags
+        for text in backend.advise(command, flags):
+            notice(text)
+        command = backend.command(command, flags)
     stager.hold()
-    return backend.command(command, flags)
+    return command

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.bundle.manifest import File, Manifest, Prepared, fill, read_manifest, to_words
-from tokenmill.errors import UsageError, describe_os_error, notice
+from tokenmill.errors import UsageError, describe_os_error, notice, require
 from tokenmill.files import (
     DRAFT,
     Record,
@@ -30,6 +30,7 @@ from tokenmill.trainers.interface import backend_of
 
 # A staged file is a file of the node's store, a cache's description, or a link to this path.
 Content = File | bytes | Path
+NO_TRAINER = "none"
 
 
 class Latest(Record, kw_only=True):
@@ -69,9 +70,27 @@ class Stager:
         return {self.bundle / "data" / file.path: file for file in self.manifest.data}
 
     def stage(self, trainer: str | None) -> Staged:
-        prepared = self.manifest.pick(trainer)
+        prepared = self.pick(trainer)
         self.stage_data([prepared] if prepared else [])
-        return self.stage_caches(prepared)
+        return Staged([], self.data) if self.is_plain(trainer) else self.stage_caches(prepared)
+
+    def is_plain(self, names: str | None) -> bool:
+        """Whether the user asks for the data alone, with no trainer's flags or caches."""
+        return names == NO_TRAINER and names not in self.manifest.trainers
+
+    def pick(self, names: str | None) -> Prepared | None:
+        """`names` may list several trainers, with commas, for a run that reads all their data."""
+        if self.is_plain(names):
+            return None
+        if names is None or "," not in names:
+            return self.manifest.pick(names)
+        listed = [name.strip() for name in names.split(",")]
+        several = [one for name in listed if (one := self.manifest.pick(name))]
+        require(
+            len(set(listed)) == len(listed) and len({one.trainer.kind for one in several}) == 1,
+            f"--for {names} repeats a trainer or mixes kinds. Name different ones of one kind.",
+        )
+        return backend_of(several[0].trainer.kind).combine(several)
 
     def stage_data(self, all_prepared: list[Prepared]) -> None:
         """Also fetches the arrays of `all_prepared`, so that one check covers all the space."""
@@ -92,7 +111,7 @@ class Stager:
 
     def stage_caches(self, prepared: Prepared | None) -> Staged:
         if prepared is None:
-            return self._staged(self.manifest.default_flags, "")
+            return Staged(to_words(self._filled(self.manifest.default_flags, "")), self.data)
         name = f"cache-{digest(prepared, self.manifest.data_digest, self.seen_data)}"
         seen = str(self.seen_root / name)
         contents: dict[str, Content] = {}
@@ -102,13 +121,15 @@ class Stager:
                 contents[stem + end] = (
                     self.data / (prefix + end) if self.shared else by_path[prefix + end]
                 )
-        contents |= backend_of(prepared.trainer.kind).cache_files(prepared, self.seen_data, seen)
+        backend = backend_of(prepared.trainer.kind)
+        contents |= backend.cache_files(prepared, self.seen_data, seen)
         if contents:
             self._lay_out(self.root / name, contents)
-        return self._staged(prepared.data_flags | prepared.tokenizer_flags, seen)
+        flags = self._filled(prepared.data_flags | prepared.tokenizer_flags, seen)
+        return Staged(backend.words(prepared, flags), self.data)
 
-    def _staged(self, flags: dict[str, list[str]], cache: str) -> Staged:
-        return Staged([fill(word, self.seen_data, cache) for word in to_words(flags)], self.data)
+    def _filled(self, flags: dict[str, list[str]], cache: str) -> dict[str, list[str]]:
+        return {name: [fill(word, self.seen_data, cache) for word in flags[name]] for name in flags}
 
     def _lay_out(self, folder: Path, contents: dict[str, Content]) -> None:
         """A new folder appears whole. An old one is mended file by file, each by a rename."""

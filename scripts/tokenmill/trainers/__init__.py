@@ -8,6 +8,7 @@ BACKENDS = {
     "megatron-deepspeed": "megatron.backend",
     "megatron-deepspeed-bert": "megatron.backend",
     "megatron-bert-2021": "megatron.backend",
+    "megatron-bridge": "megatron.bridge",
     "cepe": "cepe.backend",
 }
 USUAL_KIND = "megatron-core"  # A bundle without a trainer gives data flags in this one's style.

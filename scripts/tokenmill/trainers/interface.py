@@ -10,13 +10,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenmill.bundle.manifest import File, Prepared, TrainerFlags
+from tokenmill.bundle.manifest import File, Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.errors import UsageError, require, suggest
 from tokenmill.files import Record, Stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers import BACKENDS
+from tokenmill.trainers.launchers import lost_flags
 from tokenmill.trainers.settings import TrainerSettings
 
 
@@ -101,6 +102,24 @@ class TrainerBackend(ABC):
     @abstractmethod
     def command(self, argv: list[str], flags: list[str]) -> list[str]:
         """The user's command, with the staged data's `flags` in place of its own."""
+
+    def words(self, prepared: Prepared, flags: dict[str, list[str]]) -> list[str]:
+        """The staged data's `flags`, spelled as the trainer's parser wants them."""
+        return to_words(flags)
+
+    def advise(self, argv: list[str], flags: list[str]) -> list[str]:
+        """Notices about what is lost when `command` puts `flags` into `argv`."""
+        return lost_flags(argv)
+
+    def recognizes(self, argv: list[str]) -> bool:
+        """Whether the command is plainly this trainer's, when no bundle says so."""
+        return False
+
+    def combine(self, several: list[Prepared]) -> Prepared:
+        """One set of flags for a run that reads the data of several trainers of this kind."""
+        raise UsageError(
+            f"{several[0].trainer.kind} reads one trainer's data. Give --for one name."
+        )
 
     def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:
         """Refuse a trainer that disagrees with the data's tokenizer, and return any notices.

@@ -11,10 +11,12 @@ from tokenmill.errors import UsageError
 from tokenmill.publish.command import prepare_command
 from tokenmill.publish.stage import staging
 
+VERSIONED = {"gpt": {"kind": "megatron-core", "version": "0.16", "args": shlex.join(FLAGS)}}
+
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory, model):
-    return make_bundle(tmp_path_factory.mktemp("run"), model)
+    return make_bundle(tmp_path_factory.mktemp("run"), model, trainers=VERSIONED)
 
 
 def prepared(bundle, scratch, *command, **options):
@@ -51,7 +53,8 @@ def test_the_commands_own_data_flags_are_replaced(bundle, tmp_path, capsys):
     words = prepared(bundle, tmp_path, "train.py", *own, *FLAGS, "--bf16")
     assert words[0] == "train.py" and words[-len(FLAGS) - 3 :] == ["--lr", "1", *FLAGS, "--bf16"]
     assert not {"--data-path", "x", "--split=9,1,0", "c"} & set(words)
-    assert capsys.readouterr().err == ""
+    [said] = capsys.readouterr().err.splitlines()
+    assert "weights in the command's --data-path are discarded" in said
     require_cache_hit(words)
 
 
@@ -132,7 +135,7 @@ def test_a_missing_program_is_refused_before_any_copying(bundle, tmp_path):
 def test_the_manuals_sbatch_script_hits_the_cache_in_each_jobs_own_scratch(tmp_path, model):
     manual = (ROOT / "docs/staging.md").read_text()
     script = re.search(r"```bash\n(#!/bin/bash\n#SBATCH.*?)```", manual, re.DOTALL)[1]
-    make_bundle(tmp_path, model, name="my-run")
+    make_bundle(tmp_path, model, name="my-run", trainers=VERSIONED)
     script = script.replace("--seq-length 4096 --global-batch-size 512 --train-iters 900", "$SMALL")
     stubs = {"srun": 'exec "$@"', "scontrol": "echo n1; echo n2", "torchrun": 'printf "%s\\n" "$@"'}
     for name, line in stubs.items():

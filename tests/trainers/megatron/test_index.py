@@ -208,7 +208,7 @@ def test_hopeless_data_is_refused_before_anything_is_written(name, options):
         patch("a.idx", 34, np.int32(-5))
     before = everything()
     said = index(f"{FLAGS} --data-path a {flags}", kind, status=1, options=options).err
-    assert said.startswith("error: a.idx")
+    assert said.splitlines()[-1].startswith("error: a.idx")
     assert wanted in said
     assert everything() == before
 

@@ -17,6 +17,7 @@ from tokenmill.trainers.megatron.flags import FLAGS, parse_trainer, replace_data
 GPT, DEEPSPEED, BERT = "megatron-core", "megatron-deepspeed", "megatron-core-bert"
 PLAIN = f"{SMALL} {NULL}"
 ONE = f"{PLAIN} --data-path a --split 8,1,1"
+BY_SAMPLES = ONE.replace("--train-iters 50", "--train-samples 200")
 G8 = "--global-batch-size 8 --eval-iters 2 --eval-interval 10"
 RAMP = f"{G8} --rampup-batch-size 2 2 60"
 STEPS = "--seq-length 10 --step-batch-size-schedule '0:2 1K:8' --eval-iters 2 --eval-interval 10"
@@ -94,7 +95,7 @@ def test_iterations_read_consecutive_samples_while_the_batch_grows():
 
 
 def test_each_phase_gets_a_cache():
-    index(f"{ONE} --phase-transition-iterations 10,25")
+    index(f"{BY_SAMPLES} --phase-transition-iterations 10,25")
     assert sorted(d["num_samples"] for d in descriptions("*train-description.txt")) == [40, 60, 100]
 
 
@@ -163,7 +164,8 @@ UNSUPPORTED = [name for name, flag in FLAGS.items() if flag.role == "refused"]
         (GPT, f"{ONE} --seed $SEED", "--seed $SEED is not a whole number"),
         (GPT, f"{ONE} --seed 4294967296", "too large"),
         (BERT, f"{ONE} --seed 2147483647", "too large"),
-        (GPT, f"{ONE} --phase-transition-iterations 50", "past the end"),
+        (GPT, f"{BY_SAMPLES} --phase-transition-iterations 50", "past the end"),
+        (GPT, f"{ONE} --phase-transition-iterations 10", "Use --train-samples"),
         (GPT, f"{ONE} --split 0,0,0", "Write it like 98,1,1"),
         (GPT, f"{ONE} --split 1,1,1,1", "Write it like 98,1,1"),
         (DEEPSPEED, f"{ONE} --split nan,1", "Write it like 98,1,1"),

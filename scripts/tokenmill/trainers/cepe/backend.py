@@ -64,6 +64,22 @@ class Cepe(TrainerBackend):
                 flags[f"--{role}_domains"] = [",".join(domains)]
         return Prepared(trainer.flags, flags)
 
+    def combine(self, several: list[Prepared]) -> Prepared:
+        """CEPE's loader splits folders at commas, and their lists of domains at semicolons."""
+        flags = {}
+        for name in DATA_FLAGS:
+            if values := [value for one in several for value in one.data_flags.get(name, [])]:
+                flags[name] = [("," if name.endswith("_file") else ";").join(values)]
+        return Prepared(several[0].trainer, flags)
+
+    def words(self, prepared: Prepared, flags: dict[str, list[str]]) -> list[str]:
+        for name in flags.keys() & {"--train_file", "--validation_file"}:
+            require(
+                flags[name][0].count(",") == prepared.data_flags[name][0].count(","),
+                f"CEPE would split {flags[name][0]} at a comma. Stage in a folder without one.",
+            )
+        return super().words(prepared, flags)
+
     def command(self, argv: list[str], flags: list[str]) -> list[str]:
         return replace_flags(argv, DATA_FLAGS, DATA_FLAGS, flags)
 

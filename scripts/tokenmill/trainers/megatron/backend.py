@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokenmill.bundle.manifest import CACHE, SPLITS, File, Prepared, TrainerFlags, fill
+from tokenmill.bundle.manifest import CACHE, DATA, SPLITS, File, Prepared, TrainerFlags, fill
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.errors import UsageError, require
@@ -18,7 +18,7 @@ from tokenmill.trainers.interface import (
     Span,
     TrainerBackend,
 )
-from tokenmill.trainers.megatron import following
+from tokenmill.trainers.megatron import commands, following
 from tokenmill.trainers.megatron.caches import fill_name
 from tokenmill.trainers.megatron.counts import (
     count_samples,
@@ -37,6 +37,7 @@ from tokenmill.trainers.megatron.flags import (
     pick_flags,
     replace_data_flags,
 )
+from tokenmill.trainers.megatron.installed import UNSET, with_installed
 from tokenmill.trainers.megatron.tokenizer_object import read_pasted, tokenizer_object
 from tokenmill.trainers.megatron.tokenizers import compare_tokenizers, supplied_tokenizer
 from tokenmill.trainers.megatron.validation import lost_validation, refuses_valid_weights
@@ -60,8 +61,7 @@ def _words(settings: TrainerSettings) -> list[str]:
     return [word.lstrip(" ") for word in words if word.strip(" ")]
 
 
-def _parse(settings: TrainerSettings) -> Trainer:
-    words = _words(settings)
+def _parse(settings: TrainerSettings, words: list[str]) -> Trainer:
     for name, values in pick_flags(words, "count", "tokenizer").items():
         if any("$" in value for value in values):
             raise UsageError(f"{name} {' '.join(values)} holds an unexpanded $. Write its value.")
@@ -70,10 +70,14 @@ def _parse(settings: TrainerSettings) -> Trainer:
 
 
 class Megatron(TrainerBackend):
+    def args(self, settings: TrainerSettings) -> list[str]:
+        """The configured `args`, as words of Megatron-LM's command line."""
+        return _words(settings)
+
     def validate(self, settings: TrainerSettings, data: DataSettings) -> TrainerFlags:
         data.require_unit(settings.kind, "sentence" if settings.kind in MASKED else "document")
         require(settings.counts == WindowCounts(), "`counts` belongs to `kind: cepe`. Remove it.")
-        counts = count_samples(trainer := _parse(settings))
+        counts = count_samples(trainer := _parse(settings, self.args(settings)))
         unread = {split for split in ("valid", "test") if not getattr(counts, split)}
         require(
             settings.kind not in MASKED or not unread & data.holdouts,
@@ -95,8 +99,7 @@ class Megatron(TrainerBackend):
             per_sample = 64 if flags.kind in MASKED else 20  # BERT's samples are often short.
             return 12 * samples + per_sample * tokens / length + 10 * sequences
 
-        # The old BERTs have no per-split paths, so they read one prefix that holds every split.
-        joined = flags.kind in OLD_BERT
+        joined = flags.needs_one_path  # It reads one prefix that holds every split.
         by_source = flags.has("--multiple-validation-sets") and "valid" in trainer.holdouts
         return Demand(
             tokens_for,
@@ -108,7 +111,7 @@ class Megatron(TrainerBackend):
         )
 
     def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:
-        flags, words, notices = Trainer.of(trainer.flags), _words(trainer.settings), []
+        flags, words, notices = Trainer.of(trainer.flags), self.args(trainer.settings), []
         if replaced := pick_flags(words, "data"):
             notices.append(
                 f"{', '.join(replaced)} will be replaced: `sample` owns splits and weights"
@@ -119,13 +122,17 @@ class Megatron(TrainerBackend):
                 "samples. With `order`, phases repeat nothing: see docs/order.md"
             )
         notices += lost_validation(flags, words, trainer.holdouts)
+        if flags.kind in CORE and not flags.version and not flags.pasted:
+            notices.append(UNSET)
+        elif problem := commands.missing_interval(flags):
+            notices.append(problem)
         if flags.kind in CORE:
             tokenizer_object(flags.with_flags(supplied_tokenizer(flags, tokenizer)))
         return notices + (compare_tokenizers(flags, tokenizer, words) if tokenizer else [])
 
     def follow(self, trainer: Configured, order: Order) -> list[str]:
         notices = following.check_flags(flags := Trainer.of(trainer.flags), order)
-        following.check_words(flags, order, _words(trainer.settings))
+        following.check_words(flags, order, self.args(trainer.settings))
         return notices
 
     def iterations_in(self, flags: TrainerFlags, samples: range) -> range:
@@ -151,19 +158,21 @@ class Megatron(TrainerBackend):
                 samples.append(f"{'one epoch' if count is None else f'{count:,}'} {split}")
         rows.append(["samples", ", ".join(samples)])
         version = f" 0.{flags.minor}" if flags.kind in CORE else ""
-        heading = f"Trainer {trainer.name} ({flags.kind}{version})"
+        heading = f"Trainer {trainer.name} ({trainer.flags.kind}{version})"
         return f"{heading}\n" + table([["", *row] for row in rows], left=3)
 
     def extra_bytes(self, trainer: Configured, tokens: float, width: int) -> tuple[float, float]:
         samples = sum(count_samples(Trainer.of(trainer.flags)).phases)
         caches = CACHE_BYTES_PER_SAMPLE * samples + CACHE_BYTES_PER_TOKEN * tokens
-        return tokens * width if trainer.flags.kind in OLD_BERT else 0, caches
+        return tokens * width if Trainer.of(trainer.flags).needs_one_path else 0, caches
 
     def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
         from tokenmill.trainers.megatron import joined
 
         write = (
-            joined.write_all_splits if trainer.flags.kind in OLD_BERT else joined.write_valid_sets
+            joined.write_all_splits
+            if Trainer.of(trainer.flags).needs_one_path
+            else joined.write_valid_sets
         )
         return write(sample, folder)
 
@@ -171,12 +180,16 @@ class Megatron(TrainerBackend):
         self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
     ) -> Prepared:
         flags = Trainer.of(trainer.flags)
-        if conversion and flags.kind in OLD_BERT:
+        supplied = supplied_tokenizer(flags, sample.tokenizer)
+        if conversion and flags.needs_one_path:
             # Shares that are the document counts fall exactly on the boundaries of the splits.
             parts = conversion.parts
             split = ",".join(str(parts[s].documents if s in parts else 0) for s in SPLITS)
-            paths = {"--data-path": [f"{CACHE}/all"], "--split": [split]}
-            return Prepared(flags, paths, beside={"all": parts["train"].prefix})
+            if flags.kind in OLD_BERT:
+                paths = {"--data-path": [f"{CACHE}/all"], "--split": [split]}
+                return Prepared(flags, paths, beside={"all": parts["train"].prefix})
+            paths = {"--data-path": [f"{DATA}/{parts['train'].prefix}"], "--split": [split]}
+            return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)
         splits, counts = sample.splits, count_samples(flags)
         if flags.kind not in CORE and not counts.test:  # DeepSpeed cannot make an empty blend.
             splits = {"train": splits["train"]}
@@ -186,7 +199,6 @@ class Megatron(TrainerBackend):
         if sample.order and flags.release.unweighted_blends:
             # Without weights, the segments' caches do not depend on the length of the run.
             paths |= per_split_flags({"train": splits["train"]}, unweighted="train")
-        supplied = supplied_tokenizer(flags, sample.tokenizer)
         return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)
 
     def build(self, prepared: Prepared, data: Path, folder: Path) -> Built:
@@ -197,7 +209,7 @@ class Megatron(TrainerBackend):
     def cache_files(
         self, prepared: Prepared, data: str, cache: str
     ) -> Iterator[tuple[str, File | bytes]]:
-        is_json = prepared.trainer.kind in CORE
+        is_json = Trainer.of(prepared.trainer).kind in CORE
         for entry in prepared.caches:
             text = entry.description and fill(entry.description, data, cache, is_json)
             yield from ((fill_name(name, text), file) for name, file in entry.arrays.items())
@@ -207,7 +219,14 @@ class Megatron(TrainerBackend):
     def adapt(self, prepared: Prepared, argv: list[str], data: Path) -> Prepared | None:
         from tokenmill.trainers.megatron.launch import caches_needed_by
 
-        return caches_needed_by(argv, prepared, data)
+        version = with_installed(Trainer.of(prepared.trainer), argv).version
+        return caches_needed_by(argv, prepared, data, version)
+
+    def advise(self, argv: list[str], flags: list[str]) -> list[str]:
+        return super().advise(argv, flags) + commands.discarded_weights(argv, flags)
+
+    def recognizes(self, argv: list[str]) -> bool:
+        return commands.is_megatron(argv)
 
     def command(self, argv: list[str], flags: list[str]) -> list[str]:
         return replace_data_flags(argv, flags)

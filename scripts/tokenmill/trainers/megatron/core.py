@@ -81,8 +81,9 @@ def _part(
     span = range(round(low * total), round(high * total))
     masked = trainer.kind in MASKED
     pasted = json.loads(trainer.pasted or "{}")
+    usual = "GPTFIMDataset" if trainer.has("--fim-data") else CLASSES[trainer.kind]
     identity = {
-        "class": pasted.get("class", CLASSES[trainer.kind]),
+        "class": pasted.get("class", usual),
         "dataset_path": prefix,
         "num_samples": target,
         "index_split": split,

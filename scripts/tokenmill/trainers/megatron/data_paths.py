@@ -41,9 +41,13 @@ def _is_number(word: str) -> bool:
     return True
 
 
+def is_weighted(words: list[str]) -> bool:
+    return bool(words) and len(words) % 2 == 0 and all(map(_is_number, words[::2]))
+
+
 def parse_blend(trainer: Trainer, name: str, words: list[str]) -> Blend:
     words = [word.strip() for word in words]
-    if len(words) % 2 == 0 and words and all(map(_is_number, words[::2])):
+    if is_weighted(words):
         weights = [float(word) for word in words[::2]]
         if not all(0 < weight < math.inf for weight in weights):
             raise UsageError(f"{name}: every weight must be above 0. Remove the part instead.")

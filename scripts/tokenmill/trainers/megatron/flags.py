@@ -21,9 +21,13 @@ from tokenmill.trainers.megatron.releases import (
 
 KINDS = tuple(kind for kind, module in BACKENDS.items() if module == "megatron.backend")
 CORE = ("megatron-core", "megatron-core-bert", "megatron-core-t5")
+BRIDGE = "megatron-bridge"
 DEEPSPEED = ("megatron-deepspeed", "megatron-deepspeed-bert")
 OLD_BERT = ("megatron-deepspeed-bert", "megatron-bert-2021")
 MASKED = ("megatron-core-bert", "megatron-core-t5", *OLD_BERT)
+KEEP_WHITESPACE = tuple(
+    f"--{no}-tokenizer-sentencepiece-ignore-extra-whitespaces" for no in ("no", "disable")
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ FLAGS = {
     "--eval-global-batch-size": Flag(kinds=CORE, since=18),
     "--start-eval-at-iter": Flag(kinds=CORE, since=18),
     "--step-batch-size-schedule": Flag(kinds=CORE, since=18),
+    "--fim-data": Flag(0, kinds=("megatron-core",), since=16),
     "--tokenizer-type": Flag(1, "tokenizer"),
     "--tokenizer-model": Flag(1, "tokenizer"),
     "--vocab-file": Flag(1, "tokenizer"),
@@ -81,15 +86,15 @@ FLAGS = {
     "--trust-remote-code": Flag(0, "tokenizer"),
     "--tiktoken-pattern": Flag(1, "tokenizer"),
     "--tiktoken-num-special-tokens": Flag(1, "tokenizer"),
-    "--tiktoken-special-tokens": Flag(MANY, "tokenizer", until=16),
+    "--tiktoken-special-tokens": Flag(MANY, "tokenizer", until=17),
     "--legacy-tokenizer": Flag(0, "tokenizer", since=15, until=16),
     "--tokenizer-special-tokens": Flag(MANY, "tokenizer", since=16),
     "--tokenizer-sentencepiece-legacy": Flag(0, "tokenizer", since=16),
-    "--tokenizer-hf-use-fast": Flag(0, "tokenizer", since=16),
-    "--tokenizer-hf-include-special-tokens": Flag(0, "tokenizer", since=16),
+    "--tokenizer-hf-use-fast": Flag(0, "tokenizer", since=16, until=17),
+    "--tokenizer-hf-include-special-tokens": Flag(0, "tokenizer", since=16, until=17),
     "--tokenizer-hf-no-use-fast": Flag(0, "tokenizer", since=17),
     "--tokenizer-hf-no-include-special-tokens": Flag(0, "tokenizer", since=17),
-    "--no-tokenizer-sentencepiece-ignore-extra-whitespaces": Flag(0, "tokenizer", since=18),
+    **dict.fromkeys(KEEP_WHITESPACE, Flag(0, "tokenizer", since=18)),
     "--chat-template": Flag(1, "tokenizer"),
     "--null-tokenizer-eod-id": Flag(1, "tokenizer", since=18),
     "--null-tokenizer-pad-id": Flag(1, "tokenizer", since=18),
@@ -99,8 +104,8 @@ FLAGS = {
     **dict.fromkeys(
         (
             "--mock-data",
-            "--fim-data",
             "--sft",
+            "--train-full-dataset",
             "--use-varlen-dataset",
             "--retro-add-retriever",
             "--retro-project-dir",
@@ -140,7 +145,8 @@ class Trainer(TrainerFlags, frozen=True):
 
     @classmethod
     def of(cls, stored: TrainerFlags) -> "Trainer":
-        return cls(*msgspec.structs.astuple(stored))
+        kind, *rest = msgspec.structs.astuple(stored)
+        return cls(CORE[0] if kind == BRIDGE else kind, *rest)  # Bridge has the same datasets.
 
     @property
     def minor(self) -> int:
@@ -149,6 +155,11 @@ class Trainer(TrainerFlags, frozen=True):
     @property
     def release(self) -> Release:
         return release(self.minor if self.kind in CORE else OLDEST)
+
+    @property
+    def needs_one_path(self) -> bool:
+        """Whether it cannot take a path for each split."""
+        return self.kind in OLD_BERT or (self.kind in CORE and self.minor < 8)
 
     def with_flags(self, more: dict[str, list[str]]) -> "Trainer":
         return msgspec.structs.replace(self, flags=self.flags | more)
@@ -210,8 +221,9 @@ def parse_trainer(
     kind: str, version: str | None, words: Sequence[str], pasted: str | None = None
 ) -> Trainer:
     """Everything in `words` but the flags that say where data is."""
-    trainer = Trainer(kind, version, pick_flags(words, "count", "tokenizer", "refused"), pasted)
-    if kind in CORE:
+    flags = pick_flags(words, "count", "tokenizer", "refused")
+    trainer = Trainer.of(TrainerFlags(kind, version, flags, pasted))
+    if trainer.kind in CORE:
         parse_version(version or DEFAULT_VERSION, pasted is not None)
     check_flags(trainer, trainer.flags)
     _check_values(trainer)
@@ -221,6 +233,11 @@ def parse_trainer(
 def _check_values(trainer: Trainer) -> None:
     """Check now the values that only the index needs, since that is built hours later."""
     _ = trainer.seed
+    if trainer.has("--phase-transition-iterations") and trainer.has("--train-iters"):
+        raise UsageError(
+            "Megatron crashes on --phase-transition-iterations beside --train-iters. Use "
+            "--train-samples, which is the iterations times the batch size."
+        )
     for name in "--decoder-seq-length", "--train-data-exact-num-epochs":
         trainer.integer(name, 1)
     trainer.real("--mid-level-dataset-surplus", 0)

@@ -16,6 +16,11 @@ BREAKING = {
 
 def check_flags(trainer: Trainer, order: Order) -> list[str]:
     require(trainer.kind not in MASKED, f"{trainer.kind} cannot follow an `order`. Use a GPT kind.")
+    require(
+        not trainer.needs_one_path,
+        "megatron-core before 0.8 has no working --train-data-path, so it cannot follow an "
+        "`order`. Use a newer release.",
+    )
     for name, cause in BREAKING.items():
         require(not trainer.has(name), f"{name} {cause}.")
     require(

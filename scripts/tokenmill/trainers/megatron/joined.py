@@ -18,7 +18,7 @@ def _append(writer: IndexedWriter, sample: ExportedSample, parts: list[Part]) ->
 
 
 def write_all_splits(sample: ExportedSample, folder: Path) -> Conversion:
-    """One prefix with the splits in a row, for the old BERTs, which have no per-split paths."""
+    """One prefix with the splits in a row, for the trainers that have no per-split paths."""
     result = Conversion(folder=folder.name)
     with indexed_writer(folder / "all", sample.vocab_size) as writer:
         for split, parts in sample.trained_splits.items():

@@ -6,12 +6,14 @@ import msgspec
 
 from tokenmill.bundle.manifest import CONTENTS, Contents, Part, Prepared, fill
 from tokenmill.bundle.order import find_order
-from tokenmill.errors import name_some, notice
+from tokenmill.errors import name_some, notice, require
 from tokenmill.files import read_record
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, find_special_ids
+from tokenmill.trainers.launchers import shell_script
 from tokenmill.trainers.megatron import following
 from tokenmill.trainers.megatron.caches import Cache, GptRecipe
+from tokenmill.trainers.megatron.commands import ONE_PATH, require_interval
 from tokenmill.trainers.megatron.counts import count_samples
 from tokenmill.trainers.megatron.data_paths import per_split_flags
 from tokenmill.trainers.megatron.flags import FLAGS, Trainer, parse_trainer
@@ -21,16 +23,25 @@ from tokenmill.trainers.megatron.validation import lost_validation, refuses_vali
 SEE_ORDER = "With `order` nothing is replayed: see docs/order.md"
 
 
-def _as_commanded(prepared: Prepared, command: list[str]) -> Prepared:
+def _as_commanded(prepared: Prepared, command: list[str], version: str | None) -> Prepared:
     """`prepared` with the flags that the command really has."""
-    planned = Trainer.of(prepared.trainer)
-    typed = parse_trainer(planned.kind, planned.version, command, planned.pasted)
-    if not (typed.has("--train-iters") or typed.has("--train-samples")):
+    planned = msgspec.structs.replace(Trainer.of(prepared.trainer), version=version)
+    typed = parse_trainer(planned.kind, version, command, planned.pasted)
+    if typed.has("--train-iters") or typed.has("--train-samples"):
+        require_interval(typed, is_whole=shell_script(command) is None)
+        if not typed.tokenizer_type:
+            named = {
+                name: v for name, v in planned.flags.items() if FLAGS[name].role == "tokenizer"
+            }
+            typed = msgspec.structs.replace(typed, flags=named | typed.flags)
+    else:
         # A wrapper script holds the rest of the flags, so the bundle's are the best guess.
         typed = planned.with_flags(typed.flags)
-    elif not typed.tokenizer_type:
-        named = {name: v for name, v in planned.flags.items() if FLAGS[name].role == "tokenizer"}
-        typed = msgspec.structs.replace(typed, flags=named | typed.flags)
+    require(
+        not typed.needs_one_path or "--train-data-path" not in prepared.data_flags,
+        f"megatron-core {version} {ONE_PATH}, which this bundle has. Make the bundle again, with "
+        "that version.",
+    )
     offered = {} if typed.tokenizer_type else prepared.tokenizer_flags
     supplied = {name: values for name, values in offered.items() if not typed.has(name)}
     return msgspec.structs.replace(prepared, trainer=typed, tokenizer_flags=supplied)
@@ -112,15 +123,21 @@ def _with_valid_paths(real: Prepared, planned: Prepared, valid: list[Part]) -> P
     return msgspec.structs.replace(real, data_flags=real.data_flags | paths)
 
 
-def caches_needed_by(command: list[str], planned: Prepared, data: Path) -> Prepared | None:
-    """`planned` with the command's own flags, if those would miss its caches."""
-    real, splits = _as_commanded(planned, command), read_record(data / CONTENTS, Contents).splits
-    same, trainer = real.trainer.flags == planned.trainer.flags, Trainer.of(real.trainer)
+def caches_needed_by(
+    command: list[str], planned: Prepared, data: Path, version: str | None
+) -> Prepared | None:
+    """`planned` with the command's own flags and release, if those would miss its caches."""
+    real = _as_commanded(planned, command, version)
+    splits = read_record(data / CONTENTS, Contents).splits
+    trainer, before = Trainer.of(real.trainer), Trainer.of(planned.trainer)
+    same = trainer.flags == before.flags and (
+        version == before.version or trainer.minor == before.minor
+    )
     if order := find_order(data):
         advice = following.check_flags(trainer, order)
         following.check_words(trainer, order, command)
     else:
-        advice = _replays(trainer, Trainer.of(planned.trainer))
+        advice = _replays(trainer, before)
     if same and not any(flag in command for flag in EOD_FLAGS):
         notices = lost_validation(Trainer.of(real.trainer), command, splits)
     else:
@@ -136,7 +153,12 @@ def caches_needed_by(command: list[str], planned: Prepared, data: Path) -> Prepa
     asked = [(cache.description, cache.arrays) for cache in caches if cache.folder]
     built = [(cache.description, list(cache.arrays)) for cache in planned.caches]
     head = "--bert-no-binary-head"  # It changes the old BERTs' maps, but not their file names.
-    if asked == built and (head in real.trainer.flags) == (head in planned.trainer.flags):
+    as_wide = trainer.release.wide_sample_index == before.release.wide_sample_index
+    if (
+        asked == built
+        and as_wide
+        and (head in real.trainer.flags) == (head in planned.trainer.flags)
+    ):
         return None
     if order is None:
         _notice_repeats(caches)

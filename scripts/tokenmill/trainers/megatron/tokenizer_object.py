@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import UsageError, suggest
-from tokenmill.trainers.megatron.flags import Trainer
+from tokenmill.trainers.megatron.flags import KEEP_WHITESPACE, Trainer
 
 SENTENCEPIECE = ("SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer")
 BERT = ("BertWordPieceLowerCase", "BertWordPieceCase")
@@ -119,6 +119,8 @@ def _modern(trainer: Trainer, kind: str, name: str) -> tuple[str, object, dict[s
         return trainer.has(f"--tokenizer-hf-{option}")
 
     special = trainer.flags.get("--tokenizer-special-tokens")
+    if trainer.minor == 17:  # Its parser copies the older flag into the newer, for every type.
+        special = special or trainer.flags.get("--tiktoken-special-tokens")
     sentinels = [f"<extra_id_{number}>" for number in range(100)]
     values: dict[str, object] = {
         "chat_template": trainer.text("--chat-template"),
@@ -129,9 +131,7 @@ def _modern(trainer: Trainer, kind: str, name: str) -> tuple[str, object, dict[s
         "trust_remote_code": trainer.has("--trust-remote-code"),
         "include_special_tokens": switch("include-special-tokens"),
         "use_gigatoken": trainer.has("--use-gigatoken"),
-        "ignore_extra_whitespaces": not trainer.has(
-            "--no-tokenizer-sentencepiece-ignore-extra-whitespaces"
-        ),
+        "ignore_extra_whitespaces": not any(map(trainer.has, KEEP_WHITESPACE)),
         "legacy": trainer.has("--tokenizer-sentencepiece-legacy"),
         "special_tokens": special or trainer.flags.get("--tiktoken-special-tokens"),
         "num_special_tokens": trainer.integer("--tiktoken-num-special-tokens", 1000, 0),

@@ -14,12 +14,17 @@ from tokenmill.errors import UsageError
 from tokenmill.tokenizer.load import load_vocabulary
 from tokenmill.tokenizer.staged import keeps_own_eos
 from tokenmill.tokenizer.vocabulary import DataTokenizer, Vocabulary, find_special_ids
+from tokenmill.trainers.argv import scan
 from tokenmill.trainers.megatron.flags import CORE, MASKED, Trainer
 from tokenmill.trainers.megatron.tokenizer_object import BERT, SENTENCEPIECE
 
 STAGED = f"{DATA}/tokenizer"
 EOD_FLAGS = ("--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask")
 FROM_HUB = ("HuggingFaceTokenizer", "HFTokenizer")  # The second is Megatron-DeepSpeed's name.
+FIM_TOKENS = {
+    **{f"--fim-{role}-token": f"<fim_{role}>" for role in ("prefix", "middle", "suffix", "pad")},
+    "--fim-eod-token": "<|endoftext|>",
+}
 T5_SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 
 
@@ -167,6 +172,24 @@ def check_eod(theirs: Theirs, tokenizer: DataTokenizer, words: Sequence[str]) ->
     return [f"{fact}. That is harmless only without {', '.join(EOD_FLAGS)}"]
 
 
+def _check_fim(trainer: Trainer, tokenizer: DataTokenizer, words: Sequence[str]) -> list[str]:
+    """Megatron takes the unknown token's id for a name that the tokenizer lacks."""
+    typed = scan(words, dict.fromkeys(FIM_TOKENS, 1))
+    names = FIM_TOKENS | {flag: values[0] for flag, values, _ in typed if flag and values}
+    known = {*tokenizer.ids, *trainer.flags.get("--tokenizer-special-tokens", [])}
+    notices = [
+        f"the data's tokenizer has no {name}, which --fim-data needs. Set {flag}"
+        for flag, name in names.items()
+        if name not in known
+    ]
+    eod, eos = names["--fim-eod-token"], tokenizer.special.eos
+    if eod in known and tokenizer.ids.get(eod) != eos:
+        notices.append(
+            f"documents do not end in {eod}, so FIM would join them. Set --fim-eod-token"
+        )
+    return notices
+
+
 def compare_tokenizers(
     trainer: Trainer, tokenizer: DataTokenizer, words: Sequence[str]
 ) -> list[str]:
@@ -177,6 +200,8 @@ def compare_tokenizers(
         theirs = _null_tokenizer(trainer, tokenizer)
     else:
         theirs = _named_tokenizer(trainer, tokenizer, notices)
+    if trainer.has("--fim-data"):
+        notices += _check_fim(trainer, tokenizer, words)
     if trainer.kind not in MASKED:
         notices += check_eod(theirs or Theirs("", tokenizer.special.eos), tokenizer, words)
     return notices

@@ -10,6 +10,7 @@ from tokenmill.trainers.megatron.build import refuse_overdraw
 from tokenmill.trainers.megatron.caches import BlendRecipe, GptRecipe, SegmentRecipe
 from tokenmill.trainers.megatron.data_paths import PER_SPLIT, Blend, DataPaths, per_split_flags
 from tokenmill.trainers.megatron.flags import CORE, OLD_BERT, Trainer
+from tokenmill.trainers.megatron.id_range import require_ids_in_vocabulary
 from tokenmill.trainers.megatron.layout import lay_out
 from tokenmill.trainers.megatron.portable import build_caches
 
@@ -42,7 +43,6 @@ def _with_bundle_paths(trainer: Trainer, paths: DataPaths, names: dict[str, str]
 
 
 def wrap_as_bundle(trainer: Trainer, paths: DataPaths, out: Path) -> None:
-
     held = {path.name for path in out.iterdir()} if out.exists() else set()
     if out.is_symlink() or (held and held != {MANIFEST, "data", "caches"}):
         raise UsageError(f"{out} exists, and was not made by `index --bundle`. Name a new folder.")
@@ -52,6 +52,7 @@ def wrap_as_bundle(trainer: Trainer, paths: DataPaths, out: Path) -> None:
     if any(isinstance(cache.recipe, SegmentRecipe) for cache in caches):
         raise UsageError("these prefixes are the segments of an order. Copy their own bundle.")
     prefixes = dict.fromkeys(prefix for blend in paths.blends.values() for prefix in blend.prefixes)
+    require_ids_in_vocabulary(trainer, prefixes)
     names = {prefix: f"{n:03d}-{Path(prefix).name}" for n, prefix in enumerate(prefixes)}
     splits: dict[str, list[Part]] = {}
     for cache in caches:
