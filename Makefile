@@ -3,8 +3,12 @@ BIN := .venv/bin
 SAMPLES ?= ../shared/samples
 # Any Llama-like SentencePiece model will do; without one, only GPT-2 is measured.
 SENTENCEPIECE ?= $(SAMPLES)/tokenizer/tokenizer.model.v1
+# The releases of megatron-core that `test-releases` runs.
+RELEASES ?= $(shell sed -n 's/^megatron-core==\(0\.[0-9]*\).*/\1/p' envs/releases.txt)
+NEWEST := $(shell sed -n '$$s/^megatron-core==\(0\.[0-9]*\).*/\1/p' envs/releases.txt)
+UNPACK := $(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python
 
-.PHONY: demo test test-all test-oracle test-cluster test-conda lint bench chaos schema pins
+.PHONY: demo test test-all test-oracle test-releases test-cluster test-conda lint bench chaos schema pins
 
 demo: .venv/ready
 	$(BIN)/snakemake --cores all
@@ -12,11 +16,15 @@ demo: .venv/ready
 test: .venv/ready
 	$(BIN)/pytest -n auto --dist worksteal
 
-test-all: test test-oracle test-cluster
+test-all: test test-oracle test-releases test-cluster
 
 test-oracle: .venv/ready .venv-oracle/ready .venv-tokenizers1/ready
 	$(BIN)/pytest -m 'oracle or hub or install'
 	PYTHONPATH=.venv-tokenizers1 $(BIN)/pytest -m hub tests/tokenizer/test_hub_tokenizers.py
+
+test-releases: .venv/ready .venv-oracle/ready $(RELEASES:%=.venv-releases/%/ready) \
+		.venv-releases/$(NEWEST)/ready .venv-releases/bridge/ready
+	RELEASES='$(RELEASES)' $(BIN)/pytest -m releases tests/oracle/test_releases.py
 
 test-cluster: .venv/ready .venv-oracle/ready
 	$(BIN)/pytest -m cluster
@@ -73,6 +81,18 @@ pins: .venv/ready
 
 .venv-tokenizers1/ready: | .venv/ready
 	$(BIN)/pip install --quiet --no-deps --target .venv-tokenizers1 tokenizers==1.0.0
+	touch $@
+
+# From 0.17, pip lists the wheels only for Python 3.12. tests/oracle/mcore_wheel.py runs them on 3.11.
+.venv-releases/0.%/ready: envs/releases.txt | .venv/ready
+	rm -rf $(@D)
+	$(UNPACK) --target $(@D) --only-binary :all: \
+		--python-version $$([ $* -lt 17 ] && echo 3.11 || echo 3.12) $$(grep '==0\.$*\.' $<)
+	touch $@
+
+.venv-releases/bridge/ready: envs/bridge.txt | .venv/ready
+	rm -rf $(@D)
+	$(UNPACK) --target $(@D) --requirement $<
 	touch $@
 
 .venv-peers/ready: envs/peers.txt
