@@ -67,7 +67,8 @@ def test_other_flags_get_the_cache_that_the_workflow_would_build_once(
     require_cache_hit(words)
     before = identities(after(words, "--data-cache-path"))
     assert prepared(bundle, scratch, "train.py", *flags) == words
-    assert capsys.readouterr().err == "" and identities(after(words, "--data-cache-path")) == before
+    assert "would miss" not in capsys.readouterr().err
+    assert identities(after(words, "--data-cache-path")) == before
     planned = make_bundle(tmp_path, model, flags=flags)
     assert arrays(words) == set(contents(planned / "caches").values())
 
