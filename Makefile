@@ -11,7 +11,7 @@ UNPACK := $(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-py
 .PHONY: demo test test-all test-oracle test-releases test-cluster test-conda lint bench chaos schema pins
 
 demo: .venv/ready
-	$(BIN)/snakemake --cores all
+	$(BIN)/tokenmill run
 
 test: .venv/ready
 	$(BIN)/pytest -n auto --dist worksteal
@@ -47,6 +47,7 @@ bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.j
 	$(BIN)/python scripts/benchmarks/agreement.py $(SAMPLES)
 	$(BIN)/python scripts/benchmarks/sampling.py
 	$(BIN)/python scripts/benchmarks/ordering.py .bench/corpus
+	$(BIN)/python scripts/benchmarks/loading.py .bench/corpus
 	$(BIN)/python scripts/benchmarks/index.py
 	$(BIN)/python scripts/benchmarks/stage.py
 	$(BIN)/python scripts/benchmarks/scale.py
@@ -72,11 +73,10 @@ pins: .venv/ready
 	$(BIN)/python -m compileall -q scripts/tokenmill
 	touch $@
 
-# mosaicml-streaming's own dependencies would bring a CUDA build of torch.
-.venv-oracle/ready: envs/oracle.txt
+.venv-oracle/ready: envs/oracle.txt envs/readers.txt
 	$(PYTHON) -m venv .venv-oracle
 	.venv-oracle/bin/pip install --quiet --requirement envs/oracle.txt
-	.venv-oracle/bin/pip install --quiet --no-deps mosaicml-streaming==0.13.0
+	.venv-oracle/bin/pip install --quiet --no-deps --requirement envs/readers.txt
 	touch $@
 
 .venv-tokenizers1/ready: | .venv/ready

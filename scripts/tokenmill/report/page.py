@@ -47,7 +47,7 @@ PACKAGES = (
 
 
 def _trained_lengths(plan: Plan) -> list[int]:
-    lengths = {int(f.flags.get("--seq-length", [0])[0]) for f in plan.trainers.values()}
+    lengths = {trainer.demand.length for trainer in plan.configured_trainers()}
     lengths |= {phase.length for phase in plan.order.phases} if plan.order else set()
     return sorted(filter(None, lengths))
 

@@ -43,6 +43,7 @@ class Demand:
     # The training tokens that each source must have, for these shares of the sources.
     tokens_for: Callable[[dict[str, float]], list[int]]
     tokens_read: int | None = None  # None for a trainer that never repeats data to fill a run.
+    length: int | None = None  # The tokens in each of its samples.
     reads_weights: bool = True  # If not, the sources' sizes on disk are the mix.
     conversion: str | None = None  # The folder of the copy that `convert` writes for it.
     conversion_settings: object = None  # The settings that this copy depends on.

@@ -41,7 +41,8 @@ class Cepe(TrainerBackend):
             windows = apportion(settings.counts.train, shares).values()
             return [count * settings.decoder + settings.previous for count in windows]
 
-        return Demand(tokens_for, conversion=f"cepe-{trainer.name}", conversion_settings=settings)
+        length, folder = settings.previous + settings.decoder, f"cepe-{trainer.name}"
+        return Demand(tokens_for, length=length, conversion=folder, conversion_settings=settings)
 
     def extra_bytes(self, trainer: Configured, tokens: float, width: int) -> tuple[float, float]:
         settings, counts = trainer.settings, trainer.settings.counts

@@ -104,6 +104,7 @@ class Megatron(TrainerBackend):
         return Demand(
             tokens_for,
             samples * length,
+            length,
             reads_weights=not joined,
             conversion="joined" if joined else "valid-sets" if by_source else None,
             builds_index=True,

@@ -28,15 +28,15 @@ def check_flags(trainer: Trainer, order: Order) -> list[str]:
         f"--dataloader-type {loader} does not read samples in order. Use --dataloader-type single.",
     )
     samples, length = samples_read(trainer), trainer.sequence_length
+    lengths = name_some(dict.fromkeys(str(phase.length) for phase in order.phases))
+    fitting = [order.samples_in(phase) for phase in order.phases if phase.length == length]
+    require(fitting, f"no phase has the length {length}. Use --seq-length {lengths}.")
     require(
         samples <= order.samples,
         f"the trainer would read {samples:,} samples, but the order has {order.samples:,}. Use "
         f"--train-samples {order.samples}, or give the last phase "
         f"{(samples - order.samples) * order.phases[-1].length:,} more tokens.",
     )
-    lengths = name_some(dict.fromkeys(str(phase.length) for phase in order.phases))
-    fitting = [order.samples_in(phase) for phase in order.phases if phase.length == length]
-    require(fitting, f"no phase has the length {length}. Use --seq-length {lengths}.")
     require(
         fitting[0].start < samples,
         f"the samples of length {length} start at {fitting[0].start:,}, but the trainer stops at "
