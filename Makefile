@@ -8,7 +8,7 @@ RELEASES ?= $(shell sed -n 's/^megatron-core==\(0\.[0-9]*\).*/\1/p' envs/release
 NEWEST := $(shell sed -n '$$s/^megatron-core==\(0\.[0-9]*\).*/\1/p' envs/releases.txt)
 UNPACK := $(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python
 
-.PHONY: demo test test-all test-oracle test-releases test-cluster test-conda lint bench chaos schema pins
+.PHONY: demo test test-all test-slow test-oracle test-releases test-cluster test-conda lint bench chaos schema pins
 
 demo: .venv/ready
 	$(BIN)/tokenmill run
@@ -16,7 +16,10 @@ demo: .venv/ready
 test: .venv/ready
 	$(BIN)/pytest -n auto --dist worksteal
 
-test-all: test test-oracle test-releases test-cluster
+test-all: test test-slow test-oracle test-releases test-cluster
+
+test-slow: .venv/ready
+	$(BIN)/pytest -n auto --dist worksteal -m slow
 
 test-oracle: .venv/ready .venv-oracle/ready .venv-tokenizers1/ready
 	$(BIN)/pytest -m 'oracle or hub or install'

@@ -23,6 +23,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tokenmill ")]
 
 
+@pytest.mark.slow
 def test_the_c4_tutorial_runs_on_a_local_file(tmp_path, model):
     init, *rest = commands("docs/c4-on-slurm.md")
     tokenmill(*init, cwd=tmp_path)
@@ -41,6 +42,7 @@ def test_the_c4_tutorial_runs_on_a_local_file(tmp_path, model):
     assert "train sample 44\n  c4: c4.jsonl, line " in outputs[-1].stdout
 
 
+@pytest.mark.slow
 def test_the_cepe_tutorial_runs(tmp_path, model):
     write_config(tmp_path, yaml.safe_load(blocks("docs/cepe.md", "yaml")[0]))
     shutil.copy(model, tmp_path / "tokenizer.model")

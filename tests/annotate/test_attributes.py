@@ -202,6 +202,7 @@ def test_language_is_computed_and_hides_a_field_of_that_name(curate, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_users_function_is_keyed_by_its_code_or_its_version(tmp_path, model):
     write_records(tmp_path / "a.jsonl", RECORDS)
 
@@ -222,6 +223,7 @@ def test_a_users_function_is_keyed_by_its_code_or_its_version(tmp_path, model):
     assert "mine:f@2 raised ZeroDivisionError" in dropped("1 / 0", "mine:f@2", status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_jobs", [200, 1])
 def test_thresholds_change_with_the_downloads_deleted(tmp_path, model, max_jobs):
     def run(*words, sample=None, **source):

@@ -167,7 +167,7 @@ def test_a_wrapped_bundle_is_checked_against_the_tokenizer_given(tmp_path, model
     prefix = write_prefix(tmp_path / "p", [[5, 6, 65_535, 2]] * 100)
     flags = "--seq-length 8 --global-batch-size 2 --train-iters 4 --eval-iters 1 --eval-interval 4"
     words = *flags.split(), "--split", "8,1,1", "--data-path", prefix
-    words += "--tokenizer-type", "Llama2Tokenizer", "--tokenizer-model", model
+    words += "--tokenizer-type", "NullTokenizer", "--vocab-size", 65_535
     tokenmill("index", "--trainer", "megatron-deepspeed", "--bundle", tmp_path / "b", "--", *words)
     assert total(tokenmill("check", tmp_path / "b").stdout)[:3] == ["100", "400", "2-65535"]
     done = tokenmill("check", tmp_path / "b", "--tokenizer", model, status=1)

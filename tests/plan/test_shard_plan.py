@@ -170,6 +170,7 @@ def test_adding_one_file_tokenizes_one_shard(tmp_path, model):
     assert sum(len(read_shard(path)) for path in shard_times(tmp_path)) == 271
 
 
+@pytest.mark.slow
 def test_raw_files_can_go_and_a_byte_range_is_rebuilt_alone(tmp_path, model, encode):
     texts = make_texts(30)
     with Host() as host:
@@ -190,6 +191,7 @@ def test_raw_files_can_go_and_a_byte_range_is_rebuilt_alone(tmp_path, model, enc
     assert read_shard(first) + read_shard(second) == list(map(encode, texts))
 
 
+@pytest.mark.slow
 def test_downloads_are_capped_and_a_mended_file_redoes_only_its_shard(tmp_path, model, encode):
     texts, busy, overlaps = make_texts(2), threading.Lock(), []
 

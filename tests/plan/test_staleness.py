@@ -6,6 +6,7 @@ import random
 import shutil
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -43,6 +44,7 @@ rounds = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(rounds, min_size=1, max_size=4), st.integers(0, 99))
 def test_any_history_ends_in_the_results_of_a_fresh_run(tmp_path_factory, model, history, seed):

@@ -108,7 +108,9 @@ def test_no_other_module_imports_snakemake_or_branches_on_a_trainers_kind():
     importers = [
         name for name, text in texts.items() if re.search(r"(from|import) snakemake", text)
     ]
-    assert sorted(importers) == ["runner/compat.py", "runner/compat_slurm.py"]
+    assert sorted(importers) == [
+        f"runner/{name}.py" for name in ("compat", "compat_slurm", "logger", "start")
+    ]
     branch = re.compile(r"(trainer|settings|flags)\.kind (==|!=|in|not in) ")
     assert {name.split("/")[0] for name, text in texts.items() if branch.search(text)} == {
         "trainers"

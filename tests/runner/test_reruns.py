@@ -89,10 +89,11 @@ def head(folder, log, *words):
 def test_concurrent_runs_wait_and_then_reuse(finished):
     folder, outputs = finished
     assert len(shards(folder)) == 4
-    assert sorted(text.count("rule tokenize_shard:") for text in outputs) == [0, 0, 4]
+    assert sorted(text.count("4/4 shards") for text in outputs) == [0, 0, 1]
     assert sum("Nothing to be done" in text for text in outputs) == 2
 
 
+@pytest.mark.slow
 def test_a_deleted_and_a_corrupt_range_are_rebuilt_without_their_sibling(folder):
     deleted, _, corrupt, _ = shards(folder)
     expected, before = bundle(folder), written(folder)
@@ -142,6 +143,7 @@ def test_a_changed_range_is_noticed_without_snakemakes_records(folder, encode):
     assert bundle(folder) != expected
 
 
+@pytest.mark.slow
 def test_a_killed_head_and_a_config_edited_mid_run_change_nothing(finished, tmp_path, model):
     write_inputs(tmp_path)
     configure(tmp_path, model)
@@ -149,7 +151,7 @@ def test_a_killed_head_and_a_config_edited_mid_run_change_nothing(finished, tmp_
         wait_for(lambda: shards(tmp_path))
         killed.kill()  # its jobs live on, and it stays unreaped
         done = written(tmp_path)
-        with head(tmp_path, "again.txt") as again:
+        with head(tmp_path, "again.txt", "--verbose") as again:
             wait_for(lambda: "Building DAG" in (tmp_path / "again.txt").read_text())
             configure(tmp_path, model, tokenizer={"source": model, "bos": True}, sources={})
             assert again.wait(600) == 0, (tmp_path / "again.txt").read_text()
@@ -157,6 +159,7 @@ def test_a_killed_head_and_a_config_edited_mid_run_change_nothing(finished, tmp_
     assert bundle(tmp_path) == bundle(finished[0])
 
 
+@pytest.mark.slow
 def test_a_head_killed_just_as_the_tokenizer_is_trained_carries_on(tmp_path):
     """Snakemake, if made to redo an ancient() input, skips all that follows and reports success."""
     write_inputs(tmp_path)

@@ -96,12 +96,12 @@ def test_a_bad_shard_fails_alone_and_is_mended_alone(tmp_path, config):
     ) == 0  # the retry
     bad.write_bytes(whole)
     others = identities(tmp_path / "results/_shards")
-    assert jobs_in(tokenmill(*shlex.split(found["b"]["rerun"])[1:], cwd=tmp_path).output) == {
-        "tokenize_shard": 1
-    }
+    rerun = tokenmill(*shlex.split(found["b"]["rerun"])[1:], "--verbose", cwd=tmp_path)
+    assert jobs_in(rerun.output) == {"tokenize_shard": 1}
     assert identities(tmp_path / "results/_shards").items() >= others.items()
 
 
+@pytest.mark.slow
 def test_flags_that_name_the_rule_or_a_shard_reach_shared_jobs(tmp_path, config):
     one = shards(tmp_path)["c"]["name"]
     assert jobs_in(snakemake(tmp_path, one, "-n").output) == {"tokenize_shard": 1}
@@ -122,6 +122,7 @@ def test_a_shard_that_kills_its_worker_spares_its_neighbours(tmp_path, config):
     assert "its process was killed" in found["b"]["cause"]
 
 
+@pytest.mark.slow
 def test_downloads_share_jobs_and_a_refused_file_holds_up_no_other(tmp_path, config, encode):
     with Host() as host:
         urls = [host.put(f"/{n}.jsonl", (tmp_path / f"data/{n}.jsonl").read_bytes()) for n in NAMES]

@@ -57,6 +57,7 @@ def state(folder):
     return {path: identity for path, identity in files if ".snakemake" not in path.parts}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_a_dry_run_lists_the_jobs_of_the_real_run_after_any_changes(run, seed):
     (folder, config), generator = run, random.Random(seed)
@@ -88,6 +89,7 @@ def test_a_dry_run_names_the_file_that_is_gone(run):
     assert "train/b-000.bin is missing" in tokenmill("status", cwd=folder).stdout
 
 
+@pytest.mark.slow
 def test_no_way_of_looking_changes_anything_or_waits_for_the_lock(run):
     folder, config = run
     changes.CHANGES["seed"](folder, config, random.Random(0))
@@ -105,6 +107,7 @@ def test_no_way_of_looking_changes_anything_or_waits_for_the_lock(run):
     assert state(folder) == before
 
 
+@pytest.mark.slow
 def test_forcing_rereads_an_input_with_the_same_size_and_time(run, encode):
     folder, _ = run
     (shard,) = read_summary(folder)["sources"]["a"]["shards"]
@@ -121,6 +124,7 @@ def test_forcing_rereads_an_input_with_the_same_size_and_time(run, encode):
     ]
 
 
+@pytest.mark.slow
 def test_forceall_rewrites_every_product_and_forcerun_only_the_rules(run):
     folder, _ = run
 
@@ -143,6 +147,7 @@ def test_forceall_rewrites_every_product_and_forcerun_only_the_rules(run):
     assert changed == before.keys()
 
 
+@pytest.mark.slow
 def test_forcing_a_download_fetches_and_reads_it_again(tmp_path, model, encode):
     with Host() as host:
         host.etags = False
@@ -156,6 +161,7 @@ def test_forcing_a_download_fetches_and_reads_it_again(tmp_path, model, encode):
     assert source_documents(tmp_path, read_summary(tmp_path), "a") == [encode("other")]
 
 
+@pytest.mark.slow
 def test_records_from_the_future_hide_no_change(run):
     folder, _ = run
     old = (folder / "results/t/bundle").resolve()
@@ -170,6 +176,7 @@ def test_records_from_the_future_hide_no_change(run):
     assert (folder / "results/t/bundle").resolve() != old and sum(map(len, splits)) == 120 + 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copy", ["cp -a", "cp -a --no-preserve=links", "cp -r"])
 def test_results_can_be_moved(run, tmp_path, copy):
     (folder, config), moved = run, tmp_path / "other disk"

@@ -69,6 +69,7 @@ def test_dry_runs_show_every_shard_and_write_no_result(tmp_path, model):
     assert not (tmp_path / "results").exists()
 
 
+@pytest.mark.slow
 def test_a_corrupt_input_fails_alone_and_is_redone_alone(tmp_path, model):
     small_run(tmp_path, model, ["a", "c $(touch x); 'y' {z}"])
     whole = gzip.compress(write_jsonl(tmp_path / "b", make_texts(30, 9)).read_bytes())
@@ -100,6 +101,7 @@ def test_jobs_parse_the_workflow_without_numpy_or_pyarrow():
     assert run(BIN / "python", "-c", code).stdout == "set()\n"
 
 
+@pytest.mark.slow
 def test_the_workflow_works_as_a_module_with_its_paths_remapped(tmp_path, model):
     config = json.loads(json.dumps(small_run(tmp_path, model), default=str))
     shutil.rmtree(tmp_path / "config")
@@ -115,6 +117,7 @@ def test_the_workflow_works_as_a_module_with_its_paths_remapped(tmp_path, model)
     assert not (tmp_path / "results").exists()
 
 
+@pytest.mark.slow
 @needs_samples
 def test_real_corpus_files_give_sentencepieces_ids_and_a_ledger_that_adds_up(tmp_path):
     folders = {path.name: path for path in (*sorted(SAMPLES.glob("redpajama/*")), SAMPLES / "c4")}

@@ -40,6 +40,7 @@ def continuing(mill, samples):
     return {"continue_from": {"bundle": str(mill.bundle), "samples": samples}}
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(PHASES, PHASES, st.integers(0, 9), st.floats(0, 1))
 def test_no_change_moves_the_past_or_replays_a_token(tmp_path_factory, first, later, more, share):

@@ -316,6 +316,7 @@ def test_a_query_tells_files_apart_but_a_signature_does_not(host):
         paths("token=a", "token=b")
 
 
+@pytest.mark.slow
 def test_a_listing_waits_out_a_rate_limit(hub):
     hub.commit("org/set", {"a.jsonl": RECORD})
     hub.faults["/api/datasets/org/set/tree/main"] = [Reply(429)] * (web.ATTEMPTS - 1)

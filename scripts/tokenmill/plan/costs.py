@@ -9,6 +9,7 @@ from importlib.util import find_spec
 import msgspec
 
 from tokenmill.plan.bands import bands_by_job
+from tokenmill.plan.instances import parts_of_conversion
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Selection, Step
 from tokenmill.plan.steps import split_step
@@ -171,7 +172,7 @@ class Costs:
 
     def _converting_part(self, instance: str) -> Cost:
         name = instance.partition("-")[0]
-        jobs = sum(f"/{name}-" in step for step in self.plan.named("convert_part"))
+        jobs = len(parts_of_conversion(self.plan, name))
         return self._converting(name, jobs)
 
     def _indexing(self, name: str) -> Cost:

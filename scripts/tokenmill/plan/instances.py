@@ -125,9 +125,12 @@ def conversion_parts(plan: Plan) -> dict[str, object]:
     return {f"{name}-{n:03d}": (key, jobs) for name, key in keys.items() for n in range(jobs)}
 
 
+def parts_of_conversion(plan: Plan, name: str) -> list[str]:
+    return [step for step in plan.named("convert_part") if step.startswith(f"convert_part/{name}-")]
+
+
 def conversion_needs(plan: Plan, name: str) -> list[str]:
-    own = (s for s in plan.named("convert_part") if s.startswith(f"convert_part/{name}-"))
-    return [*plan.named("order"), *plan.named("export"), *own]
+    return [*plan.named("order"), *plan.named("export"), *parts_of_conversion(plan, name)]
 
 
 def indexes(plan: Plan) -> dict[str, object]:

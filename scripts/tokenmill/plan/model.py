@@ -111,6 +111,8 @@ class Plan(Record, kw_only=True, dict=True):
     forced: set[str] = set()  # The steps that must be redone, whatever work they could reuse.
     # The jobs of this start that do several steps, each with its steps. See plan/sharing.py.
     shared: dict[str, list[str]] = {}
+    # Copies of the first release's rules have no convert_part, so there `convert` does its parts.
+    converts_whole: bool = False
     is_slice: bool = False  # If set, it lists only the shards of one job. See plan/slices.py.
     notices: list[str] = []
     profile_flags: list[str] = []  # As the run was started, for the commands that `status` offers.

@@ -11,6 +11,7 @@ from types import ModuleType
 from tokenmill.errors import TokenmillError, exit_on_error
 from tokenmill.files import HOST, write_json
 from tokenmill.locks import exclusive, lock_beside
+from tokenmill.plan.instances import parts_of_conversion
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Step
 from tokenmill.plan.slices import CORE, read_slice
@@ -36,6 +37,9 @@ def run_job(plan: Plan, job: str, *arguments: str) -> None:
         work(plan, *arguments)
         return
     step = kind.step(*arguments)
+    if plan.converts_whole and job == "convert":
+        for part in parts_of_conversion(plan, *arguments):
+            run_job(plan, *part.split("/"))
     with exclusive(lock_beside(plan.paths.marker(step)), "a job that is doing the same step"):
         made_from = Survey(plan).made_from(step)
         store_record(plan, step, work(plan, *arguments), made_from)

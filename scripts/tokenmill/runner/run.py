@@ -47,7 +47,8 @@ def _load_config(workflow: Workflow, given: Mapping[str, Any]) -> Config:
 
 
 class Run:
-    may_share = True
+    # Copies of the first release's rules have no job for several shards or part of a conversion.
+    has_old_rules = False
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self.workflow = Workflow(workflow)
@@ -107,6 +108,7 @@ class Run:
             notice("--touch marks no step as current, since steps are judged by their content")
         self.plan, tokenizer, self.changes = build_plan(self.config)
         self.plan.profile_flags = [w for p in self.command_line.profiles for w in ("--profile", p)]
+        self.plan.converts_whole = self.has_old_rules
         self.plan.forced = self._forced_steps()
         if "train_tokenizer" in self.plan.forced and self.plan.tokenizer.path.exists():
             self.changes.append(
@@ -115,7 +117,7 @@ class Run:
         if starts and tokenizer:  # The survey reads this copy.
             freeze_tokenizer(tokenizer.vocabulary, Path(self.plan.tokenizer.folder))
         self.survey = Survey(self.plan)
-        if self.may_share and shares_jobs(self.plan):
+        if not self.has_old_rules and shares_jobs(self.plan):
             named = {self._step_of(file) or "" for file in self.workflow.named_files()}
             jobs = jobs_left(self.plan, self.survey, named)
             self.plan.shared = only_shared(jobs)
@@ -213,6 +215,8 @@ class Run:
 
     def _outputs(self, steps: Iterable[str]) -> list[str]:
         """What to ask Snakemake for. In a run that shares jobs, finished shards are left out."""
+        if self.has_old_rules:
+            steps = (step for step in steps if not step.startswith("convert_part/"))
         if (job_of := self.job_of) is not None:
             jobs = (job_of.get(step) if split_step(step)[0].shared_as else step for step in steps)
             steps = filter(None, jobs)
@@ -236,9 +240,7 @@ class Run:
         return self._outputs(f"tokenize/{shard}" for shard in self.plan.shards)
 
     def target(self, stage: str) -> Inputs:
-        return lambda _: list(
-            map(self.marker, [*steps_through(self.plan, stage), f"summary/{stage}"])
-        )
+        return lambda _: self._outputs([*steps_through(self.plan, stage), f"summary/{stage}"])
 
     def on_start(self) -> None:
         from tokenmill.runner.executor import watch

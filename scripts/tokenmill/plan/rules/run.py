@@ -9,7 +9,7 @@ from tokenmill.runner import run
 
 
 class Run(run.Run):
-    may_share = False  # Those rules have no job for several shards.
+    has_old_rules = True
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         super().__init__(workflow, config)

@@ -11,10 +11,10 @@ from msgspec import structs
 
 from tokenmill.bundle.sample import ExportedSample
 from tokenmill.files import remove
+from tokenmill.plan.instances import parts_of_conversion
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_content, exported_sample
 from tokenmill.plan.records import Converted, Step
-from tokenmill.plan.steps import needs_of
 from tokenmill.plan.work import reuse_or_build
 
 MODULES = {"mds": "packed", "flat": "flat", "parquet": "parquet", "nanotron": "nanotron"}
@@ -30,12 +30,9 @@ def _content(plan: Plan, step: str, sample: ExportedSample) -> object:
 
 
 def convert_part(plan: Plan, instance: str) -> Step:
-    step, sample, (name, number) = (
-        f"convert_part/{instance}",
-        exported_sample(plan),
-        instance.split("-"),
-    )
-    jobs = sum(other.startswith(f"convert_part/{name}-") for other in plan.named("convert_part"))
+    step, sample = f"convert_part/{instance}", exported_sample(plan)
+    name, number = instance.split("-")
+    jobs = len(parts_of_conversion(plan, name))
     arguments = plan.config, sample, sample.folder / name, slice(int(number), None, jobs)
     return reuse_or_build(
         plan,
@@ -48,7 +45,7 @@ def convert_part(plan: Plan, instance: str) -> Step:
 
 def convert(plan: Plan, name: str) -> Converted:
     step, folder, sample = f"convert/{name}", plan.paths.sample / name, exported_sample(plan)
-    parts = [need for need in needs_of(plan, step) if need.startswith("convert_part/")]
+    parts = parts_of_conversion(plan, name)
     files = [file for part in parts for file in plan.read(part, Step).files]
 
     def build() -> Converted:
