@@ -162,7 +162,8 @@ def build_summary(plan: Plan) -> Summary:
 
 def describe(plan: Plan, summary: Summary) -> str:
     splits = list(summary["splits"])
-    rows: list[list[object]] = [["source", "documents", "tokens", "chunks", *splits]]
+    chunks = f"chunks of {plan.config.check.chunk_size}"
+    rows: list[list[object]] = [["source", "documents", "tokens", chunks, *splits]]
     rows[0] += ["share", "epochs"] if splits else []
     for name, source in summary["sources"].items():
         in_splits = [summary["splits"][split].get(name, {}).get("tokens", 0) for split in splits]
