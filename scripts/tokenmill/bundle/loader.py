@@ -157,7 +157,8 @@ class Rows(Sequence[Row]):
             require(length > 0, f"a row cannot have the length {length}. Give 1 or more.")
             self._source = _HeldOut(self.folder, split, length, order.eos or 0)
         self.length_changes = self._source.length_changes  # The first row of each new length.
-        self._counting = np.arange(self._source.longest + 1, dtype=np.int64)
+        counting = np.arange(self._source.longest + 1, dtype=np.int64).data
+        self._count_to = lru_cache(1 << 14)(lambda size: counting[:size])
         self._hash = lru_cache(1024)(self._hash_of)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -203,13 +204,13 @@ class Rows(Sequence[Row]):
             raise IndexError(f"there is no row {at:,}: {self.split} has {count:,}")
         self.last_read = at = at % count
         tokens, pieces, padding = self._source.packed(at)
-        counting = self._counting
-        positions = np.concatenate([counting[:size] for size in pieces])
+        # Joining bytes takes a third of the time that numpy needs to join so many small arrays.
+        positions = np.frombuffer(bytearray().join(map(self._count_to, pieces)), np.int64)
+        inputs = tokens.astype(np.int64)
         if self.shifted:
-            inputs, positions = tokens[:-1].astype(np.int64), positions[:-1]
-            labels = tokens[1:].astype(np.int64)
+            inputs, labels, positions = inputs[:-1], inputs[1:].copy(), positions[:-1]
         else:
-            inputs, labels = tokens.astype(np.int64), tokens.astype(np.int64)
+            labels = inputs.copy()
             # Nothing predicts the first token, and the Trainer would count it in its mean. The last
             # token predicts nothing, and its own position could be past the model's last.
             labels[0], positions[-1] = IGNORED, 0
