@@ -122,6 +122,7 @@ def test_scratch_of_one_job_is_refused_by_publish_and_served_by_exec(cluster, co
     }
     # Not the bundle's --train-iters, so each node must also build a cache for this command.
     flags = shlex.split("--seq-length 32 --global-batch-size 4 --train-iters 30 --eval-iters 1")
+    flags += ["--eval-interval", "1000"]
     script = (
         ROOT / "docs/train.sbatch",
         "results/t/bundle",
