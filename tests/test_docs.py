@@ -53,6 +53,7 @@ def test_the_cepe_tutorial_runs(tmp_path, model):
     assert index["shards"][0]["samples"] == 100
 
 
+@pytest.mark.slow
 def test_the_readme_leads_to_a_users_own_data(tmp_path, model):
     write_jsonl(tmp_path / "mine/data/a.jsonl", make_texts(400))
     script = next(block for block in blocks("README.md", "sh") if "tokenmill init" in block)

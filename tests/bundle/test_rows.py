@@ -142,6 +142,7 @@ def test_impossible_shapes_are_refused(bundle, shape):
         Batches(tokenmill.rows(bundle), *shape)
 
 
+@pytest.mark.slow
 def test_a_state_fits_any_order_with_the_same_past_and_no_other(tmp_path):
     mill, mix = Mill(tmp_path), {"a": 0.5, "b": 0.48, "c": 0.02}
 

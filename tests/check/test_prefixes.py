@@ -142,6 +142,7 @@ def test_an_ordered_bundle_and_its_staged_copy_are_sound(ordered, tmp_path, caps
     assert "altered, removed or added" in problems(staged)
 
 
+@pytest.mark.slow
 def test_any_file_of_a_bundle_that_is_altered_or_missing_is_named(ordered, tmp_path):
     copy = Path(shutil.copytree(ordered, tmp_path / "copy"))
     files = [path for path in copy.rglob("*") if path.is_file() and path.name != "manifest.json"]

@@ -49,6 +49,7 @@ def test_a_short_name_stays_with_the_file_that_has_it_in_any_run(twins, model):
     assert shards("two", SECOND) == ([long], 7)
 
 
+@pytest.mark.slow
 def test_every_one_of_200_000_names_gets_a_shard_and_a_download_of_its_own():
     paths = [f"data/{2014 + n // 5000}-22/{n % 5000:04d}/en_head.json.gz" for n in range(200_000)]
     files = [InputFile(path, path, 10**9, "1", f"http://host/{path}") for path in paths]

@@ -155,6 +155,7 @@ def test_downloads_run_on_the_login_node_unless_moved(tmp_path, model, download)
     assert f"local: {not download}" in done.output
 
 
+@pytest.mark.slow
 def test_adding_one_file_tokenizes_one_shard(tmp_path, model):
     for number, text in enumerate(make_texts(70)):
         write_jsonl(tmp_path / f"data/{number:02d}.jsonl", [text])

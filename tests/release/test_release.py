@@ -53,6 +53,7 @@ def test_nothing_is_tokenized_or_fetched_again_and_the_bundle_stays(released):
     require_same_traces(released)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gpt", "bert"])
 def test_a_fresh_run_gives_the_same_shard_paths_and_bytes(released, name):
     def stored(results):

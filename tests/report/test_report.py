@@ -204,6 +204,7 @@ def test_max_files_auto_takes_about_what_the_budget_needs(tmp_path, model):
         prepare(tmp_path, config | {"sample": {"tokens": 30_000}})
 
 
+@pytest.mark.slow
 def test_trace_and_status_know_a_bundle_that_is_behind_its_sample(tmp_path, folder):
     copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True)
     write_jsonl(copy / "big.jsonl", TEXTS["big"][::-1])

@@ -22,6 +22,7 @@ def folder(tmp_path, model):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_log_gets_a_line_for_each_stage_and_snakemakes_log_gets_the_rest(folder, model):
     with Host() as host:
         host.put("/b.jsonl", (folder / "b.jsonl").read_bytes())
@@ -41,6 +42,7 @@ def test_a_log_gets_a_line_for_each_stage_and_snakemakes_log_gets_the_rest(folde
     assert "Nothing to be done" in tokenmill("run", cwd=folder).stderr
 
 
+@pytest.mark.slow
 def test_looking_and_verbose_keep_snakemakes_output(folder):
     assert "rule tokenize_shards:" in tokenmill("run", "-n", cwd=folder).stdout
     assert tokenmill("run", "--dag", cwd=folder).stdout.startswith("digraph")
@@ -56,6 +58,7 @@ def test_a_failure_shows_its_cause_once_and_nothing_else(folder):
     assert "No rule to produce" in tokenmill("run", "nothing", cwd=folder, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_live_lines(folder):
     ours, theirs = pty.openpty()
     environment, shown = os.environ | {"TERM": "xterm", "COLUMNS": "120"}, b""

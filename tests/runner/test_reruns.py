@@ -86,6 +86,7 @@ def head(folder, log, *words):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_concurrent_runs_wait_and_then_reuse(finished):
     folder, outputs = finished
     assert len(shards(folder)) == 4
@@ -109,6 +110,7 @@ def test_a_deleted_and_a_corrupt_range_are_rebuilt_without_their_sibling(folder)
     assert [path.read_bytes() for path in shards(folder)] == sound and bundle(folder) == expected
 
 
+@pytest.mark.slow
 def test_touched_inputs_and_a_new_mix_seed_and_flags_tokenize_nothing(folder, model):
     expected, before = bundle(folder), written(folder)
     for path in folder / "a.jsonl", model:
@@ -131,6 +133,7 @@ def test_touched_inputs_and_a_new_mix_seed_and_flags_tokenize_nothing(folder, mo
     assert contents(staged) == contents(folder / "results/t/bundle/data")
 
 
+@pytest.mark.slow
 def test_a_changed_range_is_noticed_without_snakemakes_records(folder, encode):
     expected, before = bundle(folder), written(folder)
     texts = make_texts(600, 0)

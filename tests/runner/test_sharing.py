@@ -66,6 +66,7 @@ def test_runs_keep_the_order_and_are_few_and_even(weights, most):
     assert max(sum(weights[n] for n in run) for run in runs) <= sum(weights) / most + max(weights)
 
 
+@pytest.mark.slow
 def test_shared_jobs_make_the_same_paths_and_bytes_and_say_what_they_make(tmp_path, config):
     before = shards(tmp_path)
     assert [before[name]["job"][-1] for name in NAMES] == [*"000111"]
@@ -84,6 +85,7 @@ def test_shared_jobs_make_the_same_paths_and_bytes_and_say_what_they_make(tmp_pa
         ).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_bad_shard_fails_alone_and_is_mended_alone(tmp_path, config):
     whole = (bad := tmp_path / "data/b.jsonl").read_bytes()
     bad.write_bytes(whole + b'{"text": "cut')
@@ -112,6 +114,7 @@ def test_flags_that_name_the_rule_or_a_shard_reach_shared_jobs(tmp_path, config)
     assert not identities(tmp_path / "results/_shards").items() & before.items()
 
 
+@pytest.mark.slow
 def test_a_shard_that_kills_its_worker_spares_its_neighbours(tmp_path, config):
     (tmp_path / "faults").mkdir()
     (tmp_path / "faults/b-.kill").touch()

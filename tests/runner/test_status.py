@@ -62,6 +62,7 @@ def test_before_any_run_everything_is_missing_and_nothing_is_written(tmp_path, c
     assert not (tmp_path / "results").exists()
 
 
+@pytest.mark.slow
 def test_running_failed_and_killed_shards_of_a_live_run(tmp_path, config):
     bad, faults = tmp_path / "data/b.jsonl", tmp_path / "faults"
     whole = bad.read_bytes()
@@ -119,6 +120,7 @@ def test_corrupt_and_deleted_shards_and_a_rerun_from_another_folder(tmp_path, co
     assert states(verified) == ["corrupt", "done", "corrupt", "missing"]
 
 
+@pytest.mark.slow
 def test_a_corrupt_shard_whose_download_is_gone_is_rerun_in_one_command(tmp_path, config):
     config["sources"] = {"text": {"preset": "python/docs", "max_files": 1}}
     write_config(tmp_path, config)
@@ -131,6 +133,7 @@ def test_a_corrupt_shard_whose_download_is_gone_is_rerun_in_one_command(tmp_path
     assert shard.read_bytes() == good
 
 
+@pytest.mark.slow
 def test_a_shard_that_the_check_set_aside_is_corrupt(tmp_path, config):
     flip_last_token(tmp_path / prepare(tmp_path, config)["sources"]["text"]["shards"][0])
     tokenmill("run", "check", cwd=tmp_path, status=1)
@@ -140,6 +143,7 @@ def test_a_shard_that_the_check_set_aside_is_corrupt(tmp_path, config):
     assert finding in step["cause"] and shard["log"] == step["log"]
 
 
+@pytest.mark.slow
 def test_a_node_is_failed_then_done_then_behind(tmp_path, config):
     config["publish"] = {"scratch": "disk"}
     write_config(tmp_path, config)

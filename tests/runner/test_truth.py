@@ -76,6 +76,7 @@ def test_a_dry_run_lists_the_jobs_of_the_real_run_after_any_changes(run, seed):
                 assert folder / "".join(missing) not in before
 
 
+@pytest.mark.slow
 def test_a_dry_run_names_the_file_that_is_gone(run):
     folder, _ = run
     (folder / "results/t/sample/train/b-000.bin").unlink()

@@ -84,6 +84,7 @@ def test_a_corrupt_input_fails_alone_and_is_redone_alone(tmp_path, model):
     assert not (tmp_path / "x").exists()
 
 
+@pytest.mark.slow
 def test_only_the_named_config_is_used_and_config_overlays_it(tmp_path, model):
     config = small_run(tmp_path, model)
     (tmp_path / "other.json").write_text(json.dumps(config | {"name": "other"}, default=str))
@@ -185,6 +186,7 @@ def test_megatron_reads_the_staged_demo_as_a_rank_that_never_builds(tmp_path):
     assert all(found["splits"][split]["len"] for split in ("train", "valid", "test"))
 
 
+@pytest.mark.slow
 def test_a_trained_tokenizer_is_compared_with_the_trainers(tmp_path):
     write_jsonl(tmp_path / "a.jsonl", make_texts(200))
     args = "--seq-length 8 --global-batch-size 2 --train-iters 5 --tokenizer-type NullTokenizer"

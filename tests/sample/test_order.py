@@ -58,6 +58,7 @@ def test_no_change_moves_the_past_or_replays_a_token(tmp_path_factory, first, la
     require_no_replay_or_skip(mill, rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packing", ["concat", "best-fit"])
 def test_no_block_size_or_file_name_changes_a_row(mill, tmp_path, monkeypatch, packing):
     monkeypatch.setattr(cursor, "WINDOW", 20)
@@ -257,6 +258,7 @@ def test_a_bundle_with_another_tokenizer_or_damage_is_not_continued(mill):
         mill([(50, MIX)], order=order)
 
 
+@pytest.mark.slow
 def test_trace_needs_only_the_bundle(mill, tmp_path):
     args = "--seq-length 16 --global-batch-size 4 --train-iters 20 --eval-iters 0 --eod-mask-loss"
     more = {"trainers": {"gpt": {"kind": "megatron-core", "args": args}}, "shards": {"size": 9000}}

@@ -94,6 +94,7 @@ def test_the_seed_changes_which_documents_are_taken(run):
     assert len(set(first) & set(second)) < len(first) / 2
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(size=st.integers(5000, 60_000), seed=st.integers(0, 99))
 def test_bytes_do_not_depend_on_shard_size(run, tmp_path, size, seed):

@@ -104,6 +104,7 @@ def test_tekken_is_its_rank_file_with_the_special_ids_first(tmp_path):
         load_vocabulary(tmp_path / "ranks")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scores", "redone"), [((0, 0), True), ((-1, -2), False)])
 def test_an_old_shard_is_redone_only_if_its_engine_was_not_exact(tmp_path, scores, redone):
     pieces = [*zip(("bc", "ab"), scores, strict=True), *((c, -9 - n) for n, c in enumerate("▁abc"))]

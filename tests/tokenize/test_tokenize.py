@@ -142,6 +142,7 @@ def test_wide_ids_and_long_documents_survive_to_the_bin(tmp_path, wide_tokenizer
     assert data.dtype == np.int32
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_a_byte(tmp_path, model, encode):
     texts = make_texts(300, words=(200, 400)) * 80
     write_jsonl(tmp_path / "a.jsonl", texts)
