@@ -26,6 +26,7 @@ from tokenmill.formats.shard import Array
 Row = dict[str, Array]
 # A row's inputs and last label, the lengths of its pieces, and how many tokens are padding.
 Packed = tuple[Array, list[int], int]
+INT64 = np.dtype(np.int64)  # Given the bare type, numpy would look this up for every array.
 IGNORED = -100  # PyTorch's cross entropy skips this label.
 # SLURM counts mapped pages as memory in use, and each map holds a file open. So both are bounded.
 MAPPED_TOKENS = 1 << 26
@@ -157,7 +158,8 @@ class Rows(Sequence[Row]):
             require(length > 0, f"a row cannot have the length {length}. Give 1 or more.")
             self._source = _HeldOut(self.folder, split, length, order.eos or 0)
         self.length_changes = self._source.length_changes  # The first row of each new length.
-        counting = np.arange(self._source.longest + 1, dtype=np.int64).data
+        self._narrow = np.min_scalar_type(self._source.longest)
+        counting = np.arange(self._source.longest + 1).astype(self._narrow).data
         self._count_to = lru_cache(1 << 14)(lambda size: counting[:size])
         self._hash = lru_cache(1024)(self._hash_of)
 
@@ -205,12 +207,13 @@ class Rows(Sequence[Row]):
         self.last_read = at = at % count
         tokens, pieces, padding = self._source.packed(at)
         # Joining bytes takes a third of the time that numpy needs to join so many small arrays.
-        positions = np.frombuffer(bytearray().join(map(self._count_to, pieces)), np.int64)
-        inputs = tokens.astype(np.int64)
+        counted = b"".join(map(self._count_to, pieces))
+        positions = np.frombuffer(counted, self._narrow, len(tokens) - self.shifted).astype(INT64)
+        # The tokens are widened twice, since on some AMD cores a copy takes several times as long.
+        inputs, labels = tokens.astype(INT64), tokens.astype(INT64)
         if self.shifted:
-            inputs, labels, positions = inputs[:-1], inputs[1:].copy(), positions[:-1]
+            inputs, labels = inputs[:-1], labels[1:]
         else:
-            labels = inputs.copy()
             # Nothing predicts the first token, and the Trainer would count it in its mean. The last
             # token predicts nothing, and its own position could be past the model's last.
             labels[0], positions[-1] = IGNORED, 0
