@@ -14,7 +14,7 @@ import tokenmill
 from tokenmill.bundle.order import find_order
 
 LENGTH = 4096
-ROUNDS = 7
+ROUNDS = 25
 LEAST_RATIO = 0.2
 
 
