@@ -22,7 +22,7 @@ test-slow: .venv/ready
 	$(BIN)/pytest -n auto --dist worksteal -m slow
 
 test-oracle: .venv/ready .venv-oracle/ready .venv-tokenizers1/ready
-	$(BIN)/pytest -m 'oracle or hub or install'
+	$(BIN)/pytest -n auto --dist loadfile -m 'oracle or hub or install'
 	PYTHONPATH=.venv-tokenizers1 $(BIN)/pytest -m hub tests/tokenizer/test_hub_tokenizers.py
 
 test-releases: .venv/ready .venv-oracle/ready $(RELEASES:%=.venv-releases/%/ready) \
@@ -59,6 +59,7 @@ bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.j
 
 chaos: .venv/ready
 	$(BIN)/python scripts/benchmarks/chaos.py
+	$(BIN)/python scripts/benchmarks/chaos.py --order --faults 65
 
 schema: .venv/ready
 	$(BIN)/python -c 'from tokenmill.config.load import config_schema as s; print(s(), end="")' \

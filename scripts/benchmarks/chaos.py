@@ -34,6 +34,10 @@ STAGES = (
     *("download_shards", "tokenize_shards"),
     *("convert", "index", "bundle", "summary", "report", "stage", "confirm"),
 )
+ORDER_STAGES = (
+    *("annotate", "attributes", "screen", "near", "select", "queue", "segment", "order"),
+    *("convert_part", "convert", "index", "bundle", "stage"),
+)
 KINDS = KILL_JOB, KILL_HEAD, KILL_ALL, FULL_DISK = "kill job", "kill head", "kill all", "full disk"
 KIND_WEIGHTS = 4, 1, 1, 4  # a new head takes seconds, a new job much less
 FAULTS_PER_ROUND = 34
@@ -49,12 +53,12 @@ class Fault:
     share: float
 
 
-def draw_faults(count, generator):
-    stages = []
-    while len(stages) < count:
-        stages += generator.sample(STAGES, len(STAGES))
+def draw_faults(stages, count, generator):
+    drawn = []
+    while len(drawn) < count:
+        drawn += generator.sample(stages, len(stages))
     faults = []
-    for stage in stages[:count]:
+    for stage in drawn[:count]:
         kind = generator.choices(KINDS, KIND_WEIGHTS)[0]
         if stage == "plan" and kind != FULL_DISK:  # the head's own work, before any job
             kind = KILL_HEAD
@@ -99,7 +103,7 @@ def serve(files):
     return f"http://127.0.0.1:{server.server_port}"
 
 
-def write_inputs(folder):
+def write_inputs(folder, ordered):
     url = serve({f"/{n}.jsonl.gz": gzip.compress(make_corpus(n), 1) for n in (1, 2, 4)})
     (folder / "local.jsonl").write_bytes(make_corpus(3))
     flags = "--seq-length 64 --global-batch-size 16 --train-iters 500"
@@ -118,6 +122,12 @@ def write_inputs(folder):
         },
         "publish": {"scratch": "scratch"},
     }
+    if ordered:
+        config["sources"]["web"]["filters"] = {"gopher_repetition": {}}
+        config["sample"] = {"dedup": "near", "holdout": config["sample"]["holdout"]}
+        last = {"tokens": 112_000, "mix": {"web": 0.2, "local": 0.8}}
+        config["order"] = {"length": 64, "phases": [{"tokens": 400_000}, last]}
+        config["export"]["parquet"] = True
     (folder / "config.yaml").write_text(json.dumps(config))
 
 
@@ -271,21 +281,21 @@ class Chaos:
         sys.exit(f"{self.output.read_text()[-8000:]}\nchaos FAILED: {cause}")
 
 
-def print_table(landed):
+def print_table(stages, landed):
     print(f"\n{'':16}" + "".join(f"{kind:>11}" for kind in KINDS))
-    for stage in STAGES:
+    for stage in stages:
         print(f"{stage:16}" + "".join(f"{landed[stage, kind]:11}" for kind in KINDS))
-    totals = (sum(landed[stage, kind] for stage in STAGES) for kind in KINDS)
+    totals = (sum(landed[stage, kind] for stage in stages) for kind in KINDS)
     print(f"{'all':16}" + "".join(f"{total:11}" for total in totals))
 
 
-def run_chaos(chaos, count, seed):
+def run_chaos(chaos, stages, count, seed):
     started, rounds = time.monotonic(), 0
     expected = chaos.round([])
     if chaos.round([]) != expected:
         chaos.fail("shared jobs give other bytes than single ones")
     print(f"undisturbed: {len(expected)} files, {time.monotonic() - started:.0f} s", flush=True)
-    waiting = draw_faults(count, random.Random(seed))
+    waiting = draw_faults(stages, count, random.Random(seed))
     while waiting:
         faults, waiting = waiting[:FAULTS_PER_ROUND], waiting[FAULTS_PER_ROUND:]
         found, rounds = chaos.round(faults), rounds + 1
@@ -295,7 +305,7 @@ def run_chaos(chaos, count, seed):
         waiting = faults + waiting  # those that missed their job
         if waiting and rounds > count + 5:
             chaos.fail(f"these faults never land: {waiting}")
-    print_table(chaos.landed)
+    print_table(stages, chaos.landed)
     print(
         f"\n{chaos.landed.total()} faults, {rounds} rounds, {chaos.starts - 2} starts of the "
         f"command, {time.monotonic() - started:.0f} s. Every round ended with identical bytes."
@@ -306,6 +316,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100, metavar="N")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--order", action="store_true", help="break curation and an order instead")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.inside is None:
@@ -316,9 +327,9 @@ def main():
     chaos = Chaos(args.inside)
     chaos.disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK}", "chaos", chaos.disk], check=True)
-    write_inputs(args.inside)
+    write_inputs(args.inside, args.order)
     try:
-        run_chaos(chaos, args.faults, args.seed)
+        run_chaos(chaos, ORDER_STAGES if args.order else STAGES, args.faults, args.seed)
     finally:
         chaos.end_heads()
 
