@@ -82,7 +82,8 @@ class Survey:
 
     def _follows_from(self, step: str) -> bool:
         """Whether the records from `trusted` to `step` are of one run, whatever became of files."""
-        if step == self.trusted:
+        # A step that keeps no record has no chain of its own. The next one's record covers it.
+        if step == self.trusted or not split_step(step)[0].recorded:
             return True
         record = self._record(step)
         chained = record is not None and record.made_from == self.made_from(step)
