@@ -177,6 +177,8 @@ def test_a_continued_run_reads_every_unread_token_whatever_has_changed(mill, tmp
     rows = mill(phases, sources, continuing(mill, 120), changed)
     assert rows[:120] == before[:120]
     assert [ids.tolist() for ids in package.open(mill.bundle, "valid")] == valid
+    summarized = mill.summary["splits"]["valid"].values()
+    assert sum(source["tokens"] for source in summarized) == sum(map(len, valid))
     wanted = {id for ids in mill.documents["a"] for id in ids} - {id for ids in valid for id in ids}
     own = [row for row in rows if source_of(row) == "a"]
     assert served(own).keys() == wanted

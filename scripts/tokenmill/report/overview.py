@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tokenmill.plan.mix import tokens_read
 from tokenmill.plan.model import Plan
+from tokenmill.plan.parts import fresh_parts
 from tokenmill.report.summary import Summary
 
 HELD_OUT = ("valid", "test", "retrieval")
@@ -40,9 +41,10 @@ def funnel(plan: Plan, summary: Summary) -> list[Level]:
         for fate, documents in source["sample_dropped"].items():
             removed[STEPS.get(fate, FILTERED)][0] += documents
             removed[STEPS.get(fate, FILTERED)][1] += source["sample_dropped_tokens"][fate]
-    for held in (each for split in HELD_OUT for each in summary["splits"].get(split, {}).values()):
-        removed["Without holdouts"][0] += held["documents"]
-        removed["Without holdouts"][1] += held["tokens"]
+    # The summary's own splits will not do, since a continued run's are those of an older bundle.
+    for held in (part for split in HELD_OUT for part in fresh_parts(plan).get(split, ())):
+        removed["Without holdouts"][0] += held.documents
+        removed["Without holdouts"][1] += held.tokens
     records, documents, tokens = (
         sum(source[key] for source in sources) for key in ("records", "documents", "tokens")
     )

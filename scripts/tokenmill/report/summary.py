@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.bundle.manifest import Part
 from tokenmill.bundle.order import Order
 from tokenmill.errors import TokenmillError, printable
 from tokenmill.files import Stored, checksum, to_json, write_bytes
@@ -13,7 +14,7 @@ from tokenmill.plan.effects import effects_of
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.overlaps import evaluation_hits
-from tokenmill.plan.parts import fresh_parts, written_order
+from tokenmill.plan.parts import exported_parts, fresh_parts, written_order
 from tokenmill.plan.records import (
     Checked,
     Converted,
@@ -30,6 +31,16 @@ Summary = dict[str, Any]
 THRESHOLD_KEYS = ("fate", "setting", "failed", "removed", "lacking")
 
 
+def _by_source(plan: Plan, parts: list[Part]) -> Summary:
+    sources: Summary = {}
+    for part in parts:
+        entry = sources.setdefault(part.source, {"prefixes": [], "documents": 0, "tokens": 0})
+        entry["prefixes"].append(str(plan.paths.sample / part.prefix))
+        entry["documents"] += part.documents
+        entry["tokens"] += part.tokens
+    return sources
+
+
 def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
     given = dict.fromkeys(plan.sources, 0.0)
     for phase in order.phases:
@@ -39,6 +50,7 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
         entry["wanted_share"] = entry["real_share"] = given[name] / sum(given.values())
         entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
     for split, parts in plan.continued.splits.items() if plan.continued else ():
+        summary["splits"][split] = _by_source(plan, exported_parts(plan)[split])
         summary["notices"].append(
             f"the bundle keeps the {sum(part.tokens for part in parts):,} {split} tokens of the "
             "one that it continues. What their sources hold out beyond those is not used"
@@ -61,12 +73,7 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
             if (tally := source.fates["train"]).documents
         }
     for split, parts in fresh_parts(plan).items():
-        for part in parts:
-            empty = {"prefixes": [], "documents": 0, "tokens": 0}
-            entry = summary["splits"].setdefault(split, {}).setdefault(part.source, empty)
-            entry["prefixes"].append(str(plan.paths.sample / part.prefix))
-            entry["documents"] += part.documents
-            entry["tokens"] += part.tokens
+        summary["splits"][split] = _by_source(plan, parts)
     # What a source gives to training: its tokens, or more if they repeat to fill its share.
     given = {
         n: max(s.fates["train"].tokens, s.wanted_tokens or 0) for n, s in selection.sources.items()
@@ -197,7 +204,7 @@ def summarize(plan: Plan, stage: str) -> Step:
 
 
 def describe_published(plan: Plan, results: list[NodeResult]) -> str:
-    lines = [describe(plan, build_summary(plan)), f"Report   {plan.paths.report}"]
+    lines = [describe(plan, build_summary(plan))]
     places: dict[str, list[NodeResult]] = {}
     for result in results:
         places.setdefault(result.data, []).append(result)
