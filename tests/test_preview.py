@@ -64,3 +64,16 @@ def test_it_fetches_only_a_little(tmp_path, model, name):
     assert sum(int(last) - int(first) for first, last in ranges) < len(data) / 2
     assert records[2]["text"][:100] in shown and "n: 2" in shown
     assert not (tmp_path / "downloads").exists()
+
+
+def test_it_explains_a_value_that_is_no_number_even_on_an_ascii_terminal(tmp_path, model):
+    write_records(tmp_path / "a.jsonl", [{"text": "caf\u00e9", "score": "3,25"}, *RECORDS])
+    sources = {"a": {"files": "a.jsonl", "keep": {"score": {"min": 3}}}}
+    write_config(tmp_path, {"name": "t", "tokenizer": {"source": model}, "sources": sources})
+    shown = tokenmill("preview", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "caf\\xe9" in shown and shown.count("drops it (it has no value that can be") == 1
+
+
+def test_an_empty_folder_is_not_called_a_wrong_path(tmp_path, model):
+    (tmp_path / "data").mkdir()
+    assert "It is empty" in preview(tmp_path, model, status=2, a={"files": "data"}).stderr

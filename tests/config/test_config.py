@@ -17,6 +17,11 @@ GPT = "trainers: {g: {kind: megatron-core, args: --seq-length 8 --global-batch-s
 MISTAKES = {
     "sampel: {}": "sampel is not a setting. Did you mean 'sample'?",
     "sample: {holdout: {vaild: 0.1}}": "holdout.vaild is not a setting. Did you mean 'valid'?",
+    "dedup: near": "dedup is not a setting. It belongs under `sample`.",
+    "sample: {dedup: fuzzy}": "Use one of: false, near, true.",
+    "sample: {holdout: {valid: 5%}}": "holdout.valid: write 5% as a fraction",
+    "sample: {seed: 2019-04-20}": "YAML reads 2019-04-20 as a date, and not as text. Quote it.",
+    "publish: {scratch: }": "publish.scratch is empty",
     "name: u": "line 4: the key 'name' is on line 1 already",
     "sample: {seed: [}": "line 4: invalid YAML",
     "sample: {seed: x}": "sample.seed: expected `int`",

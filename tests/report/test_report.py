@@ -10,6 +10,7 @@ import shutil
 
 import pytest
 
+from curating import scored, write_records
 from support import make_texts, oracle, prepare, run, tokenmill, write_config, write_jsonl
 from tokenmill.errors import TokenmillError
 from tokenmill.files import read_record
@@ -161,6 +162,29 @@ def test_stragglers_are_marked(folder, monkeypatch):
         for row in page._throughput(Paths("t", str(folder / "results"), "logs"), checked)
         if row["straggler"]
     ] == [os.path.basename(slow)]
+
+
+@pytest.mark.parametrize(
+    ("source", "sample"),
+    [
+        ({"keep": {"score": {"min": 2}}}, {}),
+        ({"filters": {"gopher_repetition": {}}}, {}),
+        ({}, {"dedup": "near"}),
+    ],
+    ids=["keep", "filters", "near"],
+)
+def test_trace_follows_a_curated_run(tmp_path, model, encode, source, sample):
+    write_records(tmp_path / "a.jsonl", scored(200))
+    config = config_for(model, sources={"a": {"files": "a.jsonl", **source}}, sample=sample)
+    config["trainers"]["gpt"]["args"] = ARGS.replace("250", "5")
+    write_config(tmp_path, config)
+    warning = "the epochs of a count what `keep` and `filters` will drop"
+    assert (warning in tokenmill("plan", cwd=tmp_path).stdout) == bool(source)
+    prepare(tmp_path, config)
+    assert warning not in tokenmill("plan", cwd=tmp_path).stdout
+    (traced,) = trace(tmp_path, "--sample", 0)
+    assert traced["documents"]
+    assert_origins(tmp_path, [traced], encode)
 
 
 def test_plan_tells_what_a_run_will_take_and_writes_nothing(tmp_path, model):

@@ -166,3 +166,12 @@ def test_a_node_is_failed_then_done_then_behind(tmp_path, config):
     prepare(tmp_path, config)
     (node,) = status(tmp_path, "nodes").values()
     assert (node["state"], node["cause"]) == ("missing", "it has an older bundle")
+
+
+@pytest.mark.slow
+def test_a_failure_is_not_blamed_on_a_config_that_has_been_mended(tmp_path, config):
+    budget = ("--config", "sample={tokens: 2B}")
+    tokenmill("run", *budget, cwd=tmp_path, status=1)
+    assert status(tmp_path, "steps", *budget)["select"]["state"] == "failed"
+    assert status(tmp_path, "steps")["select"]["state"] == "missing"
+    assert "Report   results/t/report.html\n" in tokenmill("run", cwd=tmp_path).stdout

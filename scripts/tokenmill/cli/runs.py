@@ -58,6 +58,8 @@ def preview_command(args: Namespace) -> None:
         require(
             name in config.sources, f"there is no source {name!r}. {suggest(name, config.sources)}"
         )
+    # Documents and tokens may hold any character, whatever the terminal can show.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for line in preview(config, args.sources or list(config.sources), args.documents):
         say(line)
 
@@ -77,7 +79,7 @@ def status_command(args: Namespace) -> None:
     plan = build_plan(_config(args)).plan
     if last := find_record(plan.paths.last_plan, Plan):
         plan.profile_flags, plan.shared = last.profile_flags, last.shared
-    sections = msgspec.to_builtins(inspect(plan, args.verify))
+    sections = msgspec.to_builtins(inspect(plan, last.steps if last else {}, args.verify))
     tokens = sections.pop("tokens")
     for entry in (entry for entries in sections.values() for entry in entries):
         target = entry.pop("target")

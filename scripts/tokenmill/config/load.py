@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import yaml
@@ -70,6 +71,11 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
     plain = {type(option) for option in options} & {inspect.BoolType, inspect.FloatType}
     if inspect.BoolType in plain and value in ("true", "false"):
         return value == "true"
+    if isinstance(value, date):
+        raise UsageError(f"{place}: YAML reads {value} as a date, and not as text. Quote it.")
+    is_number = inspect.FloatType in plain and inspect.StrType not in map(type, options)
+    if is_number and isinstance(value, str) and value.endswith("%"):
+        raise UsageError(f"{place}: write {value} as a fraction. For 5%, that is 0.05.")
     for option in options:
         if isinstance(option, inspect.StructType) and (isinstance(value, Mapping) or not plain):
             if not isinstance(value, Mapping):
@@ -102,9 +108,21 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
             return amount
         if isinstance(option, inspect.LiteralType) and isinstance(value, str):
             choices = [str(c) for o in options for c in getattr(o, "values", ())]
+            choices += ["true", "false"] * (inspect.BoolType in plain)
             if value not in choices and not value.isdigit():
                 raise UsageError(f"{place}: {value!r} is not a choice. {suggest(value, choices)}")
     return value
+
+
+def _remedy(key: str, fields: Mapping[str, inspect.Type]) -> str:
+    """A key that is unknown here is often spelled rightly, but in the wrong section."""
+    homes = [
+        f"`{section.encode_name}`"
+        for section in cast(inspect.StructType, inspect.type_info(Config)).fields
+        for option in _options(section.type)
+        if any(field.encode_name == key for field in getattr(option, "fields", ()))
+    ]
+    return f"It belongs under {' or '.join(homes)}." if homes else suggest(key, fields)
 
 
 def _section(data: Mapping[str, Any], kind: inspect.StructType, place: str) -> Any:
@@ -112,7 +130,10 @@ def _section(data: Mapping[str, Any], kind: inspect.StructType, place: str) -> A
     lead = f"{place}." if place else ""
     for key in data:
         if key not in fields:
-            raise UsageError(f"{lead}{key} is not a setting. {suggest(str(key), fields)}")
+            raise UsageError(f"{lead}{key} is not a setting. {_remedy(str(key), fields)}")
+    for field in kind.fields:
+        if field.required and data.get(field.encode_name, "") in UNSET:
+            raise UsageError(f"{lead}{field.encode_name} is empty. See docs/config.md.")
     if isinstance(version := data.get("version"), int | float):
         raise UsageError(
             f"{lead}version reads as the number {version}. Quote it: unquoted, 0.10 would be 0.1."

@@ -165,10 +165,10 @@ class SourcePreview:
         )
         known = columns | ({"tokens": Values(lengths)} if self.found.ids else {})
         for name in (name for name in self.source.keep if name in known):
-            passes = judge(self.source.keep[name], known[name]).passed[row]
-            yield f"keep {name} ({describe(self.source.keep[name])}): " + (
-                "passes" if passes else "drops it"
-            )
+            passed, lacking = judge(self.source.keep[name], known[name])
+            verdict = "passes" if passed[row] else "drops it"
+            verdict += " (it has no value that can be compared with that)" * bool(lacking[row])
+            yield f"keep {name} ({describe(self.source.keep[name])}): {verdict}"
         if self.found.ids and not sample.min_tokens <= lengths[row] <= (
             sample.max_tokens or np.inf
         ):

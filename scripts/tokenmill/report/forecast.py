@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from tokenmill.errors import name_some
 from tokenmill.files import find_record
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
@@ -31,6 +32,7 @@ class Size:
     is_exact: bool = True
     is_bounded: bool = True  # Whether every file that is still to be read has a known size.
     train: float = 0  # The tokens that training can draw from.
+    before_filters: bool = False  # Whether `train` still holds what curation will drop.
 
     @property
     def tokens(self) -> float:
@@ -58,7 +60,8 @@ def _size(plan: Plan, survey: Survey, name: str) -> Size:
     rate = size.counted / text_done if size.counted and text_done else 1 / estimates.BYTES_PER_TOKEN
     size.estimated, holdout = text_left * rate, plan.config.sample.holdout
     left = size.tokens * (1 - sum(holdout.fractions.values())) - sum(holdout.tokens.values())
-    size.train = max(1.0, left)
+    size.train, source = max(1.0, left), plan.config.sources[name]
+    size.before_filters = bool(source.keep or source.filters) and not survey.is_current("select")
     if survey.is_current("select"):  # Only this knows what the filters leave.
         fates = plan.read("select", Selection).sources[name].fates
         size.train = max(1, fates["train"].tokens + fates["over_budget"].tokens)
@@ -175,5 +178,11 @@ class Forecast:
             tokens = {name: size.train for name, size in self.sizes.items()}
             parts.append(timeline(self.plan, order, estimated_epochs(order, tokens)))
         described = (trainer.backend.describe(trainer, self.tokenizer) for trainer in self.trainers)
-        ending = "\n".join([*self.shortfalls()[1], "~ marks an estimate."])
+        notices = self.shortfalls()[1]
+        if unfiltered := [name for name, size in self.sizes.items() if size.before_filters]:
+            notices.append(
+                f"notice: the epochs of {name_some(unfiltered)} count what `keep` and `filters` "
+                "will drop. The real ones are known once the sample is selected"
+            )
+        ending = "\n".join([*notices, "~ marks an estimate."])
         return "\n\n".join([*parts, self._totals(), *filter(None, described), ending])

@@ -275,7 +275,11 @@ class Run:
             notice(text)
         if self.paths.outcome.exists():
             shown = {f"notice: {printable(text)}" for text in self.plan.notices if not repeats}
-            lines = self.paths.outcome.read_text().split("\n")
+            text, summary = self.paths.outcome.read_text(), f"Summary  {self.paths.summary}"
+            # The job that wrote this text may have run before the report's.
+            if Survey(self.plan, trusted="check").is_current("report"):
+                text = text.replace(summary, f"Report   {self.paths.report}\n{summary}")
+            lines = text.split("\n")
             print("", *(line for line in lines if line not in shown), sep="\n", flush=True)
 
     def on_error(self) -> None:

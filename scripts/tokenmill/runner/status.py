@@ -1,6 +1,6 @@
 """`tokenmill status`: the state of each shard, step and node, and why any of them failed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -47,8 +47,8 @@ class Status:
 
 
 class Inspector:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, last_settings: Mapping[str, str]) -> None:
+        self.plan, self.last_settings = plan, last_settings
         scans = [plan.find(step, Scan) for step in plan.named("scan")]
         self.scanned = {file.path: file for scan in scans if scan for file in scan.files}
         found = (shard for scan in scans if scan for shard in scan.shards)
@@ -126,6 +126,9 @@ class Inspector:
         ):
             where = f"SLURM job {job.id} is {job.state.lower()}"
             return Entry(name, "running", where, str(path) if log.job == job.id else None)
+        settings = self.plan.steps.get(step)
+        if log.error and settings and self.last_settings.get(step, settings) != settings:
+            return Entry(name, "missing", "it failed with other settings", target=str(target))
         if log.error:
             return Entry(name, "failed", log.error, str(path), str(target))
         if not log.unfinished:
@@ -208,9 +211,9 @@ class Inspector:
         return Entry(name, "missing", "it has an older bundle", target=target)
 
 
-def inspect(plan: Plan, verify: bool) -> Status:
-    """`plan.shared` must be that of the last start, whose jobs may still run."""
-    inspector = Inspector(plan)
+def inspect(plan: Plan, last_settings: Mapping[str, str], verify: bool) -> Status:
+    """`plan.shared` and `last_settings` are those of the last start, whose jobs may still run."""
+    inspector = Inspector(plan, last_settings)
     shards = [inspector.shard(shard, verify) for shard in plan.shards]
     steps = list(inspector.steps(any(shard.state == "corrupt" for shard in shards)))
     if plan.config.tokenizer.train and not plan.tokenizer.path.exists():

@@ -122,7 +122,8 @@ def find_files(pattern: str, any_format: bool, choice: Choice, own_folders: set[
             (found.files if is_matched(match, path) else found.passed_over).append(match)
     found.files = found.files or list(filter(is_packed_name, found.passed_over))
     if not found.files:
-        remedy = "Set `format` to read its other files." if found.passed_over else "Check the path."
+        remedy = "It is empty: put your files there." if matches else "Check the path."
+        remedy = "Set `format` to read its other files." if found.passed_over else remedy
         raise UsageError(f"{pattern} matches no data file in {os.getcwd()}. {remedy}")
     found.passed_over = sorted(set(found.passed_over) - set(found.files))
     return found

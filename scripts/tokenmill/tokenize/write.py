@@ -183,7 +183,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
             )
         whole = all(piece == Piece(piece.path) for piece in job.pieces)
         if whole and 1 < receipt.records == receipt.dropped.get("bad_record"):
-            raise _bad_record(job, receipt, receipt.drops[0], "So is every other record there.")
+            raise _bad_record(job, receipt, receipt.drops[0], "No record of this file is good.")
         for piece, found, before in zip(job.pieces, receipt.inputs, stamps, strict=True):
             found.fingerprint = fingerprint(piece, job.options)
             if looks_foreign(piece.path, job.options):

@@ -57,11 +57,13 @@ def _wanted_rows(plan: Plan, source: str) -> Iterator[tuple[Phase, int]]:
 def _shortfall(plan: Plan, source: str, phase: Phase, tokens: int) -> TokenmillError:
     wanted = sum(rows * each.length for each, rows in _wanted_rows(plan, source))
     past = " after those that `continue_from` keeps" * bool(plan.continued)
+    settings = plan.config.sources[source]
+    loosen = " loosen its `keep` or `filters`," * bool(settings.keep or settings.filters)
     return TokenmillError(
         f"sources.{source} runs out in the phase {phase.name}: it has {tokens:,} training tokens, "
         f"the phases take {wanted:,}{past}, and `max_epochs` is "
         f"{plan.config.max_epochs_of(source):g}. Lower its weight or the phase's tokens, raise "
-        "`max_epochs`, or add data."
+        f"`max_epochs`,{loosen} or add data."
     )
 
 
