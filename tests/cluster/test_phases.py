@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 import tokenmill
-from support import oracle, write_config
+from support import oracle, prepare, write_config
 
 pytestmark = pytest.mark.cluster
 RUN = ("tokenmill", "run", "--profile", "slurm")
@@ -16,8 +16,7 @@ def test_a_second_phase_keeps_the_first_and_megatron_follows_both_on_a_node(clus
     config, bundle = configure(("a", "b"), nodes="n2"), cluster.folder / "results/t/bundle"
     config["sources"] = {name: {"files": [f"data/{name}.jsonl"]} for name in "ab"}
     config["order"] = {"length": 32, "phases": [{"tokens": 80 * 32, "mix": {"a": 3, "b": 1}}]}
-    write_config(cluster.folder, config)
-    cluster.run(*RUN)
+    prepare(cluster.folder, config)
     first = [row["input_ids"].tolist() for row in tokenmill.rows(bundle)]
 
     config["order"]["phases"].append({"tokens": 40 * 32, "mix": {"a": 1, "b": 3}})
@@ -25,7 +24,7 @@ def test_a_second_phase_keeps_the_first_and_megatron_follows_both_on_a_node(clus
     output = cluster.run(*RUN).output
     assert "the first 80 of these 120 samples are those of the last bundle" in output
     assert len(output.splitlines()) < 40
-    assert cluster.states("tokenize_shard") == ["COMPLETED"] * 2
+    assert cluster.states("write_segment") and not cluster.states("tokenize_shard")
 
     typed = "--seq-length 32 --global-batch-size 8 --train-iters 15 --eval-iters 1"
     typed += " --eval-interval 1000"
