@@ -61,7 +61,9 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def say(line: str) -> None:
-    print(printable(line))
+    # Documents and file names may hold any character, whatever the terminal can show.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def notice(message: str) -> None:

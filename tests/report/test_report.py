@@ -187,6 +187,16 @@ def test_trace_follows_a_curated_run(tmp_path, model, encode, source, sample):
     assert_origins(tmp_path, [traced], encode)
 
 
+def test_trace_escapes_what_an_ascii_terminal_cannot_show(tmp_path, model):
+    write_jsonl(tmp_path / "a.jsonl", [f"caf\u00e9 {text}" for text in make_texts(200)])
+    config = config_for(model, sources={"a": {"files": "a.jsonl"}}, sample={})
+    config["trainers"]["gpt"]["args"] = ARGS.replace("250", "5")
+    prepare(tmp_path, config)
+    write_config(tmp_path, config)
+    shown = tokenmill("trace", "--iteration", 1, cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"})
+    assert "caf\\xe9" in shown.stdout
+
+
 def test_plan_tells_what_a_run_will_take_and_writes_nothing(tmp_path, model):
     for name in TEXTS:
         (tmp_path / f"{name}.jsonl").write_bytes(b" " * 120_000)

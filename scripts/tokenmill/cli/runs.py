@@ -58,8 +58,6 @@ def preview_command(args: Namespace) -> None:
         require(
             name in config.sources, f"there is no source {name!r}. {suggest(name, config.sources)}"
         )
-    # Documents and tokens may hold any character, whatever the terminal can show.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for line in preview(config, args.sources or list(config.sources), args.documents):
         say(line)
 
