@@ -60,11 +60,12 @@ def _size(plan: Plan, survey: Survey, name: str) -> Size:
     rate = size.counted / text_done if size.counted and text_done else 1 / estimates.BYTES_PER_TOKEN
     size.estimated, holdout = text_left * rate, plan.config.sample.holdout
     left = size.tokens * (1 - sum(holdout.fractions.values())) - sum(holdout.tokens.values())
-    size.train, source = max(1.0, left), plan.config.sources[name]
-    size.before_filters = bool(source.keep or source.filters) and not survey.is_current("select")
     if survey.is_current("select"):  # Only this knows what the filters leave.
         fates = plan.read("select", Selection).sources[name].fates
         size.train = max(1, fates["train"].tokens + fates["over_budget"].tokens)
+    else:
+        source = plan.config.sources[name]
+        size.train, size.before_filters = max(1.0, left), bool(source.keep or source.filters)
     return size
 
 

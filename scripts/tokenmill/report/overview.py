@@ -42,7 +42,8 @@ def funnel(plan: Plan, summary: Summary) -> list[Level]:
             removed[STEPS.get(fate, FILTERED)][0] += documents
             removed[STEPS.get(fate, FILTERED)][1] += source["sample_dropped_tokens"][fate]
     # The summary's own splits will not do, since a continued run's are those of an older bundle.
-    for held in (part for split in HELD_OUT for part in fresh_parts(plan).get(split, ())):
+    parts = fresh_parts(plan)
+    for held in (part for split in HELD_OUT for part in parts.get(split, ())):
         removed["Without holdouts"][0] += held.documents
         removed["Without holdouts"][1] += held.tokens
     records, documents, tokens = (

@@ -49,8 +49,9 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
     for name, entry in summary["sources"].items():
         entry["wanted_share"] = entry["real_share"] = given[name] / sum(given.values())
         entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
-    for split, parts in plan.continued.splits.items() if plan.continued else ():
-        summary["splits"][split] = _by_source(plan, exported_parts(plan)[split])
+    kept, bundled = (plan.continued.splits, exported_parts(plan)) if plan.continued else ({}, {})
+    for split, parts in kept.items():
+        summary["splits"][split] = _by_source(plan, bundled[split])
         summary["notices"].append(
             f"the bundle keeps the {sum(part.tokens for part in parts):,} {split} tokens of the "
             "one that it continues. What their sources hold out beyond those is not used"

@@ -122,8 +122,10 @@ def find_files(pattern: str, any_format: bool, choice: Choice, own_folders: set[
             (found.files if is_matched(match, path) else found.passed_over).append(match)
     found.files = found.files or list(filter(is_packed_name, found.passed_over))
     if not found.files:
-        remedy = "It is empty: put your files there." if matches else "Check the path."
-        remedy = "Set `format` to read its other files." if found.passed_over else remedy
+        if found.passed_over:
+            remedy = "Set `format` to read its other files."
+        else:
+            remedy = "It is empty: put your files there." if matches else "Check the path."
         raise UsageError(f"{pattern} matches no data file in {os.getcwd()}. {remedy}")
     found.passed_over = sorted(set(found.passed_over) - set(found.files))
     return found
