@@ -8,6 +8,8 @@ from tokenmill.config.model import Source
 from tokenmill.sources.lockfile import LockFile
 from tokenmill.sources.resolve import resolve
 
+RECORD = b'{"text": "a"}\n'
+
 
 def listed(**settings):
     lock = LockFile()

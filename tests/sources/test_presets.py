@@ -2,12 +2,13 @@
 
 import io
 import json
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hosts import Host, Hub
+from hosts import Hub, sha256
 from listing import listed, names
 from support import make_texts, prepare, source_documents
 from tokenmill.errors import TokenmillError, UsageError
@@ -34,13 +35,9 @@ REPOS = {
 
 
 @pytest.fixture(autouse=True)
-def hub(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with Host() as cdn, Hub(cdn) as hub:
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        for repo, files in REPOS.items():
-            hub.commit(repo, {name: name.encode() for name in [*files, "README.md"]})
-        yield hub
+def corpora(hub):
+    for repo, files in REPOS.items():
+        hub.commit(repo, {name: name.encode() for name in [*files, "README.md"]})
 
 
 @pytest.mark.parametrize(
@@ -106,3 +103,36 @@ def test_parquet_and_zstd_presets_are_fetched_and_tokenized(hub, tmp_path, model
     summary = prepare(tmp_path, {"tokenizer": {"source": model}, "sources": sources})
     assert source_documents(tmp_path, summary, "edu") == list(map(encode, texts[1::2]))
     assert source_documents(tmp_path, summary, "dclm") == list(map(encode, texts))
+
+
+def test_c4_is_listed_page_by_page_once_and_pinned(hub):
+    files = {f"en/c4-train.{n:05d}-of-01024.json.gz": b"%d" % n for n in range(1024)}
+    commit = hub.commit("allenai/c4", files | {"en/c4-validation.00000-of-00008.json.gz": b"v"})
+    found = listed(preset="c4/en")
+    assert (found.revision, len(hub.gets("/en"))) == (commit, 2)
+    assert [(f.name, f.size, f.checksum) for f in found.files] == [
+        (name, len(data), f"sha256:{sha256(data)}") for name, data in files.items()
+    ]
+    assert all(f"/resolve/{commit}/" in file.url for file in found.files)
+    hub.commit("allenai/c4", {})
+    hub.requests.clear()
+    assert (listed(preset="c4/en"), hub.requests) == (found, [])
+    assert commit in Path("tokenmill.lock").read_text()
+
+
+C4_FILES = {
+    ("en", "validation"): "en/c4-validation.00000-of-00008.json.gz",
+    ("en.noblocklist", "train"): "en.noblocklist/c4-train.00000-of-01024.json.gz",
+    ("en.noclean", "train"): "en.noclean/c4-train.00000-of-07168.json.gz",
+    ("realnewslike", "train"): "realnewslike/c4-train.00000-of-00512.json.gz",
+    ("multilingual/en-multi", "train"): "multilingual/c4-en.tfrecord-00000-of-11264.json.gz",
+    ("multilingual/zh", "train"): "multilingual/c4-zh.tfrecord-00000-of-01024.json.gz",
+    ("multilingual/zh-Latn", "train"): "multilingual/c4-zh-Latn.tfrecord-00000-of-00008.json.gz",
+    ("multilingual/zh", "validation"): "multilingual/c4-zh-validation.tfrecord-00000-of-2.json.gz",
+}
+
+
+def test_each_c4_config_and_split_takes_only_its_own_files(hub):
+    hub.commit("allenai/c4", dict.fromkeys(C4_FILES.values(), b"x"))
+    for (config, split), name in C4_FILES.items():
+        assert names(preset=f"c4/{config}", split=split) == [name]
