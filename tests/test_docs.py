@@ -11,7 +11,7 @@ import yaml
 
 from support import BIN, ROOT, make_texts, read_summary, run, tokenmill, write_config, write_jsonl
 
-PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):

@@ -23,13 +23,14 @@ ELSEWHERE = "node9:1:1:00000000+000000"
 # Forks 16 ranks, which costs far less than starting them. Each piece of work adds a line to
 # work.txt. If `killed` is asked for, the first rank that gets far enough dies in mid-work.
 RANKS = """
-import errno, fcntl, os, signal, sys, time, traceback
+import errno, fcntl, os, signal, sys, threading, time, traceback
 import psutil, tokenmill.api, tokenmill.publish.command
 from tokenmill.cli.main import main
 from tokenmill.trainers.megatron import portable
 from tokenmill.publish.store import Store
 
 flock, fate, *words = sys.argv[1:]
+dying = threading.Lock()
 
 def broken(*_):
     if flock == "fails":
@@ -41,9 +42,10 @@ if flock != "works":
 def work(name):
     while len(os.listdir("arrived")) < 16:
         time.sleep(0.01)
-    if fate == "killed" and not os.path.exists("died"):
-        open("died", "w").close()
-        os.kill(os.getpid(), signal.SIGKILL)
+    with dying:  # Another thread of the dying rank must not log work that is then lost.
+        if fate == "killed" and not os.path.exists("died"):
+            open("died", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
     with open("work.txt", "a") as log:
         log.write(name + "\\n")
 

@@ -90,6 +90,42 @@ def write_inputs(url):
         Path(f"{config['name']}.yaml").write_text(json.dumps(config, indent=1))
 
 
+def record_order(tokenmill):
+    """A curated order, then one that continues it after a file was added."""
+    documents = texts(300, 4)
+    copies = [f"{text} again" for text in documents[:40]]
+    Path("data/web").mkdir()
+    with open("data/web/a.jsonl", "w") as file:
+        for number, text in enumerate(documents + copies):
+            print(json.dumps({"text": text, "url": f"u{number}", "score": number % 5}), file=file)
+    quality = {"gopher_quality": {"min_words": 8, "min_stop_words": None}}
+    web = {"files": "data/web", "fields": ["url"], "keep": {"score": {"min": 1}}}
+    phases = [
+        {"name": "main", "tokens": 64 * 32, "mix": {"web": 3, "local": 1}},
+        {"name": "anneal", "tokens": 24 * 32, "packing": "best-fit", "mix": {"web": 1}},
+    ]
+    args = f"{FLAGS} --eod-mask-loss"
+    config = {
+        "name": "order",
+        "tokenizer": {"source": "tokenizer.model", "bos": True},
+        "sources": {"web": web | {"filters": quality}, "local": {"files": "data/local"}},
+        "sample": {"holdout": {"valid": 0.1}, "dedup": "near", "part_size": 4000},
+        "order": {"length": 32, "phases": phases, "drop": [{"samples": [4, 8]}]},
+        "trainers": {"core": {"kind": "megatron-core", "version": "0.16", "args": args}},
+    }
+    Path("first.yaml").write_text(json.dumps(config, indent=1))
+    tokenmill("run", "prepare", "--configfile", "first.yaml")
+    records = ({"text": text, "url": "new", "score": 3} for text in texts(50, 5))
+    Path("data/web/b.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    bundle = f"results/order/{os.readlink('results/order/bundle')}"
+    config["order"]["continue_from"] = {"bundle": bundle, "samples": 40}
+    Path("order.yaml").write_text(json.dumps(config, indent=1))
+    tokenmill("run", "prepare", "--configfile", "order.yaml")
+    trace = tokenmill("trace", "--iteration=9-12", "--json", "--configfile=order.yaml")
+    Path("order-trace.json").write_text(trace)
+    tokenmill("stage", "results/order/bundle", "--scratch=scratch", "--as=/data")
+
+
 def record(commit, code):
     def tokenmill(*words):
         environment = os.environ | {"PYTHONPATH": str(code / "scripts")}
@@ -107,6 +143,8 @@ def record(commit, code):
         Path(f"{name}-trace.json").write_text(trace)
     # With --as, no path of this machine enters the staged descriptions.
     tokenmill("stage", "results/gpt/bundle", "--scratch=scratch", "--as=/data", "--for=core")
+    if (code / "docs/order.md").exists():
+        record_order(tokenmill)
     kept = sorted(set(os.listdir()) - {"served", "logs", ".snakemake"})
     # The POSIX format keeps times to the nanosecond, and the records compare them.
     tar = ["tar", "--format=posix", "--numeric-owner", "-czf", HERE / f"{commit}.tar.gz"]

@@ -9,18 +9,29 @@ from pathlib import Path
 import pytest
 
 import tokenmill as package
+from ordering import read_rows
 from staging import FLAGS, contents, identities, require_cache_hit
 from support import BIN, ROOT, oracle, read_summary, run, snakemake, tokenmill
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
 
 
+def unpacked(archive, folder):
+    run("tar", "--no-same-owner", "-xf", archive, "-C", folder)
+    next(folder.glob("scratch/*")).rename(folder / f"scratch/tokenmill-{os.getuid()}")
+    return folder
+
+
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.partition(".")[0])
 def released(request, tmp_path):
     """A working directory with two finished runs, gpt and bert, and a staged copy of gpt."""
-    run("tar", "--no-same-owner", "-xf", request.param, "-C", tmp_path)
-    next(tmp_path.glob("scratch/*")).rename(tmp_path / f"scratch/tokenmill-{os.getuid()}")
-    return tmp_path
+    return unpacked(request.param, tmp_path)
+
+
+@pytest.fixture
+def ordered(tmp_path):
+    """The run `order` has attributes, near-duplicates, and a bundle that continues another."""
+    return unpacked(Path(__file__).with_name("e90833e.tar.gz"), tmp_path)
 
 
 def prepare(folder, name):
@@ -68,7 +79,7 @@ def test_a_fresh_run_gives_the_same_shard_paths_and_bytes(released, name):
 
 
 def test_the_old_bundle_stages_opens_traces_and_hits_its_cache(released):
-    (copy,) = released.glob("scratch/*/data-*")
+    (copy,) = (path.parent for path in released.glob("scratch/*/data-*/flat"))
     before = identities(copy)
     require_cache_hit([*stage(released, "core"), *FLAGS])
     require_cache_hit([*stage(released, "deepspeed"), *FLAGS], "megatron-deepspeed")
@@ -99,6 +110,45 @@ def test_the_old_rules_run_with_this_package(released):
     words = ("--configfile", "gpt.yaml", "--config", "publish={scratch: scratch}", "--cores", 2)
     run(BIN / "snakemake", *words, "--workflow-profile", ROOT / "profiles/default", cwd=released)
     assert contents(released / "results/gpt/bundle") == expected
+
+
+def stored_order(bundle):
+    return read_rows(bundle), [ids.tolist() for ids in package.open(bundle, "valid")]
+
+
+def test_an_old_order_checks_stages_and_traces(ordered):
+    bundles = list(ordered.glob("results/order/bundles/*"))
+    (copy,) = (path.parent for path in ordered.glob("scratch/*/data-*/order.json"))
+    before = identities(copy)
+    tokenmill("check", *bundles, copy)
+    flags = tokenmill("stage", "results/order/bundle", "--scratch", "scratch", cwd=ordered).stdout
+    require_cache_hit([*shlex.split(flags), *FLAGS])
+    assert len(bundles) == 2 and identities(copy) == before and len(package.rows(copy)) == 84
+    words = "--iteration=9-12", "--json", "--bundle=results/order/bundle"
+    traced = json.loads(tokenmill("trace", *words, cwd=ordered).stdout)
+    assert traced == json.loads((ordered / "order-trace.json").read_text())
+
+
+@pytest.mark.slow
+def test_an_old_continued_order_keeps_its_shards_attributes_and_rows(ordered):
+    shards, bundle = identities(ordered / "results/_shards"), ordered / "results/order/bundle"
+    before, matches = stored_order(bundle), ordered / "results/order/sample/near_duplicates.npy"
+    matched = matches.read_bytes()
+    output = prepare(ordered, "order").output
+    assert "tokenize_shard" not in output and "annotate_shards" not in output
+    assert identities(ordered / "results/_shards") == shards
+    assert stored_order(bundle) == before and matches.read_bytes() == matched
+
+
+@pytest.mark.slow
+def test_a_fresh_curated_order_has_every_byte_of_the_old_one(ordered):
+    config = json.loads((ordered / "order.yaml").read_text())
+    old = ordered / config["order"]["continue_from"]["bundle"]
+    before = contents(old)
+    shutil.rmtree(ordered / "results")
+    (ordered / "data/web/b.jsonl").unlink()
+    prepare(ordered, "first")
+    assert contents(old).items() >= before.items()
 
 
 @pytest.mark.oracle
