@@ -18,6 +18,7 @@ from staging import (
 )
 from support import BIN, make_texts, run, tokenmill, write_config, write_jsonl
 from tokenmill import slurm
+from tokenmill.bundle.users import User
 from tokenmill.config.load import parse_config
 from tokenmill.files import write_json
 from tokenmill.locks import boot_id
@@ -25,7 +26,6 @@ from tokenmill.plan.build import build_plan
 from tokenmill.publish.gc import unused_on_scratch
 from tokenmill.publish.scratch import root_in
 from tokenmill.publish.stage import staging
-from tokenmill.publish.users import User
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_a_user_that_cannot_be_seen_is_spared_unless_it_must_have_ended(
 ):
     monkeypatch.setattr(slurm, "available", lambda: True)
     monkeypatch.setattr(slurm, "live_jobs", lambda: {"7": None})
-    monkeypatch.setattr("tokenmill.publish.users.HOST", "here")
+    monkeypatch.setattr("tokenmill.bundle.users.HOST", "here")
     data = stage(bundles[0], tmp_path).data
     user = User(
         host="far",

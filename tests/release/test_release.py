@@ -95,10 +95,12 @@ def test_the_old_bundle_stages_opens_traces_and_hits_its_cache(released):
 
 
 def test_gc_removes_nothing_that_the_old_runs_need(released):
-    before = identities(released).keys()
+    # The run `order` was made twice, and what is left of its first working files may go.
+    spare = [released / "results/order" / name for name in ("sample", "plans")]
+    before = {path for path in identities(released) if not set(spare) & set(path.parents)}
     tokenmill("gc", "--configfile", "bert.yaml", cwd=released)
     tokenmill("gc", "--scratch", "scratch", cwd=released)
-    assert identities(released).keys() == before
+    assert identities(released).keys() >= before
 
 
 def test_the_old_rules_run_with_this_package(released):

@@ -20,6 +20,25 @@ rule keep_past:
         "{params.job:q} kept 2> {log:q}"
 
 
+rule recall_past:
+    input:
+        RUN.inputs("recall"),
+    output:
+        RUN.marker("recall"),
+    log:
+        RUN.log("recall"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=NEEDS.memory("recall"),
+        runtime=NEEDS.time("recall"),
+    params:
+        job=RUN.job,
+        settings=RUN.settings("recall"),
+    shell:
+        "{params.job:q} recall 2> {log:q}"
+
+
 rule queue_source:
     input:
         RUN.inputs("queue/{source}"),

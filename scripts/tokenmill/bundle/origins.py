@@ -14,6 +14,7 @@ from tokenmill.bundle.manifest import File
 from tokenmill.errors import TokenmillError
 from tokenmill.files import Record, Stored, checksum, read_record
 
+NEAR_SETTING = "origins/near.json"
 PIECE = np.dtype(
     [
         ("hash", "<u8"),  # Of the document's text.
@@ -43,6 +44,12 @@ class CatalogShard(Struct):
 
 class Catalog(Record, kw_only=True):
     shards: list[CatalogShard]
+
+
+class NearSetting(Record, kw_only=True):
+    """The lowest `dedup.similarity` so far. A run that continues guards its holdouts by it."""
+
+    similarity: float
 
 
 def as_origin(file: Stored) -> File:

@@ -16,6 +16,7 @@ FATES = (
     "gopher_quality",
     "gopher_repetition",
     "fineweb_quality",
+    "held_out_earlier",
 )
 CODE = {name: code for code, name in enumerate(FATES)}
 FIRST_KEEP_CODE = 48

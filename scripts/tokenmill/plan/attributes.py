@@ -56,8 +56,11 @@ def function_attribute(name: str) -> Attribute:
     return _attribute("function", name, code)
 
 
-def plan_attributes(config: Config, name: str) -> list[Attribute]:
-    """Computed ones come first, since their columns hide a record's fields of the same names."""
+def plan_attributes(config: Config, name: str, signed: bool = False) -> list[Attribute]:
+    """Computed ones come first, since their columns hide a record's fields of the same names.
+
+    With `signed`, there are signatures even if the config asks for no near-duplicates.
+    """
     source = config.sources[name]
     computed = dict.fromkeys(listed(source.annotate))
     found = [function_attribute(each) for each in computed if FUNCTION.fullmatch(each)]
@@ -71,7 +74,7 @@ def plan_attributes(config: Config, name: str) -> list[Attribute]:
         taken.update(LANGUAGE_COLUMNS)
     if source.filters or computed.keys() & FILTERS.keys():
         found.append(_attribute("quality"))
-    if config.sample.near:
+    if config.sample.near or signed:
         found.append(_attribute("signature"))
     fields = dict.fromkeys([*listed(source.fields), *source.keep])
     return found + [_attribute("field", field) for field in fields if field not in taken]

@@ -146,7 +146,9 @@ def build_plan(config: Config) -> Planned:
     attributes = {}
     for name in config.sources:
         with about(f"sources.{name}"):
-            attributes[name] = plan_attributes(config, name)
+            attributes[name] = plan_attributes(
+                config, name, bool(continued and continued.similarity)
+            )
     resolved = _resolve_all(config, paths, trainers)
 
     sizes = {name: sum(f.size or 0 for f in found.files) for name, found in resolved.items()}

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import msgspec
 
-from tokenmill.plan.bands import bands_by_job
+from tokenmill.plan.bands import bands_by_job, searches
 from tokenmill.plan.instances import parts_of_conversion
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Selection, Step
@@ -94,6 +94,7 @@ class Costs:
             "near": lambda: Cost(
                 2000 * MB + BYTES_PER_SHARD * listed,
                 len(bands_by_job(self.plan)[instance])
+                * len(searches(self.plan))
                 * (SECONDS_PER_SHARD * listed + self.whole.documents / 100_000),
             ),
             "overlap": lambda: Cost(2000 * MB, opening + 4 * text / COPY_BYTES_PER_SECOND),
@@ -106,6 +107,7 @@ class Costs:
                 8 * self.part.tokens / COPY_BYTES_PER_SECOND,
             ),
             "kept": lambda: Cost(500 * MB, 2 * self._kept_bytes / COPY_BYTES_PER_SECOND),
+            "recall": self._recalling,
             "queue": lambda: self._queueing(instance),
             "segment": lambda: self._gathering(instance),
             "order": lambda: Cost(1000 * MB + 2 * BYTES_PER_SHARD * listed, listed / 10),
@@ -144,6 +146,17 @@ class Costs:
     def _kept_bytes(self) -> int:
         files = self.plan.continued.files.values() if self.plan.continued else ()
         return sum(file.size for file in files)
+
+    def _recalling(self) -> Cost:
+        """It is guessed that a twentieth of a source's texts is gone, unless the source is."""
+        plan, gone = self.plan, 0.0
+        for phase in plan.order.phases if plan.order and plan.least_similarity else ():
+            if plan.continued and phase.stop <= plan.continued.rows:
+                shares = (w / 20 if name in plan.sources else w for name, w in phase.mix.items())
+                gone += sum(shares) * (phase.stop - phase.start) * phase.length
+        rows = self.whole.documents + self._kept_bytes / TOKENS_PER_DOCUMENT
+        seconds = SECONDS_PER_SHARD * len(plan.shards) + rows / 200_000
+        return Cost(2000 * MB + BYTES_PER_SHARD * len(plan.shards), seconds + gone / 1_000_000)
 
     def _queueing(self, source: str) -> Cost:
         amount, phases = self.sources[source], self.plan.order.phases if self.plan.order else []

@@ -94,6 +94,10 @@ def kept(plan: Plan) -> dict[str, object]:
     return {"": (plan.continued.files, plan.continued.splits, old, plan.order.held_out)}
 
 
+def recall(plan: Plan) -> dict[str, object]:
+    return {"": plan.continued.similarity} if plan.continued else {}
+
+
 def queues(plan: Plan) -> dict[str, object]:
     if plan.order is None:
         return {}

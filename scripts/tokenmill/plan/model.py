@@ -91,6 +91,8 @@ class Continued(Struct):
     rows: int
     splits: dict[str, list[Part]]  # Its valid and test parts, by the prefixes that they have there.
     files: dict[str, File]  # Of those parts and of the kept segments, by their paths in its data/.
+    # Texts that are at least this similar to one that it holds out are not trained on.
+    similarity: float | None = None
 
 
 class Plan(Record, kw_only=True, dict=True):
@@ -122,6 +124,13 @@ class Plan(Record, kw_only=True, dict=True):
         return [
             Configured(name, settings[name], flags, held) for name, flags in self.trainers.items()
         ]
+
+    @property
+    def least_similarity(self) -> float | None:
+        """The lowest threshold for near-duplicates that the run, or its past, has had."""
+        if self.continued:
+            return self.continued.similarity
+        return self.config.sample.near.similarity if self.config.sample.near else None
 
     @cached_property
     def _by_kind(self) -> dict[str, list[str]]:

@@ -51,9 +51,8 @@ def kept_path(path: str) -> str:
 
 
 def _with_kept(fresh: list[Part], old: list[Part]) -> list[Part]:
-    """A source keeps the set that it had, and all sources weigh the same."""
-    parts = [replace(part, prefix=kept_path(part.prefix)) for part in old]
-    parts += [part for part in fresh if all(part.source != each.source for each in old)]
+    """The sets that are kept, then those of new sources. All sources weigh the same."""
+    parts = [replace(part, prefix=kept_path(part.prefix)) for part in old] + fresh
     tokens = Counter[str]()
     for part in parts:
         tokens[part.source] += part.tokens

@@ -54,6 +54,11 @@ class Paths(Struct):
         return self.sample / "near_duplicates.npy"
 
     @property
+    def inherited(self) -> Path:
+        """With `continue_from`, each document's mark from the past text that it is a copy of."""
+        return self.sample / "past" / "inherited.npy"
+
+    @property
     def bundle(self) -> Path:
         return self.run / "bundle"
 

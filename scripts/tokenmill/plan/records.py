@@ -113,6 +113,17 @@ class Screened(Step, kw_only=True):
     sources: dict[str, list[Effect]]
 
 
+class Recalled(Step, kw_only=True):
+    """What a continued bundle has used. plan/past.py explains the marks.
+
+    Its first file has each document's mark. The second has a mark and a signature for each used
+    text that is in no file any more.
+    """
+
+    marks: list[int]  # Those that occur, highest first.
+    texts: int  # The documents, and those other texts.
+
+
 class Cluster(msgspec.Struct):
     place: int  # Of the earliest document, in fates.npy.
     copies: int

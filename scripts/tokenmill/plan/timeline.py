@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from tokenmill.bundle.manifest import CONTENTS, Contents, read_manifest
 from tokenmill.bundle.order import SEGMENT_ENDINGS, Order, Phase, Segment, require_order
+from tokenmill.bundle.origins import NEAR_SETTING, NearSetting
+from tokenmill.config.curation import NearDuplicates
 from tokenmill.config.model import Config
 from tokenmill.config.order import ContinueFrom, OrderSettings
 from tokenmill.errors import UsageError, about, require
@@ -95,7 +97,15 @@ def _require_same_lengths(old: list[Phase], new: list[Phase], rows: int) -> None
         )
 
 
-def _continue(order: Order, settings: ContinueFrom) -> Continued:
+def _least_similarity(bundle: Path, now: NearDuplicates | None) -> float | None:
+    """A bundle that does not state its threshold is taken to have had the default."""
+    stated = find_record(bundle / NEAR_SETTING, NearSetting)
+    if now is None:
+        return stated.similarity if stated else None
+    return min(now.similarity, (stated or NearDuplicates()).similarity)
+
+
+def _continue(order: Order, settings: ContinueFrom, near: NearDuplicates | None) -> Continued:
     """Put the first samples of an earlier bundle in the place of the order's own."""
     bundle = Path(os.path.expanduser(settings.bundle)).resolve()
     listed = {file.path: file for file in read_manifest(bundle).data}
@@ -124,7 +134,8 @@ def _continue(order: Order, settings: ContinueFrom) -> Continued:
     del splits["train"]
     paths = [p.prefix + end for some in splits.values() for p in some for end in (".bin", ".idx")]
     paths += [segment.prefix + end for segment in order.segments for end in SEGMENT_ENDINGS]
-    return Continued(str(bundle), rows, splits, {path: listed[path] for path in paths})
+    files = {path: listed[path] for path in paths}
+    return Continued(str(bundle), rows, splits, files, _least_similarity(bundle, near))
 
 
 def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
@@ -136,7 +147,7 @@ def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
     if settings.continue_from:
         with about("order.continue_from"):
             _refuse_moved_link(Paths.of(config), settings.continue_from)
-            continued = _continue(order, settings.continue_from)
+            continued = _continue(order, settings.continue_from, config.sample.near)
     smallest = config.sample.part_size / BYTES_PER_TOKEN
     for segment in _segments(order.phases, continued.rows if continued else 0, smallest):
         order.segments.append(segment)

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from tokenmill.bundle.assemble import assemble, fill_bundle
-from tokenmill.bundle.origins import as_origin
+from tokenmill.bundle.origins import NEAR_SETTING, NearSetting, as_origin
 from tokenmill.errors import TokenmillError
 from tokenmill.files import (
     Stored,
     checksum,
     drafted,
     symlink,
+    to_json,
 )
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_parts, prepare_trainer, sample_files
@@ -24,7 +25,10 @@ def _origins(plan: Plan) -> dict[str, Stored | bytes]:
     own = [file for record in plan.read_all("order", Step) for file in record.files[1:]]
     kept = [file for record in plan.read_all("kept", Step) for file in record.files]
     files = [*own, *(file for file in kept if Path(file.path).parent.name == "origins")]
-    return {as_origin(file).path: file for file in files}
+    origins: dict[str, Stored | bytes] = {as_origin(file).path: file for file in files}
+    if plan.order and plan.least_similarity:
+        origins[NEAR_SETTING] = to_json(NearSetting(similarity=plan.least_similarity))
+    return origins
 
 
 def bundle(plan: Plan) -> Bundled:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec import structs
 
+from tokenmill.bundle.users import folders_in_use, records_in
 from tokenmill.errors import notice
 from tokenmill.files import DRAFT, find_record
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.records import Divergence, Step
 from tokenmill.publish.stage import Latest
-from tokenmill.publish.users import folders_in_use, records_in
 
 STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")
 STORED = re.compile(r"([0-9a-f]{32})(\.json|\.part)?")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.bundle.manifest import File, Manifest, Prepared, fill, read_manifest, to_words
+from tokenmill.bundle.users import record_use
 from tokenmill.errors import UsageError, describe_os_error, notice, require
 from tokenmill.files import (
     DRAFT,
@@ -25,7 +26,6 @@ from tokenmill.files import (
 from tokenmill.locks import exclusive
 from tokenmill.publish.scratch import claim_root, expand, own_folder, own_subfolder
 from tokenmill.publish.store import Store, damaged, require_source
-from tokenmill.publish.users import record_use
 from tokenmill.trainers.interface import backend_of
 
 # A staged file is a file of the node's store, a cache's description, or a link to this path.

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tokenmill.bundle.manifest import Part
 from tokenmill.bundle.order import Order
@@ -14,7 +15,7 @@ from tokenmill.plan.effects import effects_of
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.overlaps import evaluation_hits
-from tokenmill.plan.parts import exported_parts, fresh_parts, written_order
+from tokenmill.plan.parts import fresh_parts, kept_path, written_order
 from tokenmill.plan.records import (
     Checked,
     Converted,
@@ -41,6 +42,34 @@ def _by_source(plan: Plan, parts: list[Part]) -> Summary:
     return sources
 
 
+def _add_kept_sets(summary: Summary, plan: Plan, splits: dict[str, list[Part]]) -> None:
+    """List the sets of a continued bundle, so that each source's ledger still adds up.
+
+    A set counts for its source while the source has just those texts. If not, it is listed as
+    kept/SOURCE, and what the source has of it stays among its drops.
+    """
+    parts, names = [part for some in splits.values() for part in some], {}
+    for name, entry in summary["sources"].items():
+        own = [part for part in parts if part.source == name]
+        sizes = [sum(part.documents for part in own), sum(part.tokens for part in own)]
+        drops = entry["sample_dropped"], entry["sample_dropped_tokens"]
+        if [by_fate.get("held_out_earlier") for by_fate in drops] == sizes:
+            for by_fate in drops:
+                del by_fate["held_out_earlier"]
+        else:
+            names[name] = f"kept/{name}"
+    for split, some in splits.items():
+        kept = [
+            replace(part, source=names.get(part.source, part.source), prefix=kept_path(part.prefix))
+            for part in some
+        ]
+        summary["splits"][split] = _by_source(plan, kept + fresh_parts(plan).get(split, []))
+        summary["notices"].append(
+            f"the bundle keeps the {sum(part.tokens for part in some):,} {split} tokens of the "
+            "one that it continues. What their sources hold out beyond those is not used"
+        )
+
+
 def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
     given = dict.fromkeys(plan.sources, 0.0)
     for phase in order.phases:
@@ -49,13 +78,6 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
     for name, entry in summary["sources"].items():
         entry["wanted_share"] = entry["real_share"] = given[name] / sum(given.values())
         entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
-    kept, bundled = (plan.continued.splits, exported_parts(plan)) if plan.continued else ({}, {})
-    for split, parts in kept.items():
-        summary["splits"][split] = _by_source(plan, bundled[split])
-        summary["notices"].append(
-            f"the bundle keeps the {sum(part.tokens for part in parts):,} {split} tokens of the "
-            "one that it continues. What their sources hold out beyond those is not used"
-        )
     summary["order"] = {
         "samples": order.samples,
         "tokens": round(sum(given.values())),
@@ -106,6 +128,8 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
                     f"sources.{name}: {entry[unit]:,} {unit} were checked, but {found:,} were "
                     f"exported or dropped. Delete {plan.paths.run} and run again; shards are kept."
                 )
+    if plan.continued:
+        _add_kept_sets(summary, plan, plan.continued.splits)
     if order := written_order(plan):
         _add_order(summary, plan, order)
     summary["evaluation_hits"] = evaluation_hits(plan)

@@ -7,8 +7,8 @@ import numpy as np
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
+from tokenmill.plan.places import Rows
 from tokenmill.plan.records import Tally
-from tokenmill.sample.places import Rows
 
 BUCKET_BITS = 16
 

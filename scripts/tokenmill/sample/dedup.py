@@ -5,42 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill.formats.partitions import Partitions
 from tokenmill.formats.shard import Array
 
 ROWS_IN_MEMORY = 1 << 22
 PLACES_PER_WINDOW = 1 << 26
-
-
-class Partitions:
-    """Rows of uint64 on disk, filed by ranges of their first column."""
-
-    def __init__(self, stem: Path, width: int, count: int) -> None:
-        self.paths = [Path(f"{stem}-{number}") for number in range(count)]
-        self.edges = np.array([width * number for number in range(1, count)], np.uint64)
-
-    def add_sorted(self, *columns: Array) -> None:
-        cuts = np.searchsorted(columns[0], self.edges)
-        for path, rows in zip(self.paths, np.split(np.stack(columns, 1), cuts), strict=True):
-            if len(rows):
-                with path.open("ab") as file:
-                    file.write(rows.data)
-
-    def add(self, rows: Array) -> None:
-        """Each partition gets its rows in the order that they have here."""
-        numbers = np.searchsorted(self.edges, rows[:, 0], side="right")
-        # numpy sorts small integers by radix, which is several times faster.
-        order = np.argsort(numbers.astype(np.min_scalar_type(len(self.paths))), kind="stable")
-        cuts = np.searchsorted(numbers[order], np.arange(1, len(self.paths)))
-        for path, some in zip(self.paths, np.split(order, cuts), strict=True):
-            if len(some):
-                with path.open("ab") as file:
-                    file.write(rows.take(some, axis=0).data)
-
-    def drain(self) -> Iterator[Array]:
-        for path in self.paths:
-            if path.exists():
-                yield np.fromfile(path, np.uint64)
-                path.unlink()
 
 
 class Deduplicator:

@@ -10,9 +10,10 @@ from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.matches import rows_between, save_rows
 from tokenmill.formats.shard import Array
-from tokenmill.plan.records import Cluster, Step
+from tokenmill.plan.places import Places
+from tokenmill.plan.records import Cluster
 from tokenmill.sample.dedup import Deduplicator
-from tokenmill.sample.places import Places
+from tokenmill.sample.near import band_files
 
 WINDOW = 1 << 22
 NO_MATCH = np.uint64(2**64 - 1)
@@ -46,7 +47,7 @@ def earliest_matches(bands: list[str], documents: int) -> Iterator[Array]:
 def drop_near(fates: Fates, places: Places) -> tuple[Stored, list[Cluster]]:
     """Returns the file of matches, and the documents that were matched most often."""
     plan, copies, examples = places.plan, Counter[int](), dict[int, int]()
-    bands = [file.path for record in plan.read_all("near", Step) for file in record.files]
+    bands = band_files(plan, "band")
 
     def matches() -> Iterator[Array]:
         for rows in earliest_matches(bands, places.documents):

@@ -10,9 +10,9 @@ from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import Table
+from tokenmill.plan.places import Places, Rows
 from tokenmill.ranks import mix
 from tokenmill.sample.budgets import last_rank
-from tokenmill.sample.places import Places, Rows
 from tokenmill.sources.lockfile import LockFile
 
 Pins = dict[str, tuple[int, int]]

@@ -7,24 +7,28 @@ A band's result depends on nothing but the signatures, and so not on the number 
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from tokenmill.files import Stored, temporary_folder
 from tokenmill.formats.attributes import SIGNATURE_COLUMNS, read_integers
-from tokenmill.formats.fates import new_fates
+from tokenmill.formats.fates import new_fates, open_fates
 from tokenmill.formats.matches import save_rows
+from tokenmill.formats.partitions import Partitions
 from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.formats.shard import Array
-from tokenmill.plan.attributes import ShardColumns
-from tokenmill.plan.bands import band_width, bands_by_job
+from tokenmill.formats.tables import Table
+from tokenmill.plan.bands import band_width, bands_by_job, searches
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Checked, Step
+from tokenmill.plan.past import HELD
+from tokenmill.plan.places import Places
+from tokenmill.plan.records import Checked, Recalled, Step
 from tokenmill.plan.work import reuse_or_build
 from tokenmill.ranks import mix
-from tokenmill.sample.dedup import Deduplicator, Partitions
-from tokenmill.sample.places import Places
+from tokenmill.sample.dedup import Deduplicator
 
 ROWS_IN_MEMORY = 1 << 20
 PLACES_PER_WINDOW = 1 << 24
@@ -121,29 +125,75 @@ def search_band(
         return save_rows(path, 2, (rows[np.argsort(rows[:, 0])] for rows in windows))
 
 
-def find_near(plan: Plan, job: str) -> Step:
-    places, settings = Places(plan, plan.read("check", Checked)), plan.config.sample.near
-    files = {shard: ShardColumns(plan, shard).stored("signature") for shard in plan.shards}
-    assert settings is not None
+def _stored_signatures(places: Places, shard: str, names: list[str]) -> Iterator[tuple[int, Array]]:
+    """Blocks of a shard's signatures, each with the number of its first document in the shard."""
+    path, first = Path(places.signatures(shard).path), 0
+    for columns in read_integers(path, names, "<u8") if places.of_shard[shard] else ():
+        yield first, (rows := np.column_stack(list(columns.values())))
+        first += len(rows)
 
-    def signatures(names: list[str]) -> Iterator[tuple[Array, Array]]:
-        # A document that a filter has dropped must not take its better copy with it.
-        for shard, fates in places.screened():
-            first = 0
-            for columns in (
-                read_integers(Path(files[shard].path), names, "<u8") if len(fates) else ()
-            ):
-                rows = np.column_stack(list(columns.values()))
-                kept = np.flatnonzero(fates[first : first + len(rows)] == 0)
-                if len(kept):
-                    yield places.of_shard[shard].start + first + kept, rows[kept]
-                first += len(rows)
+
+def _screened_signatures(places: Places, names: list[str]) -> Iterator[tuple[Array, Array]]:
+    # A document that a filter has dropped must not take its better copy with it.
+    for shard, fates in places.screened():
+        for first, rows in _stored_signatures(places, shard, names):
+            if len(kept := np.flatnonzero(fates[first : first + len(rows)] == 0)):
+                yield places.of_shard[shard].start + first + kept, rows[kept]
+
+
+def tiers(recalled: Recalled, search: str) -> list[int]:
+    """A search against the past takes texts by falling mark. This is each tier's lowest mark.
+
+    A text is numbered by its tier, times `recalled.texts`, plus its place. So the earliest text
+    that a document matches is the held-out one, or else the one that was read last.
+    """
+    return [*(recalled.marks if search == "past" else [HELD]), 0]
+
+
+def _past_signatures(
+    places: Places, recalled: Recalled, search: str, names: list[str]
+) -> Iterator[tuple[Array, Array]]:
+    gone, columns = Table(recalled.files[1].path), [1 + SIGNATURE_COLUMNS.index(n) for n in names]
+
+    def marked() -> Iterator[tuple[int, Array, Array]]:
+        with open_fates(Path(recalled.files[0].path)) as marks:
+            for shard, span in places.of_shard.items():
+                for first, rows in _stored_signatures(places, shard, names):
+                    yield span.start + first, marks.read(span.start + first, len(rows)), rows
+        first = places.documents
+        for rows in gone.blocks():
+            yield first, rows[:, 0], rows.take(columns, axis=1)
+            first += len(rows)
+
+    for tier, (above, lowest) in enumerate(pairwise([HELD + 1, *tiers(recalled, search)])):
+        for first, marks, rows in marked():
+            if len(chosen := np.flatnonzero((lowest <= marks) & (marks <= above - 1))):
+                yield tier * recalled.texts + first + chosen, rows[chosen]
+
+
+def band_files(plan: Plan, search: str) -> list[str]:
+    paths = (file.path for record in plan.read_all("near", Step) for file in record.files)
+    return [path for path in paths if Path(path).name.startswith(search)]
+
+
+def find_near(plan: Plan, job: str) -> Step:
+    places = Places(plan, plan.read("check", Checked))
+
+    def run(search: str, similarity: float) -> Iterator[Stored]:
+        signatures, count = partial(_screened_signatures, places), places.documents
+        if search != "band":
+            recalled = plan.read("recall", Recalled)
+            signatures = partial(_past_signatures, places, recalled, search)
+            count = len(tiers(recalled, search)) * recalled.texts
+        for band in bands_by_job(plan, similarity)[job]:
+            path = plan.paths.sample / f"near/{search}-{band:02d}.npy"
+            yield search_band(signatures, count, band, similarity, path)
 
     def build() -> Step:
-        paths = {b: plan.paths.sample / f"near/band-{b:02d}.npy" for b in bands_by_job(plan)[job]}
-        search = signatures, places.documents
-        return Step(files=[search_band(*search, b, settings.similarity, paths[b]) for b in paths])
+        return Step(files=[file for search in searches(plan).items() for file in run(*search)])
 
     screened = [record.files[0].checksum for record in plan.read_all("screen", Step)]
-    content = plan.steps[f"near/{job}"], screened, [file.checksum for file in files.values()]
+    past = [record.result for record in plan.read_all("recall", Step)]
+    signed = [places.signatures(shard).checksum for shard in plan.shards]
+    content = plan.steps[f"near/{job}"], screened + past, signed
     return reuse_or_build(plan, f"near/{job}", Step, content, build)

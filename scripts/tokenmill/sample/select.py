@@ -12,13 +12,14 @@ from tokenmill.formats.fate_names import CODE, SPLIT_FATES, fate_codes
 from tokenmill.formats.fates import Fates, new_fates
 from tokenmill.plan.effects import effects_of
 from tokenmill.plan.model import Plan
+from tokenmill.plan.places import Places
 from tokenmill.plan.records import Checked, SelectedSource, Selection, Step, Tally
 from tokenmill.plan.staleness import Survey
 from tokenmill.plan.work import reuse_or_build
 from tokenmill.sample.budgets import apply_budget
+from tokenmill.sample.continuing import honour_past
 from tokenmill.sample.duplicates import drop_exact, drop_near
 from tokenmill.sample.holdouts import hold_out_tokens, split_by_text
-from tokenmill.sample.places import Places
 from tokenmill.sample.screen import fates_by_length
 from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated
 from tokenmill.sources.lockfile import LOCK_FILE, LockFile
@@ -63,10 +64,11 @@ def _cut_to_budget(fates: Fates, places: Places, name: str, source: SelectedSour
         source.fates["train"] = Tally(train.documents - over.documents, train.tokens - over.tokens)
 
 
-def _empty_splits(settings: Sample, sources: dict[str, SelectedSource]) -> Iterator[str]:
+def _empty_splits(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[str]:
+    settings, kept = plan.config.sample, plan.continued.splits if plan.continued else {}
     total = sum(tally.documents for source in sources.values() for tally in source.fates.values())
     for split in SPLIT_FATES:
-        if split == "train" or split in settings.holdout.splits:
+        if split == "train" or split in settings.holdout.splits - kept.keys():
             empty = [name for name, source in sources.items() if not source.fates[split].documents]
             if len(empty) == len(sources) and (share := settings.holdout.fractions.get(split)):
                 raise TokenmillError(
@@ -103,7 +105,7 @@ def _odd_values(plan: Plan, checked: Checked) -> Iterator[str]:
 def _mass_removals(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[str]:
     for name, source in sources.items() if plan.config.sample.dedup else ():
         removed = sum(source.fates[fate].documents for fate in ("duplicate", "near_duplicate"))
-        others = (*SPLIT_FATES, "contaminated", "held_out_elsewhere")
+        others = (*SPLIT_FATES, "contaminated", "held_out_elsewhere", "held_out_earlier")
         if removed > (left := sum(source.fates[fate].documents for fate in others)):
             yield (
                 f"sources.{name}: {removed:,} of {removed + left:,} documents are removed as "
@@ -137,13 +139,16 @@ def choose(plan: Plan, checked: Checked) -> Selection:
         else:
             plan.paths.near_duplicates.unlink(missing_ok=True)
         result.cuts = hold_out_tokens(fates, places)
+        if plan.continued:
+            result.files.append(honour_past(fates, places))
         _drop_contaminated(fates, places)
         sources = result.sources = {
             name: SelectedSource(places.first_of(source.shards), _tally(fates, places, name))
             for name, source in plan.sources.items()
         }
-        result.notices += [*_mass_removals(plan, sources), *_empty_splits(settings, sources)]
-        result.notices += _drifted_holdouts(settings, sources)
+        result.notices += [*_mass_removals(plan, sources), *_empty_splits(plan, sources)]
+        if plan.continued is None:
+            result.notices += _drifted_holdouts(settings, sources)
         result.budget = assign_shares(plan, sources)
         for name, source in sources.items():
             _cut_to_budget(fates, places, name, source)

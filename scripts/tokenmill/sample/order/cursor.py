@@ -23,7 +23,8 @@ class Exhausted(Exception):
 
 class Cursor:
     def __init__(self, queue: Queue, max_epochs: float) -> None:
-        self.queue, self.max_epochs, self.epoch = queue, min(max_epochs, MOST_EPOCHS), -1
+        self.queue, self.max_epochs = queue, min(max_epochs, MOST_EPOCHS)
+        self.epoch = queue.first_epoch - 1
         self.blocks: Iterator[Array] = iter(())
         self.spans = np.empty(0, SPAN)  # The front of the queue.
         self.served = Counter[int]()  # Tokens, by epoch.

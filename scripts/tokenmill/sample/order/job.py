@@ -1,6 +1,7 @@
 """The job behind the rule queue_source: plan all of one source's rows, from sidecars alone."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import read_sidecar
 from tokenmill.formats.tables import TableWriter, table_writer
 from tokenmill.plan.model import Plan
+from tokenmill.plan.past import count_kept_pieces
 from tokenmill.plan.records import Checked, Queued, QueuedPhase, Selection
 from tokenmill.plan.timeline import require_same_tokenizer
 from tokenmill.plan.tokenizer import frozen_tokenizer
@@ -23,22 +25,28 @@ from tokenmill.sample.order.past import history
 from tokenmill.sample.order.queue import SPAN, Queue
 from tokenmill.sample.order.schedule import Schedule
 
+HELD_CODES = [CODE["valid"], CODE["test"], CODE["held_out_earlier"]]
+
 
 def _training_spans(plan: Plan, source: str, held_out: TableWriter) -> Iterator[Array]:
     """As a side effect, `held_out` gets the hashes of the source's valid and test texts."""
     place = plan.read("select", Selection).sources[source].first
-    with open_fates(plan.paths.fates) as fates:
+    with ExitStack() as stack:
+        fates = stack.enter_context(open_fates(plan.paths.fates))
+        inherited = plan.continued and stack.enter_context(open_fates(plan.paths.inherited))
         for number, shard in enumerate(plan.sources[source].shards):
             first, offset = place, 0
             for rows in read_sidecar(sidecar_path(plan.paths.shard(shard)), ["hash", "tokens"]):
                 found, ends = fates.read(place, len(rows["hash"])), np.cumsum(rows["tokens"])
-                held_out.append(rows["hash"][(found == CODE["valid"]) | (found == CODE["test"])])
+                held_out.append(rows["hash"][np.isin(found, HELD_CODES)])
                 kept = np.flatnonzero(found == CODE["train"])
                 spans = np.zeros(len(kept), SPAN)
                 spans["key"] = spans["hash"] = rows["hash"][kept]
                 spans["length"], spans["shard"] = rows["tokens"][kept], number
                 spans["offset"] = (offset + ends - rows["tokens"])[kept]
                 spans["document"] = place - first + kept
+                if inherited:  # A near-copy of a read text waits for the epoch after that text's.
+                    spans["epoch"] = inherited.read(place, len(found))[kept]
                 place, offset = place + len(found), offset + int(ends[-1])
                 yield spans
 
@@ -93,8 +101,8 @@ def queue(plan: Plan, source: str) -> Queued:
     assert plan.order is not None
     if plan.config.tokenizer.train:  # The head has compared any other.
         require_same_tokenizer(plan.order, frozen_tokenizer(plan))
-    folder, (served, records) = plan.paths.sample / "queues", history(plan)
-    rows = max(served, plan.read("check", Checked).sources[source].documents)
+    folder, records = plan.paths.sample / "queues", history(plan, source)
+    rows = max(count_kept_pieces(plan), plan.read("check", Checked).sources[source].documents)
     with temporary_folder(folder / source) as spill:
         with table_writer(folder / f"{source}.held.npy", "<u8") as held_out:
             spans = _training_spans(plan, source, held_out)

@@ -6,21 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.bundle.manifest import File
-from tokenmill.bundle.order import Segment
 from tokenmill.bundle.origins import files_in_catalog, verified
 from tokenmill.files import Stored, link
-from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.shard import Array
-from tokenmill.formats.tables import Table
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import kept_path
+from tokenmill.plan.past import kept_pieces, kept_segments
 from tokenmill.plan.records import Step
 from tokenmill.plan.work import reuse_or_build
-from tokenmill.sample.order.queue import HELD_OUT, SERVED
-
-
-def kept_segments(plan: Plan) -> list[Segment]:
-    return [segment for segment in plan.order.segments if segment.checksum] if plan.order else []
+from tokenmill.sample.order.queue import GONE_SOURCE, OTHER_SOURCE, SERVED, THIS_SOURCE
 
 
 def keep(plan: Plan) -> Step:
@@ -44,31 +38,18 @@ def keep(plan: Plan) -> Step:
     return reuse_or_build(plan, "kept", Step, plan.steps["kept"], build)
 
 
-def _as_served(hashes: Array, tokens: Array | int) -> Array:
-    served = np.empty(len(hashes), SERVED)
-    served["key"], served["tokens"] = hashes, tokens
-    return served
-
-
-def history(plan: Plan) -> tuple[int, Iterator[Array]]:
-    """The number of records of what the kept rows have served, and those records."""
-    folder, held = plan.paths.sample, plan.order.held_out if plan.order else []
-    hashes = [Table(folder / file.path) for file in held]
-    counts = [
-        (
-            Table(folder / s.pieces.path),
-            Indexed(folder / s.prefix).first_sequences[s.stop - s.start],
+def history(plan: Plan, source: str) -> Iterator[Array]:
+    """Records of what the kept rows have served, as the queue of `source` needs them."""
+    for opened, numbers, pieces in kept_pieces(plan):
+        relations = [
+            THIS_SOURCE if name == source else OTHER_SOURCE if name in plan.sources else GONE_SOURCE
+            for name in opened.segment.sources
+        ]
+        rows = np.searchsorted(opened.indexed.first_sequences, numbers, "right") - 1
+        served = np.empty(len(pieces), SERVED)
+        served["key"], served["tokens"] = pieces["hash"], pieces["size"] - pieces["context"]
+        served["epoch"], served["source"] = (
+            pieces["epoch"],
+            np.take(relations, opened.sources[rows]),
         )
-        for s in kept_segments(plan)
-        if s.pieces
-    ]
-
-    def records() -> Iterator[Array]:
-        for table, count in counts:
-            for pieces in table.blocks(int(count)):
-                pieces = pieces.compress(pieces["length"] > 0)
-                yield _as_served(pieces["hash"], pieces["size"] - pieces["context"])
-        for table in hashes:
-            yield from (_as_served(block, HELD_OUT) for block in table.blocks())
-
-    return sum(map(len, hashes)) + sum(int(count) for _, count in counts), records()
+        yield served.compress(pieces["length"] > 0)

@@ -10,13 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.files import text_hash
+from tokenmill.formats.partitions import spill_by_hash, take_sorted
 from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import Table, table_writer
 from tokenmill.ranks import mix, ranks
-from tokenmill.sample.dedup import Partitions
 
-ROWS_IN_MEMORY = 1 << 21
-HELD_OUT = 1 << 40  # In a history, this many tokens mark a text that must never be served.
 # The part of a document that is still unread: from `start` to its end.
 SPAN = np.dtype(
     [
@@ -31,7 +29,10 @@ SPAN = np.dtype(
         ("epoch", "<u4"),
     ]
 )
-SERVED = np.dtype([("key", "<u8"), ("tokens", "<u8")])  # A text's hash, and tokens served of it.
+# Some tokens that an earlier bundle has served of the text whose hash is `key`.
+SERVED = np.dtype([("key", "<u8"), ("tokens", "<u4"), ("epoch", "<u2"), ("source", "<u2")])
+# The values of `source`. One that is gone from the config may be this one, by its former name.
+THIS_SOURCE, GONE_SOURCE, OTHER_SOURCE = range(3)
 
 
 def joined(blocks: list[Array]) -> Array:
@@ -39,47 +40,32 @@ def joined(blocks: list[Array]) -> Array:
     return np.concatenate([block.view(np.uint8) for block in blocks]).view(blocks[0].dtype)
 
 
-def _spill(stem: Path, rows: int, blocks: Iterable[Array]) -> list[Path]:
-    """File records by their first eight bytes, which must be a hash."""
-    count = rows // ROWS_IN_MEMORY + 1
-    partitions, pending, held = Partitions(stem, 2**64 // count, count), [], 0
-    for block in blocks:
-        pending.append(block.view("<u8").reshape(-1, block.itemsize // 8))
-        if (held := held + len(block)) >= ROWS_IN_MEMORY:
-            partitions.add(np.concatenate(pending))
-            pending, held = [], 0
-    if held:
-        partitions.add(np.concatenate(pending))
-    return partitions.paths
+def _runs(keys: Array) -> tuple[Array, Array]:
+    """Where each run of equal keys starts, and its length."""
+    starts = np.flatnonzero(np.concatenate([[True], np.diff(keys) != 0]))
+    return starts, np.diff(starts, append=len(keys))
 
 
-def _take_sorted(path: Path, dtype: "np.dtype[np.void]") -> Array:
-    """A partition in the order of its keys. Records with equal keys stay as they were."""
-    records = np.fromfile(path, dtype) if path.exists() else np.empty(0, dtype)
-    path.unlink(missing_ok=True)
-    keys = np.ascontiguousarray(records["key"])
-    order = np.argsort(keys)  # A stable sort would be several times slower.
-    is_new = np.ones(len(keys) + 1, bool)
-    is_new[1:-1] = np.diff(keys[order]) != 0
-    if len(tied := np.flatnonzero(~(is_new[:-1] & is_new[1:]))):
-        order[tied] = np.sort(np.cumsum(is_new[tied]) << 32 | order[tied]) & 0xFFFFFFFF
-    return records.take(order)
+def _skip_served(spans: Array, served: Array) -> Array:
+    """Set the epoch and the token at which each span goes on. Returns which ones have a history.
 
-
-def _without_served(spans: Array, served: Array) -> Array:
-    """Number the copies of each text, and share out among them what was served of it."""
-    starts = np.flatnonzero(np.concatenate([[True], np.diff(spans["key"]) != 0]))
-    sizes = np.diff(starts, append=len(spans))
+    What a text's last epoch has served of it is shared out among the copies of that text.
+    """
+    starts, sizes = _runs(spans["key"])
     spans["copy"] = np.arange(len(spans)) - np.repeat(starts, sizes)
     if not len(served):
-        return spans
-    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(served["tokens"])])
-    low, high = (np.searchsorted(served["key"], spans["key"], side) for side in ("left", "right"))
-    tokens, copies = (totals[high] - totals[low]).astype(np.int64), np.repeat(sizes, sizes)
-    reads, rest = np.divmod(tokens, spans["length"])
-    spans["epoch"] = np.minimum((reads - spans["copy"] + copies - 1) // copies, 2**31)
-    spans["start"] = rest * (reads % copies == spans["copy"])
-    return spans.compress(tokens < HELD_OUT)
+        return np.zeros(len(spans), bool)
+    firsts, counts = _runs(served["key"])
+    last = np.maximum.reduceat(served["epoch"], firsts).astype(np.int64)
+    in_last = served["tokens"].astype(np.int64) * (served["epoch"] == np.repeat(last, counts))
+    text = np.searchsorted(served["key"][firsts], spans["key"]).clip(max=len(firsts) - 1)
+    known: Array = served["key"][firsts][text] == spans["key"]
+    reads, rest = np.divmod(np.add.reduceat(in_last, firsts)[text], spans["length"])
+    copies = np.repeat(sizes, sizes)
+    epoch = (last[text] + (reads - spans["copy"] + copies - 1) // copies) * known
+    goes_on = known & (reads % copies == spans["copy"]) & (epoch >= spans["epoch"])
+    spans["start"], spans["epoch"] = rest * goes_on, np.maximum(epoch, spans["epoch"])
+    return known
 
 
 class Queue:
@@ -89,13 +75,26 @@ class Queue:
         """`rows` must be at least the number of spans, and that of the history's records."""
         self.folder, self.seed, self.tokens = folder, seed, 0
         self.unread: dict[int, int] = {}  # For each epoch that has begun, the tokens that it had.
-        pairs = _spill(folder / "texts", rows, spans), _spill(folder / "served", rows, history)
+        reached, known_tokens = np.full(3, -1), 0  # The last epoch for each value of `source`.
+        texts = spill_by_hash(folder / "texts", rows, spans)
+        histories = spill_by_hash(folder / "served", rows, history)
         with table_writer(folder / "spans.npy", SPAN) as table:
-            for texts, served in zip(*pairs, strict=True):
-                if len(some := _take_sorted(texts, SPAN)):
-                    table.append(some := _without_served(some, _take_sorted(served, SERVED)))
+            for text_path, history_path in zip(texts, histories, strict=True):
+                some, served = take_sorted(text_path, SPAN), take_sorted(history_path, SERVED)
+                own = (served["source"] == THIS_SOURCE) | np.isin(served["key"], some["key"])
+                np.maximum.at(reached, served["source"][own], served["epoch"][own])
+                if len(some):
+                    known_tokens += int(some["length"][_skip_served(some, served)].sum())
                     self.tokens += int(some["length"].sum())
+                    table.append(some)
         self.spans = Table(table.path)
+        # A new document joins the epoch that its source is in, and does not make up earlier ones.
+        # A source with no history is in the epoch of the one that it was made from.
+        self.first_epoch = int(reached[THIS_SOURCE])
+        if self.first_epoch < 0:
+            is_part_of_other = 2 * known_tokens > self.tokens
+            other = reached[OTHER_SOURCE] if is_part_of_other else 0
+            self.first_epoch = int(max(0, reached[GONE_SOURCE], other))
 
     def _ranked(self, epoch: int) -> Iterator[Array]:
         key, self.unread[epoch] = np.uint64(text_hash(f"{self.seed} {epoch}")), 0
@@ -109,5 +108,6 @@ class Queue:
             yield spans
 
     def epoch(self, number: int) -> Iterator[Array]:
-        paths = _spill(self.folder / f"epoch-{number}", len(self.spans), self._ranked(number))
-        return filter(len, (_take_sorted(path, SPAN) for path in paths))
+        stem = self.folder / f"epoch-{number}"
+        paths = spill_by_hash(stem, len(self.spans), self._ranked(number))
+        return filter(len, (take_sorted(path, SPAN) for path in paths))

@@ -1,6 +1,7 @@
 """A document's place is its number in the run, in input order. This finds each shard's places."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from tokenmill.files import text_hash
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.plan.attributes import ShardColumns
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Checked, Step
 from tokenmill.ranks import ranks
@@ -19,6 +21,7 @@ class Places:
     def __init__(self, plan: Plan, checked: Checked) -> None:
         self.plan, self.checked, self.documents = plan, checked, 0
         self.of_shard: dict[str, range] = {}
+        self.signatures = cache(lambda shard: ShardColumns(plan, shard).stored("signature"))
         for name, source in checked.sources.items():
             for shard, found in zip(plan.sources[name].shards, source.shards, strict=True):
                 self.of_shard[shard] = range(self.documents, self.documents + found.documents)
