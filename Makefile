@@ -21,7 +21,7 @@ test-all: test test-slow test-oracle test-releases test-cluster
 test-slow: .venv/ready
 	$(BIN)/pytest -n auto --dist worksteal -m slow
 
-test-oracle: .venv/ready .venv-oracle/ready .venv-tokenizers1/ready
+test-oracle: .venv/ready .venv-oracle/ready .venv-tokenizers1/ready .venv-transformers5/ready
 	$(BIN)/pytest -n auto --dist loadfile -m 'oracle or hub or install'
 	PYTHONPATH=.venv-tokenizers1 $(BIN)/pytest -m hub tests/tokenizer/test_hub_tokenizers.py
 
@@ -85,6 +85,11 @@ pins: .venv/ready
 
 .venv-tokenizers1/ready: | .venv/ready
 	$(BIN)/pip install --quiet --no-deps --target .venv-tokenizers1 tokenizers==1.0.0
+	touch $@
+
+.venv-transformers5/ready: envs/transformers5.txt | .venv/ready
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --target $(@D) --requirement $<
 	touch $@
 
 # From 0.17, pip lists the wheels only for Python 3.12. tests/oracle/mcore_wheel.py runs them on 3.11.

@@ -1,5 +1,6 @@
 """tokenmill: from raw text corpora to training data that is ready on every node."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tokenmill.errors import TokenmillError
@@ -12,6 +13,8 @@ __all__ = ["Batches", "TokenmillError", "once", "open", "rows", "stage"]
 
 def __getattr__(name: str) -> object:
     # Imported on first use, since every job and `tokenmill --help` load this file.
+    if name == "hf":
+        return import_module("tokenmill.hf")
     if name in __all__:
         from tokenmill import api
 

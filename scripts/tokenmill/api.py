@@ -9,6 +9,8 @@ from tokenmill import locks
 from tokenmill.bundle.batches import Batches as Batches
 from tokenmill.bundle.documents import Documents
 from tokenmill.bundle.loader import Rows
+from tokenmill.bundle.manifest import data_folder
+from tokenmill.bundle.users import hold_data
 from tokenmill.formats.shard import Array
 from tokenmill.publish.stage import Staged, staging
 
@@ -38,9 +40,11 @@ def stage(
 def open(bundle: AnyPath, split: str = "train") -> Sequence[Array]:
     """A split's documents, in order, as read-only arrays of ids.
 
-    `bundle` may also be the `data` folder of a staged copy.
+    `bundle` may also be the `data` folder of a staged copy. `tokenmill gc` spares either for as
+    long as this process lives.
     """
-    return Documents(Path(bundle), split)
+    hold_data(folder := data_folder(Path(bundle)))
+    return Documents(folder, split)
 
 
 def rows(bundle: AnyPath, split: str = "train", *, length: int | None = None) -> Rows:
@@ -48,9 +52,11 @@ def rows(bundle: AnyPath, split: str = "train", *, length: int | None = None) ->
 
     `labels` are the next tokens, and -100 on padding. Hugging Face models shift labels themselves,
     so give them `rows(...).for_transformers()`. A held-out split is cut into rows of `length`,
-    which is the first phase's unless given. `bundle` may also be a staged copy.
+    which is the first phase's unless given. `bundle` may also be a staged copy. `tokenmill gc`
+    spares either for as long as this process lives.
     """
-    return Rows(Path(bundle), split, length)
+    hold_data(folder := data_folder(Path(bundle)))
+    return Rows(folder, split, length)
 
 
 def once(path: AnyPath) -> AbstractContextManager[Path | None]:

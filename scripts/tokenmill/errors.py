@@ -1,6 +1,7 @@
 """Errors and notices that people read. A message names the place, the cause and the remedy."""
 
 import errno
+import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -90,6 +91,12 @@ def name_some(names: Iterable[str], most: int = 8) -> str:
     listed = list(names)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
+
+
+def yaml_path(path: object) -> str:
+    """A path as it can be pasted into a config. YAML would read 2023-06-01 as a date."""
+    is_plain = re.fullmatch(r"[\w.-]*/[\w./-]+", str(path))
+    return str(path) if is_plain else json.dumps(str(path), ensure_ascii=False)
 
 
 def describe_os_error(error: OSError) -> str:

@@ -51,13 +51,13 @@ def _view() -> str:
 
 def _started(pid: int) -> int | None:
     """Seconds from boot to a process's start, which tell it from a later one with the same id."""
-    import psutil
-
-    with suppress(psutil.Error):
-        boot, process = psutil.boot_time(), psutil.Process(pid)
-        if process.status() != psutil.STATUS_ZOMBIE:
-            return int(process.create_time() - boot)
-    return None
+    try:
+        # The fields follow the program's name, which is in brackets and may hold anything.
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    is_zombie = fields[0] == b"Z"
+    return None if is_zombie else int(fields[19]) // os.sysconf("SC_CLK_TCK")
 
 
 def this_process() -> str:

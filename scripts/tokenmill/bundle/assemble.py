@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import xxhash
+from msgspec import UNSET
 
 from tokenmill.bundle.manifest import (
     CONTENTS,
@@ -28,6 +29,7 @@ def assemble(
     arrays: list[Stored],
     default_flags: dict[str, list[str]],
     data_mode: str = "copy",
+    max_epochs: dict[str, float] | None = None,
 ) -> tuple[Manifest, dict[str, Stored | bytes]]:
     """A bundle's manifest, and the source of each of its files. The manifest comes last."""
     data = {**data, CONTENTS: to_json(Contents(splits=splits))}
@@ -46,6 +48,7 @@ def assemble(
         trainers=trainers,
         default_flags=default_flags,
         data_mode=data_mode,
+        max_epochs=max_epochs or UNSET,
     )
     sources: dict[str, Stored | bytes] = {f"data/{path}": stored for path, stored in data.items()}
     sources |= {f"caches/{f.checksum}.npy": f for f in arrays}

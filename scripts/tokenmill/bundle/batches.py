@@ -4,12 +4,27 @@ That count does not depend on the batch size or the ranks, so a run may resume w
 """
 
 import multiprocessing
+import os
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from tokenmill.bundle.compare import continue_setting, first_difference
 from tokenmill.bundle.loader import Rows
+from tokenmill.bundle.order import ORDER
+from tokenmill.bundle.users import record_training
 from tokenmill.errors import UsageError, notice, require
+
+
+def require_whole_steps(rows: Rows, start: int, change: int, step: int) -> None:
+    if over := (change - start) % step:
+        raise UsageError(
+            f"{rows.folder}: the length changes at row {change:,}, and steps of {step:,} rows from "
+            f"row {start:,} would mix two lengths. Use a batch size that divides "
+            f"{change - start:,}, or add {step - over:,} rows to that phase."
+        )
 
 
 class Batches:
@@ -62,12 +77,8 @@ class Batches:
         start = self.start
         for stop in *(row for row in self.rows.length_changes if row > start), count:
             # This is checked ahead, so that a run fails as it starts and not days later.
-            if stop < count and (over := (stop - start) % step):
-                raise UsageError(
-                    f"{self.rows.folder}: the length changes at row {stop:,}, and steps of "
-                    f"{step:,} rows from row {start:,} would mix two lengths. Use a batch size "
-                    f"that divides {stop - start:,}, or add {step - over:,} rows to that phase."
-                )
+            if stop < count:
+                require_whole_steps(self.rows, start, stop, step)
             for row in range(start, stop - step + 1, step):
                 first = row + self.rank * self.batch_size
                 self._dealt, self._last_dealt = row + step, first + self.batch_size - 1
@@ -91,18 +102,39 @@ class Batches:
             consumed = self._dealt
         self._require_within(consumed := int(consumed))
         probes = self.rows.probes(consumed)
-        return {"rows": consumed, "probes": probes, "digest": self.rows.digest(probes)}
+        state = {"rows": consumed, "probes": probes, "digest": self.rows.digest(probes)}
+        return state | {"bundle": self._checkpointed_bundle}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    @cached_property
+    def _checkpointed_bundle(self) -> str | None:
+        """A checkpoint now depends on the bundle, so `gc` must spare it. `exec` sees to its own."""
+        bundle = self.rows.bundle if self.rows.split == "train" else None
+        if bundle and os.environ.get("TOKENMILL_BUNDLE") != str(bundle):
+            record_training(bundle, Path(sys.argv[0]).name)
+        return str(bundle) if bundle else None
+
+    def _has_rows_of(self, state: Mapping[str, Any]) -> bool:
+        """The probes are a spot check. Where both bundles can be seen, every row is compared."""
+        if state["rows"] > len(self.rows) or self.rows.digest(state["probes"]) != state["digest"]:
+            return False
+        old, new = state.get("bundle") and Path(state["bundle"]), self.rows.bundle
+        if not (old and new) or not all((each / "data" / ORDER).is_file() for each in (old, new)):
+            return True
+        return old == new or first_difference(old, new, state["rows"]) is None
+
+    def load_state_dict(self, state: Mapping[str, Any], override: str | None = None) -> None:
+        """`override` tells the user how to go on regardless, if not by `start`."""
         require(
             {"rows", "probes", "digest"} <= state.keys(),
             "this is not a state of tokenmill.Batches. To begin at a plain row, give `start`.",
         )
-        self._require_within(consumed := state["rows"])
-        require(
-            self.rows.digest(state["probes"]) == state["digest"],
-            f"the first {consumed:,} rows of {self.rows.folder} are not those that this state "
-            "was trained on. Use that bundle, or keep its rows with `order.continue_from`. To go "
-            f"on regardless, give `start={consumed}` and load no state.",
-        )
+        consumed, bundle = state["rows"], state.get("bundle") or "THAT_BUNDLE"
+        if not self._has_rows_of(state):
+            raise UsageError(
+                f"the first {consumed:,} rows of {self.rows.folder} are not those that this state "
+                f"was trained on. To go on with the old data, use its bundle:\n  {bundle}\n"
+                "To go on with the new data, set this under `order`, and run tokenmill:\n"
+                f"  {continue_setting(bundle, consumed)}\n"
+                f"To go on regardless, give {override or f'`start={consumed}` and load no state'}."
+            )
         self._move_to(consumed)

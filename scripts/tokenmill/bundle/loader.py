@@ -3,10 +3,11 @@
 Nothing here imports torch. A DataLoader needs only a length, items and a way to pickle.
 """
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from copy import copy
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from operator import index as as_index
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 import xxhash
 
 from tokenmill.bundle.documents import Documents
-from tokenmill.bundle.manifest import data_folder
+from tokenmill.bundle.manifest import MANIFEST, data_folder
 from tokenmill.bundle.order import Order, require_order
 from tokenmill.bundle.rows import OpenSegment, StoredRows
 from tokenmill.errors import UsageError, require
@@ -134,11 +135,13 @@ def _would_shift_again(frame: FrameType | None) -> bool:
 
 
 def _is_trainers_shuffle(frame: FrameType | None) -> bool:
-    """Whether this frame is of a RandomSampler that the Hugging Face Trainer is making."""
-    sampler = False
-    while frame and frame.f_code.co_qualname.startswith("RandomSampler."):
-        sampler, frame = True, frame.f_back
-    return sampler and _is_in_transformers(frame)
+    """Whether the Hugging Face Trainer is calling to make a sampler that would shuffle."""
+    while frame and _is_in_transformers(frame):
+        if frame.f_code.co_name == "_get_train_sampler":
+            arguments = frame.f_locals["self"].args
+            return getattr(arguments, "train_sampling_strategy", None) != "sequential"
+        frame = frame.f_back
+    return False
 
 
 class Rows(Sequence[Row]):
@@ -167,6 +170,14 @@ class Rows(Sequence[Row]):
         # A DataLoader's workers map the files afresh, and are not sent their contents.
         return Rows, (self.folder, self.split, self.length, self.shifted)
 
+    @cached_property
+    def bundle(self) -> Path | None:
+        """The bundle that these rows are from. Of a staged copy, only `exec` can tell."""
+        if (self.folder.parent / MANIFEST).is_file():
+            return self.folder.parent
+        data, bundle = os.environ.get("TOKENMILL_DATA"), os.environ.get("TOKENMILL_BUNDLE")
+        return Path(bundle) if bundle and data and Path(data).resolve() == self.folder else None
+
     def for_transformers(self) -> "Rows":
         """The same rows for a model that shifts labels itself, as those of Hugging Face do.
 
@@ -182,13 +193,12 @@ class Rows(Sequence[Row]):
         if self.shifted and _would_shift_again(caller):
             raise UsageError(
                 "these labels are the next tokens, and the Hugging Face Trainer would shift them "
-                "again. Give it `tokenmill.rows(...).for_transformers()`."
+                "again. Use `tokenmill.hf.Trainer`, or give it `rows.for_transformers()`."
             )
         if _is_trainers_shuffle(caller):
             raise UsageError(
                 "the Hugging Face Trainer would shuffle these rows, which undoes the order's "
-                "phases. Have its `_get_train_sampler` return a SequentialSampler, as "
-                "docs/loader.md shows."
+                "phases. Use `tokenmill.hf.Trainer` in its place."
             )
         return self._source.count
 

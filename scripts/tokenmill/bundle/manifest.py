@@ -102,10 +102,13 @@ class Manifest(Record, kw_only=True):
     # These say where the data is, for a bundle that has no trainer.
     default_flags: dict[str, list[str]] = {}
     data_mode: str = "copy"
+    # Without an order, the sources that may be read more than once, and how often.
+    max_epochs: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def digest(self) -> str:
-        return digest(self.data_digest, self.cache_digest, self.data_mode, self.name)
+        limits = [self.max_epochs] if self.max_epochs else []
+        return digest(self.data_digest, self.cache_digest, self.data_mode, self.name, *limits)
 
     def pick(self, name: str | None) -> Prepared | None:
         if name is not None and name not in self.trainers:

@@ -75,20 +75,3 @@ class StoredRows:
             step = max(1, BLOCK_TOKENS // segment.width)
             for sample in range(max(samples.start, first), stop, step):
                 yield segment, row + sample - first, min(step, stop - sample)
-
-
-def first_difference(old: StoredRows, new: StoredRows) -> int | None:
-    """The first sample that both orders have, and that is not the same in both."""
-    edges = sorted({run.sample + run.rows for run in (*old.runs, *new.runs)})
-    start, shared = 0, min(old.order.samples, new.order.samples)
-    for stop in (edge for edge in edges if edge <= shared):
-        (before, row), (after, new_row) = old.locate(start), new.locate(start)
-        if before.width != after.width:
-            return start
-        if (before.segment.checksum, row) != (after.segment.checksum, new_row):
-            for _, at, rows in old.blocks(range(start, stop)):
-                differs = (before.read(at, rows) != after.read(new_row + at - row, rows)).any(1)
-                if differs.any():
-                    return start + at - row + int(differs.argmax())
-        start = stop
-    return None

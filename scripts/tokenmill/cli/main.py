@@ -68,6 +68,14 @@ def _stages(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="reread every staged file")
 
 
+def _executes(parser: argparse.ArgumentParser) -> None:
+    _stages(parser)
+    add = parser.add_argument
+    add("--checkpoints", metavar="DIR", help="their folder, if a script or a container hides it")
+    add("--consumed-samples", type=_whole(0), metavar="N", help="of a checkpoint with no record")
+    add("--accept-new-data", action="store_true", help="resume even if the data has changed")
+
+
 def _tokenizes(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", metavar="IN")
@@ -148,7 +156,7 @@ def build_parser() -> argparse.ArgumentParser:
     _stages(
         command("stage", "nodes", "copy a bundle to this node, and print the trainer's data flags")
     )
-    _stages(command("exec", "nodes", "stage, then become a command with the data flags put in"))
+    _executes(command("exec", "nodes", "stage, then become a command with the data flags put in"))
     _reads_a_run(
         trace := command("trace", "runs", "show the documents in a training iteration or sample")
     )
@@ -160,13 +168,24 @@ def build_parser() -> argparse.ArgumentParser:
         help="from 1, as in Megatron's log; or FIRST-LAST",
     )
     which.add_argument("--sample", type=_span(0), metavar="N", help="from 0; or FIRST-LAST")
-    trace.add_argument("--bundle", metavar="B", help="read this bundle, and no config or results")
+    where = trace.add_mutually_exclusive_group()
+    where.add_argument("--bundle", metavar="B", help="read this bundle, and no config or results")
+    where.add_argument("--checkpoint", metavar="DIR", help="follow the launches recorded there")
+    trace.add_argument(
+        "--batch-size",
+        type=_whole(1),
+        metavar="N",
+        help="the samples of an iteration, on all ranks",
+    )
     trace.add_argument("--split", choices=("train", "valid", "test"), default="train")
     trace.add_argument("--for", dest="trainer", metavar="NAME", help="which trainer, if several")
     trace.add_argument("--json", action="store_true", help="with whole texts and ids")
     _reads_a_run(gc := command("gc", "runs", "remove unused staged copies, bundles and shards"))
     gc.add_argument("--scratch", metavar="DIR", help="clean this scratch folder, not the results")
     gc.add_argument("--all", action="store_true", help="on scratch, the newest copies too")
+    gc.add_argument(
+        "--release", nargs="+", default=[], metavar="BUNDLE", help="though a training has read it"
+    )
     gc.add_argument("--dry-run", "-n", action="store_true")
     return root
 

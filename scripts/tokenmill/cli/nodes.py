@@ -7,8 +7,9 @@ import signal
 from argparse import Namespace
 from contextlib import AbstractContextManager
 
-from tokenmill.errors import UsageError
+from tokenmill.errors import UsageError, require
 from tokenmill.publish.stage import Stager, staging
+from tokenmill.trainers.interface import ResumeOptions
 
 
 def _staging(args: Namespace) -> AbstractContextManager[Stager]:
@@ -27,8 +28,11 @@ def exec_command(args: Namespace) -> None:
 
     if not shutil.which(args.rest[0]):
         raise UsageError(f"{args.rest[0]} is not a program on this node's PATH. Check the command.")
+    options = ResumeOptions(args.checkpoints, args.consumed_samples, args.accept_new_data)
+    require(args.checkpoints != "", "--checkpoints is empty text. Is a variable unset?")
     with _staging(args) as stager:
-        command = prepare_command(stager, args.trainer, args.rest)
+        command = prepare_command(stager, args.trainer, args.rest, options)
     for ignored in signal.SIGPIPE, signal.SIGXFSZ:  # Python's own choice must not be inherited
         signal.signal(ignored, signal.SIG_DFL)
-    os.execvpe(command[0], command, args.environment | {"TOKENMILL_DATA": stager.seen_data})
+    places = {"TOKENMILL_DATA": stager.seen_data, "TOKENMILL_BUNDLE": str(stager.bundle)}
+    os.execvpe(command[0], command, args.environment | places)

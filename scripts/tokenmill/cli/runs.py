@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,6 +20,9 @@ from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.staleness import Survey
 from tokenmill.units import format_bytes
+
+if TYPE_CHECKING:
+    from tokenmill.report.trace import BundleTracer
 
 ENTRIES_SHOWN = 20
 TEXT_SHOWN = 300
@@ -109,11 +113,14 @@ def status_command(args: Namespace) -> None:
             say(f"  and {len(shown) - ENTRIES_SHOWN:,} more; --json lists them all")
 
 
-def trace_command(args: Namespace) -> None:
+def _traced(args: Namespace) -> list[tuple["BundleTracer", range]]:
+    """The samples that are asked for, with the tracer of each stretch of them."""
     from tokenmill.report.trace import BundleTracer, Tracer
+    from tokenmill.report.training import follow_launches
 
-    if args.iteration and args.split != "train":
-        raise UsageError("--iteration counts training steps. For other splits, use --sample.")
+    if args.checkpoint:
+        require(not args.batch_size, "--checkpoint knows the batch sizes. Leave out --batch-size.")
+        return follow_launches(Path(args.checkpoint), args.iteration, args.sample, args.split)
     if args.bundle:
         tracer = BundleTracer(Path(args.bundle), args.trainer)
         if not (tracer.rows and args.split == "train"):
@@ -122,12 +129,21 @@ def trace_command(args: Namespace) -> None:
         tracer = Tracer(last, args.trainer)
     else:
         raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
-    samples = args.sample
-    if args.iteration:
-        first, final = (tracer.samples_of(args.iteration[end]) for end in (0, -1))
-        samples = range(first.start, final.stop)
-    tracer.excerpts(args.split, samples[-1])  # A range that ends too late fails before any output.
-    found = ((sample, tracer.excerpts(args.split, sample)) for sample in samples)
+    if not (iterations := args.iteration):
+        return [(tracer, args.sample)]
+    if size := args.batch_size:
+        return [(tracer, range((iterations[0] - 1) * size, iterations[-1] * size))]
+    first, final = tracer.samples_of(iterations[0]), tracer.samples_of(iterations[-1])
+    return [(tracer, range(first.start, final.stop))]
+
+
+def trace_command(args: Namespace) -> None:
+    if args.iteration and args.split != "train":
+        raise UsageError("--iteration counts training steps. For other splits, use --sample.")
+    stretches = _traced(args)
+    for tracer, samples in stretches:  # A range that ends too late fails before any output.
+        tracer.excerpts(args.split, samples[-1])
+    found = ((n, tracer.excerpts(args.split, n)) for tracer, samples in stretches for n in samples)
     if args.json:
         listed = [{"sample": sample, "documents": excerpts} for sample, excerpts in found]
         print(msgspec.json.encode({"schema_version": 1, "samples": listed}).decode())
@@ -156,12 +172,13 @@ def gc_command(args: Namespace) -> None:
         say(f"{place}: {freed} {'can be' if args.dry_run else 'was'} freed")
 
     scratch = args.scratch
+    require(not (scratch and args.release), "--release is for the results. Leave out --scratch.")
     if scratch is None:
         plan = build_plan(_config(args)).plan
         scratch = plan.config.publish and plan.config.publish.scratch
         if os.path.isdir(plan.paths.results):
             with exclusive(plan.paths.head_lock, "the run in this folder to finish"):
-                sweep(gc.unused_in_results(plan.paths, plan), plan.paths.results)
+                sweep(gc.unused_in_results(plan.paths, plan, args.release), plan.paths.results)
     try:
         root = root_in(expand(scratch)) if scratch else None
     except UsageError:

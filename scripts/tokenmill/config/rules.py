@@ -19,7 +19,11 @@ LONGEST_ROW = 1 << 24
 
 def configure_trainers(config: Config) -> list[Configured]:
     data = DataSettings(
-        config.tokenizer.unit, config.sample.holdout.splits, config.sample.tokens == "auto"
+        config.tokenizer.unit,
+        config.sample.holdout.splits,
+        auto_budget=config.sample.tokens == "auto",
+        has_weights=any(source.weight for source in config.sources.values()),
+        has_order=config.order is not None,
     )
     trainers = []
     for name, settings in config.trainers.items():

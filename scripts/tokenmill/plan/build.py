@@ -143,12 +143,10 @@ def build_plan(config: Config) -> Planned:
     notices += later_drops(order, continued)
     if order and tokenizer:
         require_same_tokenizer(order, tokenizer)
-    attributes = {}
+    attributes, guards_holdouts = {}, bool(continued and continued.similarity)
     for name in config.sources:
         with about(f"sources.{name}"):
-            attributes[name] = plan_attributes(
-                config, name, bool(continued and continued.similarity)
-            )
+            attributes[name] = plan_attributes(config, name, guards_holdouts)
     resolved = _resolve_all(config, paths, trainers)
 
     sizes = {name: sum(f.size or 0 for f in found.files) for name, found in resolved.items()}

@@ -1,10 +1,8 @@
 """Notice a change of config that looks harmless, but gives other data than the last run did."""
 
-import json
-import re
 from contextlib import suppress
 
-from tokenmill.errors import UsageError
+from tokenmill.errors import UsageError, yaml_path
 from tokenmill.files import DamagedRecord
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.tokenizer import special_ids_of
@@ -19,12 +17,10 @@ def _renamed(last: Plan, source: str, now: Resolved) -> str | None:
     if file is None or (name := now.names[file.path]) == file.name:
         return None
     old_root = last.sources[source].root or file.path.removesuffix(file.name).rstrip("/") or "."
-    # YAML would read a folder such as 2023 or 2023-06-01 as a number or a date.
-    plain = re.fullmatch(r"[\w.-]*/[\w./-]+", old_root)
     return (
         f"sources.{source}: its files have other names than in the last run ({file.name} is now "
         f"{name}), so a budget or `max_files` chooses other documents. To keep the names, set "
-        f"`root: {old_root if plain else json.dumps(old_root)}`"
+        f"`root: {yaml_path(old_root)}`"
     )
 
 

@@ -12,7 +12,7 @@ from tokenmill.config.rules import mixed_on_disk
 from tokenmill.files import digest
 from tokenmill.plan.attributes import lacks_attributes
 from tokenmill.plan.bands import bands_by_job
-from tokenmill.plan.mix import tokens_read, trained_sources, weight_shares
+from tokenmill.plan.mix import repeatable_sources, tokens_read, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
 
 STAGES = ("check", "sample", "index")  # The targets that each end with a summary, in order.
@@ -144,7 +144,9 @@ def indexes(plan: Plan) -> dict[str, object]:
 
 def bundle(plan: Plan) -> dict[str, object]:
     publish = plan.config.publish
-    return {"": (list(plan.trainers), plan.tokenizer.name, publish.data if publish else "copy")}
+    settings = list(plan.trainers), plan.tokenizer.name, publish.data if publish else "copy"
+    limits = repeatable_sources(plan.config)
+    return {"": (*settings, limits) if limits else settings}
 
 
 def summaries(plan: Plan) -> dict[str, object]:

@@ -18,6 +18,12 @@ def weight_shares(config: Config) -> dict[str, float] | None:
     return {name: weight / total for name, weight in weights.items()} if total else None
 
 
+def repeatable_sources(config: Config) -> dict[str, float]:
+    """The `max_epochs` above 1 that `exec` must know. An order has its epochs in its rows."""
+    limits = {} if config.order else {name: config.max_epochs_of(name) for name in config.sources}
+    return {name: limit for name, limit in limits.items() if limit > 1}
+
+
 def tokens_read(trainers: list[Configured]) -> dict[str, int]:
     """The tokens that each trainer reads, for those that repeat data when it runs short."""
     reads = {trainer.name: trainer.demand.tokens_read for trainer in trainers}

@@ -1,14 +1,16 @@
 """Know the run's tokenizer by its content, and keep a copy of it for the jobs to read."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from tokenmill.bundle.users import trainings
 from tokenmill.config.model import Config, Tokenizer
 from tokenmill.errors import TokenmillError
-from tokenmill.files import digest, stamp, write_bytes
-from tokenmill.plan.model import Plan, TokenizerPlan
+from tokenmill.files import DamagedRecord, digest, stamp, write_bytes
+from tokenmill.plan.model import Plan, TokenizerPlan, last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.sources.lockfile import LockFile
 from tokenmill.tokenizer.exactness import FAST_ENGINES, fast_spec
@@ -22,6 +24,8 @@ from tokenmill.tokenizer.vocabulary import (
     find_special_ids,
 )
 
+TRAINED = "trained-"
+
 
 def special_ids_of(vocabulary: Vocabulary, settings: Tokenizer) -> SpecialIds:
     bos, eos = settings.bos_token or settings.bos, settings.eos_token or settings.eos
@@ -34,8 +38,21 @@ def _training_key(config: Config) -> str:
     return digest(config.name, train, (train and train.sources) or sorted(config.sources))
 
 
+def _key_in_use(config: Config, paths: Paths) -> str:
+    """Other sources get another tokenizer, unless a training depends on the last run's."""
+    is_trained_on = trainings(paths.bundles) or (config.order and config.order.continue_from)
+    with suppress(DamagedRecord):
+        last = last_plan(paths) if config.tokenizer.train else None
+        if last and last.config.tokenizer.train == config.tokenizer.train:
+            key = last.tokenizer.name.removeprefix(TRAINED)
+            was_kept = key != _training_key(last.config)  # Releasing a training retrains nothing.
+            if (is_trained_on or was_kept) and last.config.name == config.name:
+                return key
+    return _training_key(config)
+
+
 def trained_tokenizer(config: Config, paths: Paths) -> TokenizerPlan:
-    folder = paths.tokenizers / f"trained-{_training_key(config)}"
+    folder = paths.tokenizers / f"{TRAINED}{_key_in_use(config, paths)}"
     return TokenizerPlan(str(folder), "tokenizer.model", None)
 
 
@@ -55,7 +72,8 @@ def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, DataTok
     settings = config.tokenizer
     if settings.train:
         asked = settings.bos, settings.eos, settings.bos_token, settings.eos_token
-        return trained_tokenizer(config, paths), None, digest(_training_key(config), asked)
+        trained = trained_tokenizer(config, paths)
+        return trained, None, digest(trained.name.removeprefix(TRAINED), asked)
     vocabulary = load_vocabulary(_pinned(settings.source or ""), pattern=settings.pattern)
     special = special_ids_of(vocabulary, settings)
     folder = paths.tokenizers / digest(vocabulary.digest, vocabulary.settings)

@@ -12,11 +12,12 @@ from tokenmill.files import (
     symlink,
     to_json,
 )
+from tokenmill.plan.mix import repeatable_sources
 from tokenmill.plan.model import Plan
 from tokenmill.plan.parts import exported_parts, prepare_trainer, sample_files
 from tokenmill.plan.records import Bundled, Indexes, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.publish.divergence import compare_with_last
+from tokenmill.publish.divergence import compare_with_earlier
 from tokenmill.tokenizer.staged import staged_settings
 from tokenmill.trainers.megatron.data_paths import per_split_flags
 
@@ -54,7 +55,8 @@ def bundle(plan: Plan) -> Bundled:
             trainers[trainer.name] = prepare_trainer(plan, trainer)
     mode = plan.config.publish.data if plan.config.publish else "copy"
     flags = per_split_flags(splits)
-    manifest, sources = assemble(plan.config.name, data, splits, trainers, arrays, flags, mode)
+    name, limits = plan.config.name, repeatable_sources(plan.config)
+    manifest, sources = assemble(name, data, splits, trainers, arrays, flags, mode, limits)
     sources = _origins(plan) | sources
     folder = paths.bundles / manifest.digest
     if folder.exists():
@@ -66,7 +68,7 @@ def bundle(plan: Plan) -> Bundled:
         raise TokenmillError(
             f"{paths.bundle} must be a link, but is a folder, as `cp -L` leaves it. Delete it."
         )
-    notices = compare_with_last(plan, folder)
+    notices = compare_with_earlier(plan, folder)
     symlink(folder.relative_to(paths.run), paths.bundle)
     files = [Stored.of(folder / name, "") for name in sources]
     return Bundled(folder=folder.name, files=files, notices=notices)

@@ -1,13 +1,27 @@
-"""What `tokenmill exec` does before it becomes the trainer: stage, and complete the command."""
+"""What `tokenmill exec` does before it becomes the trainer: judge, stage, and add the flags."""
 
 from tokenmill.bundle.manifest import Prepared
 from tokenmill.bundle.order import find_order
+from tokenmill.bundle.users import record_training
 from tokenmill.errors import notice, require
 from tokenmill.files import digest, find_record, write_json
 from tokenmill.publish.stage import Stager
 from tokenmill.trainers import USUAL_KIND
-from tokenmill.trainers.interface import Built, TrainerBackend, backend_of
-from tokenmill.trainers.launchers import shell_script, unstaged_nodes
+from tokenmill.trainers.interface import (
+    Admission,
+    Built,
+    Request,
+    ResumeOptions,
+    TrainerBackend,
+    backend_of,
+)
+from tokenmill.trainers.launchers import (
+    program_of,
+    require_data_passed,
+    shell_script,
+    starts_container,
+    unstaged_nodes,
+)
 
 
 def _build_on_node(stager: Stager, needed: Prepared) -> Prepared:
@@ -27,8 +41,9 @@ def _build_on_node(stager: Stager, needed: Prepared) -> Prepared:
 
 def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[str]) -> bool:
     """Whether a command gets data flags from a bundle that has no trainer."""
-    if not backend.recognizes(command):
-        if (script := shell_script(command)) and "TOKENMILL_DATA" not in script.text:
+    script = shell_script(command)
+    if not backend.recognizes(command) or (script and not script.passes_arguments):
+        if script and not script.passes_data:
             notice(
                 f"the bundle has no trainer, so {script.name} gets no data flags. Have it read "
                 "$TOKENMILL_DATA, or add `trainers` to the config and run again"
@@ -47,22 +62,39 @@ def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[
     return True
 
 
-def prepare_command(stager: Stager, name: str | None, command: list[str]) -> list[str]:
+def _is_megatron_anyway(stager: Stager, backend: TrainerBackend, command: list[str]) -> bool:
+    """Whether a command that gets no flags is Megatron all the same. It cannot be on an order."""
+    return backend.recognizes(command) and find_order(stager.bundle / "data") is None
+
+
+def prepare_command(
+    stager: Stager, name: str | None, command: list[str], options: ResumeOptions | None = None
+) -> list[str]:
     """Stage, and return `command`. A trainer's gets data flags that are sure to hit a cache."""
-    prepared = stager.pick(name)
+    prepared, options = stager.pick(name), options or ResumeOptions()
     backend = backend_of(prepared.trainer.kind if prepared else USUAL_KIND)
-    takes_flags = prepared is not None or (
+    if not stager.is_plain(name):
+        require_data_passed(command)
+    gets_flags = prepared is not None or (
         not stager.is_plain(name) and _takes_default_flags(stager, backend, command)
     )
+    admission = Admission(prepared)
+    if gets_flags or options.checkpoints or _is_megatron_anyway(stager, backend, command):
+        in_container = stager.seen_root != stager.root or starts_container(command)
+        request = Request(
+            command, stager.bundle, stager.manifest, options, gets_flags, in_container
+        )
+        admission = backend.admit(prepared, request)
     for text in unstaged_nodes(command):
         notice(text)
+    record_training(stager.bundle, str(admission.checkpoints or program_of(command)))
     stager.stage_data([prepared] if prepared else [])
-    if prepared and (needed := backend.adapt(prepared, command, stager.data)):
+    if prepared and (
+        needed := backend.adapt(prepared, admission.commanded or prepared, stager.data)
+    ):
         prepared = _build_on_node(stager, needed)
-    if takes_flags:
-        flags = stager.stage_caches(prepared).flags
-        for text in backend.advise(command, flags):
-            notice(text)
-        command = backend.command(command, flags)
+    if gets_flags:
+        command = backend.command(command, stager.stage_caches(prepared).flags)
     stager.hold()
+    admission.record()
     return command

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import structs
 
-from tokenmill.bundle.users import folders_in_use, records_in
-from tokenmill.errors import notice
+from tokenmill.bundle.users import folders_in_use, records_in, trainings
+from tokenmill.errors import UsageError, notice
 from tokenmill.files import DRAFT, find_record
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.paths import Paths
@@ -17,6 +18,7 @@ from tokenmill.publish.stage import Latest
 
 STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")
 STORED = re.compile(r"([0-9a-f]{32})(\.json|\.part)?")
+COMPARED = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16})\.json")
 OF_SHARD = re.compile(
     r"\.?(.+-[0-9a-f]{8,32}(?:-\d{5,})?\.npy)"
     r"(\.kept|\.bad|\.sidecar\.parquet|\.receipt\.json|\.attributes\.json"
@@ -51,17 +53,38 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names))
 
 
-def _unused_in_run(plan: Plan, continued: set[Path]) -> list[Path]:
-    paths = plan.paths
-    keep, unused = folders_in_use(paths.bundles)
-    keep.update(bundle.name for bundle in (paths.bundle.resolve(), *continued))
-    if divergence := find_record(
-        paths.divergence, Divergence
-    ):  # A config may yet continue from it.
+def _unused_bundles(paths: Paths, continued: set[Path], released: set[Path]) -> list[Path]:
+    in_use, unused = folders_in_use(paths.bundles)
+    keep = {bundle.name for bundle in (paths.bundle.resolve(), *continued)}
+    reasons = dict.fromkeys(in_use, "a running process reads it")
+    for path, training in trainings(paths.bundles).items():
+        bundle = paths.bundles / training.bundle
+        if bundle.resolve() in released or not bundle.exists():
+            unused.append(path)
+        else:
+            reasons[training.bundle] = (
+                f"the training of {training.by} has read it. Once none of its checkpoints will be "
+                f"resumed or traced: tokenmill gc --release {shlex.quote(str(bundle))}"
+            )
+    for name in sorted(reasons.keys() - keep):
+        notice(f"keeping {paths.bundles / name}: {reasons[name]}")
+    keep.update(reasons)
+    # A config may yet continue from the bundle before the last change.
+    divergence = find_record(paths.divergence, Divergence)
+    if divergence and (paths.bundles / divergence.before).resolve() not in released:
         keep.add(divergence.before)
     for path in sorted(paths.bundles.glob("*")):
         if re.fullmatch(r"[0-9a-f]{16}", path.name) and path.name not in keep:
             unused.append(path)
+    for path in sorted(paths.bundles.glob("compared/*")):
+        if (pair := COMPARED.fullmatch(path.name)) and not keep.issuperset(pair.groups()):
+            unused.append(path)
+    return unused
+
+
+def _unused_in_run(plan: Plan, continued: set[Path], released: set[Path]) -> list[Path]:
+    paths = plan.paths
+    unused = _unused_bundles(paths, continued, released)
     last = paths.last_plan.read_bytes()
     unused += [path for path in records_in(paths.run / "plans") if path.read_bytes() != last]
     # A step that is no longer in the plan leaves its record, which lists the files that it made.
@@ -76,12 +99,19 @@ def _unused_in_run(plan: Plan, continued: set[Path]) -> list[Path]:
     return unused + [path for path in left if path.is_relative_to(paths.run) and path.exists()]
 
 
-def unused_in_results(paths: Paths, current: Plan) -> list[Path]:
-    """What neither the config, nor the last plan of any run in this folder, refers to."""
+def unused_in_results(paths: Paths, current: Plan, release: Sequence[str] = ()) -> list[Path]:
+    """What no training, config or last plan of a run in this folder refers to.
+
+    The trainings of the bundles in `release` no longer count.
+    """
+    released = {Path(bundle).resolve() for bundle in release}
+    bundles = {path.resolve() for path in Path(paths.results).glob("*/bundles/*/")}
+    for unknown in released - bundles:
+        raise UsageError(f"--release {unknown} is no bundle of {paths.results}. Check the path.")
     names = sorted(path.parent.name for path in Path(paths.results).glob("[!_]*/plan.json"))
     last = [plan for name in names if (plan := last_plan(structs.replace(paths, name=name)))]
     continued = {Path(plan.continued.bundle) for plan in (*last, current) if plan.continued}
-    unused = [path for plan in last for path in _unused_in_run(plan, continued)]
+    unused = [path for plan in last for path in _unused_in_run(plan, continued, released)]
     if paths.shards.is_symlink():
         notice(f"sparing {paths.shards}: it is a link, so runs in other folders may use its shards")
         return unused

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.bundle.manifest import File, Manifest, Prepared, fill, read_manifest, to_words
-from tokenmill.bundle.users import record_use
+from tokenmill.bundle.users import hold_data, record_use
 from tokenmill.errors import UsageError, describe_os_error, notice, require
 from tokenmill.files import (
     DRAFT,
@@ -169,9 +169,8 @@ class Stager:
             record_use(own_folder(self.root / "users").parent, self.folders)
         except OSError as error:  # A full disk must not stop a trainer whose copy is sound.
             notice(f"`gc` will not see that this copy is in use: {describe_os_error(error)}")
-        if self.shared and self.bundle.parent.name == "bundles":
-            with suppress(OSError):  # The bundle may belong to another user.
-                record_use(self.bundle.parent, [self.bundle.name])
+        if self.shared:
+            hold_data(self.data)
 
     def remember(self) -> None:
         path = own_folder(self.root / "latest") / f"{digest(self.manifest.name)}.json"

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from tokenmill.plan.mix import tokens_read
 from tokenmill.plan.model import Plan
-from tokenmill.plan.parts import fresh_parts
+from tokenmill.plan.records import Selection
 from tokenmill.report.summary import Summary
 
-HELD_OUT = ("valid", "test", "retrieval")
+HELD_OUT = ("valid", "test", "retrieval", "held_out_elsewhere", "held_out_earlier")
 # Any other fate is a filter's, an entry of `keep`, or a limit on length.
 STEPS = {
     "duplicate": "Without duplicates",
     "near_duplicate": "Without duplicates",
     "contaminated": "Without evaluation text",
-    "held_out_elsewhere": "Without holdouts",
+    **dict.fromkeys(HELD_OUT, "Without holdouts"),
     "over_budget": "Within the budget",
 }
 FILTERED = "After filters"
@@ -37,15 +37,12 @@ def funnel(plan: Plan, summary: Summary) -> list[Level]:
     """A step that removes nothing is left out."""
     sources, names = summary["sources"].values(), dict.fromkeys([FILTERED, *STEPS.values()])
     removed = {name: [0, 0] for name in names}
-    for source in sources:
-        for fate, documents in source["sample_dropped"].items():
-            removed[STEPS.get(fate, FILTERED)][0] += documents
-            removed[STEPS.get(fate, FILTERED)][1] += source["sample_dropped_tokens"][fate]
     # The summary's own splits will not do, since a continued run's are those of an older bundle.
-    parts = fresh_parts(plan)
-    for held in (part for split in HELD_OUT for part in parts.get(split, ())):
-        removed["Without holdouts"][0] += held.documents
-        removed["Without holdouts"][1] += held.tokens
+    for source in plan.read("select", Selection).sources.values():
+        for fate, tally in source.fates.items():
+            if fate != "train":
+                removed[STEPS.get(fate, FILTERED)][0] += tally.documents
+                removed[STEPS.get(fate, FILTERED)][1] += tally.tokens
     records, documents, tokens = (
         sum(source[key] for source in sources) for key in ("records", "documents", "tokens")
     )

@@ -52,12 +52,13 @@ class BundleTracer:
         self.rows = StoredRows(data, order) if (order := find_order(data)) else None
         has_tokenizer = (data / "tokenizer").is_dir()  # `index --bundle` stores none.
         self.tokenizer = load_reference(load_stored(data / "tokenizer")) if has_tokenizer else None
+        self.caches = self.bundle  # The folder that holds the arrays of `prepared`.
         self._catalog = cache(lambda file: read_record(self._whole(file), Catalog))
 
     @cached_property
     def prepared(self) -> Prepared:
         if (prepared := self.manifest.pick(self.trainer)) is None:
-            remedy = " Use --sample." * bool(self.rows)
+            remedy = " Give --batch-size, or use --sample." if self.rows else ""
             raise UsageError(
                 f"trace follows a Megatron trainer's caches, and there is none here.{remedy}"
             )
@@ -70,7 +71,7 @@ class BundleTracer:
         if self.rows and split == "train":
             return self._from_order(self.rows, sample)
         backend = backend_of(self.prepared.trainer.kind)
-        spans = backend.spans(self.prepared, self.bundle, split, sample)
+        spans = backend.spans(self.prepared, self.caches, split, sample)
         return [self._from_prefix(split, span) for span in spans]
 
     def _excerpt(self, source: str, tokens: Array, start: int, length: int) -> Excerpt:

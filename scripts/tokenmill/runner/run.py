@@ -69,7 +69,10 @@ class Run:
                 self.plan = read_slice(self.plan_path)
                 self.config = self.plan.config
         self.paths = Paths.of(self.config)
-        self.tokenizer_to_train = str(trained_tokenizer(self.config, self.paths).path)
+        # A job must not work this out anew, since a training may have begun meanwhile.
+        is_frozen = self.config.tokenizer.train and not self.workflow.is_head
+        trained = self.plan.tokenizer if is_frozen else trained_tokenizer(self.config, self.paths)
+        self.tokenizer_to_train = str(trained.path)
         self.workflow.limit_resource("downloads", self.config.download.parallel)
         for rule, kind in SHARED_KINDS.items():
             self.workflow.treat_alike(kind.rule, rule)

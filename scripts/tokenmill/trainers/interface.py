@@ -10,14 +10,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenmill.bundle.manifest import File, Prepared, TrainerFlags, to_words
+from tokenmill.bundle.manifest import File, Manifest, Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.errors import UsageError, require, suggest
 from tokenmill.files import Record, Stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers import BACKENDS
-from tokenmill.trainers.launchers import lost_flags
 from tokenmill.trainers.settings import TrainerSettings
 
 
@@ -28,6 +27,8 @@ class DataSettings:
     unit: str
     holdouts: frozenset[str]  # The splits that are held out.
     auto_budget: bool
+    has_weights: bool
+    has_order: bool
 
     def require_unit(self, kind: str, unit: str) -> None:
         require(
@@ -77,6 +78,36 @@ class Built(Record, kw_only=True):
     files: list[Stored] = []
 
 
+@dataclass(frozen=True)
+class ResumeOptions:
+    """What the user has told `exec` about the training's checkpoints."""
+
+    checkpoints: str | None = None
+    consumed_samples: int | None = None
+    accept_new_data: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """A command that `exec` is asked to start."""
+
+    argv: list[str]
+    bundle: Path
+    manifest: Manifest
+    options: ResumeOptions
+    gets_flags: bool  # It is false if the command finds the data by itself.
+    in_container: bool
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A request that may go ahead."""
+
+    commanded: Prepared | None  # The bundle's trainer, with the command's own flags.
+    checkpoints: Path | None = None  # The folder that it saves to, if that can be seen.
+    record: Callable[[], None] = lambda: None  # To be called just before the command starts.
+
+
 class Span(NamedTuple):
     """The tokens that a sample takes from one document of a prefix."""
 
@@ -108,9 +139,9 @@ class TrainerBackend(ABC):
         """The staged data's `flags`, spelled as the trainer's parser wants them."""
         return to_words(flags)
 
-    def advise(self, argv: list[str], flags: list[str]) -> list[str]:
-        """Notices about what is lost when `command` puts `flags` into `argv`."""
-        return lost_flags(argv)
+    def admit(self, prepared: Prepared | None, request: Request) -> Admission:
+        """Refuse a command that would train on the wrong data. Nothing is staged yet."""
+        return Admission(prepared)
 
     def recognizes(self, argv: list[str]) -> bool:
         """Whether the command is plainly this trainer's, when no bundle says so."""
@@ -157,8 +188,8 @@ class TrainerBackend(ABC):
         """The name and content of each cache file, for a node that has these two folders."""
         return iter(())
 
-    def adapt(self, prepared: Prepared, argv: list[str], data: Path) -> Prepared | None:
-        """What to build for a command that the bundle's caches do not serve, or else None."""
+    def adapt(self, prepared: Prepared, commanded: Prepared, data: Path) -> Prepared | None:
+        """What to build if the bundle's caches do not serve the command, or else None."""
         return None
 
     def iterations_in(self, flags: TrainerFlags, samples: range) -> range:

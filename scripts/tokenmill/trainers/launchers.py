@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill.errors import UsageError, require
+
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 LONGEST_SCRIPT = 1 << 20
 # These start processes on other nodes. Launchers with options listed do so only with one of them.
@@ -16,6 +18,12 @@ FAN_OUT: dict[str, tuple[str, ...]] = {
     "srun": (),
     "pdsh": (),
 }
+CONTAINERS = r"apptainer|singularity|docker|podman(-hpc)?|enroot|shifter|ch-run|--container-image.*"
+# One command of a script: all up to a separator that is outside quotes.
+COMMAND = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|[^\n;|&])+""", re.DOTALL)
+OPENING = re.compile(r"\s*(?:(?:then|do|else|\{|function\s+\w+|\w+\s*\(\))\s+)*")
+LOOKS_ONLY = re.compile(r"(?:if\s+)?(?:echo|printf|logger|test|\[\[?|:)\s")
+ASSIGNMENT = re.compile(r"""(?:local\s+)?(\w+)\+?=(?:"[^"]*"|\(.*\)|\S*)\s*""", re.DOTALL)
 
 
 class Script(NamedTuple):
@@ -23,9 +31,30 @@ class Script(NamedTuple):
     text: str  # Without its comments.
     eats_first: bool = False  # `sh -c TEXT` takes the next word for $0, which "$@" leaves out.
 
+    def hands_on(self, variable: str) -> bool:
+        """Whether the variable, which is a regex, reaches a command that does more than log it."""
+        names = [variable]
+        for command in COMMAND.findall(self.text.replace("\\\n", " ")):
+            command = OPENING.sub("", command, count=1)
+            if re.search(rf"\$\{{?(?:{'|'.join(names)})", command) and not LOOKS_ONLY.match(
+                command
+            ):
+                if not (assigned := ASSIGNMENT.fullmatch(command)):
+                    return True
+                names.append(rf"{assigned[1]}\b")
+        return False
+
     @property
     def passes_arguments(self) -> bool:
-        return bool(re.search(r"\$\{?[@*]", self.text)) and not self.eats_first
+        return self.hands_on("[@*]") and not self.eats_first
+
+    @property
+    def passes_data(self) -> bool:
+        """Whether it hands on $TOKENMILL_DATA, or starts a program that may read it."""
+        programs = set(re.findall(r"[\w./-]+\.(?:py|sh)\b", self.text)) - {self.name}
+        return self.hands_on("TOKENMILL_DATA") or any(
+            "TOKENMILL_DATA" in read_start(program) for program in programs
+        )
 
 
 def read_start(path: str | Path, size: int = LONGEST_SCRIPT) -> str:
@@ -72,18 +101,32 @@ def shell_script(command: Sequence[str]) -> Script | None:
     return None
 
 
-def lost_flags(command: Sequence[str]) -> list[str]:
-    """A notice if the words that are added to the command would never reach the trainer."""
+def require_data_passed(command: Sequence[str]) -> None:
+    """Refuse a script whose trainer would never learn where the staged data is."""
     script = shell_script(command)
-    if script is None or script.passes_arguments:
-        return []
-    if script.eats_first and script._replace(eats_first=False).passes_arguments:
-        return [f"{script.name} takes the first flag for $0. Put the word `sh` after its script"]
-    return [
-        f'{script.name} does not pass "$@" on, so the trainer will not get the staged data, and '
-        'will read whatever the script names. End its training line with "$@" and remove its own '
-        "data flags. If it reads $TOKENMILL_DATA instead, use --for none"
-    ]
+    if script is None or script.passes_arguments or script.passes_data:
+        return
+    require(
+        not script._replace(eats_first=False).passes_arguments,
+        f"{script.name} takes the first flag for $0. Put the word `sh` after its script.",
+    )
+    raise UsageError(
+        f'{script.name} passes on neither "$@" nor $TOKENMILL_DATA, so the trainer would read '
+        'whatever data the script names. End its training line with "$@", and remove its own data '
+        "flags. If the trainer finds $TOKENMILL_DATA by itself, give `exec` the option --for none."
+    )
+
+
+def program_of(command: Sequence[str]) -> str:
+    """The name of the script that a command is there to start."""
+    script, programs = shell_script(command), (word for word in command if word.endswith(".py"))
+    return Path(script.name if script else next(programs, command[0])).name
+
+
+def starts_container(command: Sequence[str]) -> bool:
+    script = shell_script(command)
+    words = [*command, *(script.text.split() if script else ())]
+    return any(re.fullmatch(CONTAINERS, Path(word.partition("=")[0]).name) for word in words)
 
 
 def unstaged_nodes(command: Sequence[str]) -> list[str]:

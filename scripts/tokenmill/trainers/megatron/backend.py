@@ -7,19 +7,22 @@ from pathlib import Path
 from tokenmill.bundle.manifest import CACHE, DATA, SPLITS, File, Prepared, TrainerFlags, fill
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
-from tokenmill.errors import UsageError, require
+from tokenmill.errors import UsageError, notice, require
 from tokenmill.table import table
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import (
+    Admission,
     Built,
     Configured,
     DataSettings,
     Demand,
+    Request,
     Span,
     TrainerBackend,
 )
-from tokenmill.trainers.megatron import commands, following
+from tokenmill.trainers.megatron import commands, following, mixes
 from tokenmill.trainers.megatron.caches import fill_name
+from tokenmill.trainers.megatron.checkpoints import checkpoint_options, number_in
 from tokenmill.trainers.megatron.counts import (
     count_samples,
     iteration_of,
@@ -28,6 +31,7 @@ from tokenmill.trainers.megatron.counts import (
     samples_read,
 )
 from tokenmill.trainers.megatron.data_paths import per_split_flags
+from tokenmill.trainers.megatron.ending import Course, check_end
 from tokenmill.trainers.megatron.flags import (
     CORE,
     MASKED,
@@ -37,10 +41,10 @@ from tokenmill.trainers.megatron.flags import (
     pick_flags,
     replace_data_flags,
 )
-from tokenmill.trainers.megatron.installed import UNSET, with_installed
+from tokenmill.trainers.megatron.installed import UNSET
 from tokenmill.trainers.megatron.tokenizer_object import read_pasted, tokenizer_object
 from tokenmill.trainers.megatron.tokenizers import compare_tokenizers, supplied_tokenizer
-from tokenmill.trainers.megatron.validation import lost_validation, refuses_valid_weights
+from tokenmill.trainers.megatron.validation import check_validation, refuses_valid_weights
 from tokenmill.trainers.settings import TrainerSettings, WindowCounts
 
 DEFAULTS = {"--seed": "1234", "--eval-iters": "100", "--eval-interval": "1000"}
@@ -78,6 +82,10 @@ class Megatron(TrainerBackend):
         data.require_unit(settings.kind, "sentence" if settings.kind in MASKED else "document")
         require(settings.counts == WindowCounts(), "`counts` belongs to `kind: cepe`. Remove it.")
         counts = count_samples(trainer := _parse(settings, self.args(settings)))
+        if not data.has_order:
+            mixes.refuse_phases(trainer)
+            if not data.has_weights and (typed := mixes.typed_weights(self.args(settings))):
+                raise mixes.unreplaced_weights(typed[0])
         unread = {split for split in ("valid", "test") if not getattr(counts, split)}
         require(
             settings.kind not in MASKED or not unread & data.holdouts,
@@ -117,12 +125,7 @@ class Megatron(TrainerBackend):
             notices.append(
                 f"{', '.join(replaced)} will be replaced: `sample` owns splits and weights"
             )
-        if (phases := len(count_samples(flags).phases)) > 1:
-            notices.append(
-                f"each of its {phases} phases starts the same shuffle again, so they repeat "
-                "samples. With `order`, phases repeat nothing: see docs/order.md"
-            )
-        notices += lost_validation(flags, words, trainer.holdouts)
+        notices += check_validation(flags, words, trainer.holdouts)
         if flags.kind in CORE and not flags.version and not flags.pasted:
             notices.append(UNSET)
         elif problem := commands.missing_interval(flags):
@@ -132,9 +135,11 @@ class Megatron(TrainerBackend):
         return notices + (compare_tokenizers(flags, tokenizer, words) if tokenizer else [])
 
     def follow(self, trainer: Configured, order: Order) -> list[str]:
-        notices = following.check_flags(flags := Trainer.of(trainer.flags), order)
-        following.check_words(flags, order, self.args(trainer.settings))
-        return notices
+        flags, words = Trainer.of(trainer.flags), self.args(trainer.settings)
+        following.check_flags(flags, order)
+        following.check_words(flags, order, words)
+        interval = number_in(checkpoint_options(words), "--exit-interval")
+        return check_end(Course(flags, words, exit_interval=interval), order)[1]
 
     def iterations_in(self, flags: TrainerFlags, samples: range) -> range:
         before, last = (
@@ -217,14 +222,18 @@ class Megatron(TrainerBackend):
             if text and entry.description_name:
                 yield fill_name(entry.description_name, text), text.encode(errors="surrogateescape")
 
-    def adapt(self, prepared: Prepared, argv: list[str], data: Path) -> Prepared | None:
+    def admit(self, prepared: Prepared | None, request: Request) -> Admission:
+        from tokenmill.trainers.megatron.admission import admit
+
+        admission, notices = admit(prepared, request, request.argv)
+        for text in notices:
+            notice(text)
+        return admission
+
+    def adapt(self, prepared: Prepared, commanded: Prepared, data: Path) -> Prepared | None:
         from tokenmill.trainers.megatron.launch import caches_needed_by
 
-        version = with_installed(Trainer.of(prepared.trainer), argv).version
-        return caches_needed_by(argv, prepared, data, version)
-
-    def advise(self, argv: list[str], flags: list[str]) -> list[str]:
-        return super().advise(argv, flags) + commands.discarded_weights(argv, flags)
+        return caches_needed_by(commanded, prepared, data)
 
     def recognizes(self, argv: list[str]) -> bool:
         return commands.is_megatron(argv)

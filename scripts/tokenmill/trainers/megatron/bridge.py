@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from tokenmill.bundle.manifest import SPLITS, Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
-from tokenmill.errors import UsageError, require
-from tokenmill.trainers.interface import Configured, DataSettings
-from tokenmill.trainers.launchers import lost_flags
+from tokenmill.errors import UsageError, notice, require
+from tokenmill.tokenizer.vocabulary import DataTokenizer
+from tokenmill.trainers.interface import Admission, Configured, DataSettings, Request
 from tokenmill.trainers.megatron.backend import Megatron
 from tokenmill.trainers.megatron.data_paths import parse_blend
 from tokenmill.trainers.megatron.flags import BRIDGE, Trainer, pick_flags
@@ -45,6 +45,21 @@ SWITCHES = {
     "dataset.reset_position_ids": "--reset-position-ids",
     "dataset.reset_attention_mask": "--reset-attention-mask",
     "dataset.defer_npy_index_mmap": "--dataloader-defer-npy-index-mmap",
+    "checkpoint.finetune": "--finetune",
+    "scheduler.override_opt_param_scheduler": "--override-opt-param-scheduler",
+    "scheduler.use_checkpoint_opt_param_scheduler": "--use-checkpoint-opt-param-scheduler",
+    "train.decrease_batch_size_if_needed": "--decrease-batch-size-if-needed",
+}
+# These are only read. They name no cache, so the command keeps them as they are typed.
+OTHERS = {
+    "checkpoint.save": "--save",
+    "checkpoint.load": "--load",
+    "checkpoint.pretrained_checkpoint": "--pretrained-checkpoint",
+    "checkpoint.ckpt_step": "--ckpt-step",
+    "checkpoint.non_persistent_ckpt_type": "--non-persistent-ckpt-type",
+    "checkpoint.non_persistent_global_ckpt_dir": "--non-persistent-global-ckpt-dir",
+    "train.exit_interval": "--exit-interval",
+    "dataset.split": "--split",
 }
 DEFAULTS = {"--seed": ["1234"], "--mid-level-dataset-surplus": ["0.005"]}
 MIXES = ("dataset.blend", "dataset.data_path", "dataset.blend_per_split")
@@ -70,7 +85,11 @@ def _as_flags(words: Sequence[str], before: dict[str, list[str]]) -> list[str]:
     flags = {name: values for name, values in before.items() if name not in replaced}
     flags |= {name: [value] for name, value in typed.items() if value is not None}
     on = [flag for key, flag in SWITCHES.items() if (given.get(key) or "").lower() == "true"]
-    return to_words(flags) + on
+    others = [f"{flag}={given[key] or ''}" for key, flag in OTHERS.items() if key in given]
+    for key in MIXES:  # Of a mix, only the weights matter here.
+        if weights := re.findall(r"(?<![\w./-])\d*\.?\d+(?![\w./-])", given.get(key) or ""):
+            others += ["--data-path", *(word for weight in weights for word in (weight, "prefix"))]
+    return to_words(flags) + on + others
 
 
 def _quoted(text: str) -> str:
@@ -81,14 +100,25 @@ def _quoted(text: str) -> str:
     return "'" + text.replace("'", "\\'") + "'"
 
 
+def _in_overrides(text: str) -> str:
+    """A message about Megatron-LM's flags, with Bridge's overrides in their place."""
+    keys = {flag: key for key, flag in (VALUES | OTHERS).items()} | {"--data-path": MIXES[0]}
+    switches = {flag: f"{key}=true" for key, flag in SWITCHES.items()}
+
+    def override(match: re.Match[str]) -> str:
+        if match[1] in keys:
+            return keys[match[1]] + ("=" if match[2] else "")
+        return switches.get(match[1].replace("_", "-"), match[1]) + (match[2] or "")
+
+    return re.sub(r"(?<![\w/-])(--[\w-]+)( (?=[\d/]))?", override, text)
+
+
 @contextmanager
 def _in_bridges_words() -> Iterator[None]:
-    names = {flag: key for key, flag in VALUES.items()}
-    names |= {flag: f"{key}=true" for key, flag in SWITCHES.items()}
     try:
         yield
     except UsageError as error:
-        raise UsageError(re.sub(r"--[\w-]+", lambda m: names.get(m[0], m[0]), str(error))) from None
+        raise UsageError(_in_overrides(str(error))) from None
 
 
 class Bridge(Megatron):
@@ -111,7 +141,11 @@ class Bridge(Megatron):
 
     def follow(self, trainer: Configured, order: Order) -> list[str]:
         with _in_bridges_words():
-            return super().follow(trainer, order)
+            return list(map(_in_overrides, super().follow(trainer, order)))
+
+    def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:
+        with _in_bridges_words():
+            return list(map(_in_overrides, super().review(trainer, tokenizer)))
 
     def prepare(
         self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
@@ -122,17 +156,23 @@ class Bridge(Megatron):
         prepared = super().prepare(trainer, sample, conversion)
         return replace(prepared, trainer=replace(flags, kind=BRIDGE))
 
-    def adapt(self, prepared: Prepared, argv: list[str], data: Path) -> Prepared | None:
-        from tokenmill.trainers.megatron.installed import with_installed
-        from tokenmill.trainers.megatron.launch import caches_needed_by
+    def admit(self, prepared: Prepared | None, request: Request) -> Admission:
+        from tokenmill.trainers.megatron.admission import admit
 
-        planned = Trainer.of(prepared.trainer)
+        assert prepared is not None
         with _in_bridges_words():
-            words = _as_flags(argv, planned.flags)
-            needed = caches_needed_by(words, prepared, data, with_installed(planned, argv).version)
+            words = _as_flags(request.argv, prepared.trainer.flags)
+            admission, notices = admit(prepared, request, words)
+        for text in notices:
+            notice(_in_overrides(text))
+        return admission
+
+    def adapt(self, prepared: Prepared, commanded: Prepared, data: Path) -> Prepared | None:
+        with _in_bridges_words():
+            needed = super().adapt(prepared, commanded, data)
         # The overrides are written from the result, so it must hold the command's own values.
-        if needed is None and (flags := pick_flags(words, "count", "tokenizer")) != planned.flags:
-            needed = replace(prepared, trainer=replace(planned, flags=flags))
+        if needed is None and (flags := commanded.trainer.flags) != prepared.trainer.flags:
+            needed = replace(prepared, trainer=replace(prepared.trainer, flags=flags))
         return needed and replace(needed, trainer=replace(needed.trainer, kind=BRIDGE))
 
     def words(self, prepared: Prepared, flags: dict[str, list[str]]) -> list[str]:
@@ -159,13 +199,6 @@ class Bridge(Megatron):
     def command(self, argv: list[str], flags: list[str]) -> list[str]:
         ours = _overrides(flags).keys()
         return [word for word in argv if ours.isdisjoint(_overrides([word]))] + flags
-
-    def advise(self, argv: list[str], flags: list[str]) -> list[str]:
-        return lost_flags(argv) + [
-            f"the command's {key} is discarded with its weights, and the bundle's mix is used"
-            for key in MIXES
-            if _overrides(argv).get(key)
-        ]
 
 
 BACKEND = Bridge()

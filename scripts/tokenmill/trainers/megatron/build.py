@@ -1,5 +1,6 @@
 """Write a cache's arrays, either where the trainer will look or into a bundle."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from tokenmill.errors import TokenmillError, notice
 from tokenmill.files import Stored, write_bytes
 from tokenmill.formats.shard import BLOCK_TOKENS, Array, save_array
 from tokenmill.locks import exclusive
-from tokenmill.trainers.megatron.arrays.blend import build_blend
+from tokenmill.trainers.megatron.arrays.blend import build_blend, is_blend_of
 from tokenmill.trainers.megatron.arrays.gpt import build_gpt
 from tokenmill.trainers.megatron.arrays.masked import build_masked
 from tokenmill.trainers.megatron.arrays.ordered import build_ordered_blend, build_segment
@@ -77,6 +78,14 @@ def _is_saved(path: Path, array: Array) -> bool:
     return found is not None and found.dtype == array.dtype and same_values(found, array)
 
 
+def holds_fair_blend(cache: Cache, folder: str | Path) -> bool:
+    """Whether the folder has this blend as Megatron builds it on some kind of processor."""
+    if not isinstance(cache.recipe, BlendRecipe) or cache.recipe.order:
+        return False
+    parts, samples = (load_array(Path(folder, cache.named(name))) for name in cache.arrays)
+    return parts is not None and samples is not None and is_blend_of(cache.recipe, parts, samples)
+
+
 def refuse_overdraw(caches: list[Cache]) -> None:
     """Megatron checks this only when it builds. With a prebuilt cache it would fail mid-run."""
     for cache in caches:
@@ -132,11 +141,12 @@ def write_in_place(caches: list[Cache]) -> list[Path]:
 def _write_one(cache: Cache, folder: Path) -> list[Path]:
     written: list[Path] = []
     description = cache.description_name and folder / cache.named(cache.description_name)
+    is_fair = functools.cache(lambda: holds_fair_blend(cache, folder))
 
     def save(name: str, array: Array) -> None:
         path = folder / cache.named(name)
         if path.exists():
-            if _is_saved(path, array):
+            if _is_saved(path, array) or is_fair():
                 return
             notice(f"replacing {path}: it is damaged, or was built from other data")
         if description:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from tokenmill.errors import UsageError, notice
 from tokenmill.trainers.launchers import shell_script
-from tokenmill.trainers.megatron.data_paths import is_weighted
-from tokenmill.trainers.megatron.flags import CORE, FLAGS, Trainer, pick_flags
+from tokenmill.trainers.megatron.flags import CORE, FLAGS, Trainer
 
 # Any training script may have --seed or --split, so those say nothing.
 TELLING = {name for name, flag in FLAGS.items() if flag.role == "data"} - {"--split"} | {
@@ -16,41 +15,18 @@ TELLING = {name for name, flag in FLAGS.items() if flag.role == "data"} - {"--sp
     "--tokenizer-type",
     "--tensor-model-parallel-size",
 }
-BLEND_FILES = ("--data-args-path", "--per-split-data-args-path")
 ONE_PATH = "gives --split a default, and so refuses per-split paths"
 
 
 def is_megatron(command: Sequence[str]) -> bool:
     script = shell_script(command)
-    inner = re.findall(r"[\w./-]+", script.text) if script and script.passes_arguments else []
+    inner = re.findall(r"[\w./-]+", script.text) if script else []
     words = {word.partition("=")[0] for word in (*command, *inner)}
     return (
         not words.isdisjoint(TELLING)
         or words >= {"--seq-length", "--global-batch-size"}
         or any(re.fullmatch(r"pretrain_(gpt|bert|t5)\.py", Path(word).name) for word in words)
     )
-
-
-def _blend(words: list[str]) -> list[float | str]:
-    """`index --bundle` keeps the weights, and puts a number before the name of each prefix."""
-    return [
-        re.sub(r"^(\d{3}-)+", "", Path(word).name) if at % 2 else float(word)
-        for at, word in enumerate(words)
-    ]
-
-
-def discarded_weights(command: Sequence[str], staged: Sequence[str]) -> list[str]:
-    """A notice if the command has a mix of its own, which the `staged` flags replace."""
-    ours, lost = pick_flags(staged, "data"), []
-    for name, words in pick_flags(command, "data").items():
-        mixes = len(words) > 2 and is_weighted(words)
-        kept = mixes and is_weighted(ours.get(name, [])) and _blend(ours[name]) == _blend(words)
-        if name in BLEND_FILES or (mixes and not kept):
-            lost.append(name)
-    return [
-        f"the weights in the command's {', '.join(lost)} are discarded, and the bundle's mix is "
-        "used. To change the mix, change it where the bundle is made"
-    ] * bool(lost)
 
 
 def missing_interval(trainer: Trainer) -> str | None:

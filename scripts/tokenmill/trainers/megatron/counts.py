@@ -40,10 +40,9 @@ def _batch_size(trainer: Trainer) -> int:
     return trainer.integer("--global-batch-size")
 
 
-def _early_steps(trainer: Trainer, samples: int) -> list[tuple[int, int]]:
-    """(iterations, batch size) for the part of training whose batch size changes."""
+def _early_steps(trainer: Trainer, samples: int, consumed: int = 0) -> list[tuple[int, int]]:
+    """(iterations, batch size) from sample `consumed` on, for as long as the batch size changes."""
     steps: list[tuple[int, int]] = []
-    consumed = 0
     if trainer.has("--step-batch-size-schedule"):
         for (_, size), (end, _) in pairwise([*_schedule(trainer), (samples, 0)]):
             steps.append((max(0, -((consumed - min(end, samples)) // size)), size))
@@ -132,33 +131,43 @@ def _phases(trainer: Trainer, train: int) -> list[int]:
     return [stop - start for start, stop in pairwise([0, *cuts, train])]
 
 
+def consumed_after(trainer: Trainer, iterations: int, consumed: int = 0) -> int:
+    """The trainer's count of samples after some more iterations. The count sets its batch size."""
+    for count, size in _early_steps(trainer, sum(count_samples(trainer).phases), consumed):
+        consumed, iterations = consumed + min(count, iterations) * size, max(0, iterations - count)
+    return consumed + iterations * _batch_size(trainer)
+
+
 def samples_of_iteration(trainer: Trainer, iteration: int) -> range:
     """Iterations count from 1, as in Megatron's log."""
-    counts = count_samples(trainer)
-    if not 1 <= iteration <= counts.iterations:
-        raise UsageError(
-            f"there is no iteration {iteration}: they run from 1 to {counts.iterations}."
-        )
-    start, before = 0, iteration - 1
-    for count, size in _early_steps(trainer, sum(counts.phases)):
-        if before < count:
-            break
-        start, before = start + count * size, before - count
-    else:
-        size = _batch_size(trainer)
-    return range(start + before * size, start + (before + 1) * size)
+    if not 1 <= iteration <= (last := count_samples(trainer).iterations):
+        raise UsageError(f"there is no iteration {iteration}: they run from 1 to {last}.")
+    return range(consumed_after(trainer, iteration - 1), consumed_after(trainer, iteration))
 
 
-def iteration_of(trainer: Trainer, samples: int) -> tuple[int, bool]:
-    """How many whole iterations read the first `samples`, and whether they read all of them."""
-    iterations = 0
-    for count, size in _early_steps(trainer, sum(count_samples(trainer).phases)):
+def iteration_of(trainer: Trainer, stop: int, consumed: int = 0) -> tuple[int, bool]:
+    """How many whole iterations lie between two samples, and whether they fill that span."""
+    iterations, samples = 0, stop - consumed
+    for count, size in _early_steps(trainer, sum(count_samples(trainer).phases), consumed):
         if samples < count * size:
             break
         iterations, samples = iterations + count, samples - count * size
     else:
         size = _batch_size(trainer)
     return iterations + samples // size, samples % size == 0
+
+
+def is_countable(trainer: Trainer) -> bool:
+    """Whether the flags say how many samples of what length are read. A script may hide that."""
+    try:
+        return bool(count_samples(trainer) and trainer.sequence_length and _batch_size(trainer))
+    except UsageError:
+        return False
+
+
+def batch_schedule(trainer: Trainer) -> dict[str, list[str]]:
+    names = "--global-batch-size", "--rampup-batch-size", "--step-batch-size-schedule"
+    return {name: trainer.flags[name] for name in names if trainer.has(name)}
 
 
 def part_targets(trainer: Trainer, samples: int, weights: list[float]) -> tuple[list[int], int]:

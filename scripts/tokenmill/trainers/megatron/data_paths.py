@@ -10,6 +10,7 @@ from tokenmill.errors import UsageError
 from tokenmill.trainers.megatron.flags import CORE, Trainer, check_flags
 
 DEFAULT_SPLIT = "969, 30, 1"
+BLEND_FILES = ("--data-args-path", "--per-split-data-args-path")
 PER_SPLIT = tuple(f"--{split}-data-path" for split in SPLITS)
 
 
@@ -59,7 +60,7 @@ def parse_blend(trainer: Trainer, name: str, words: list[str]) -> Blend:
     return Blend(words, None)
 
 
-def _from_files(flags: dict[str, list[str]]) -> dict[str, list[str]]:
+def read_blend_file(flags: dict[str, list[str]]) -> dict[str, list[str]]:
     if "--data-args-path" in flags:
         text = Path(flags["--data-args-path"][0]).read_text(errors="surrogateescape")
         return {"--data-path": text.split()}
@@ -85,7 +86,7 @@ def parse_data_paths(trainer: Trainer, flags: dict[str, list[str]]) -> DataPaths
             "kin, --data-args-path or --per-split-data-args-path."
         )
     if ways - {"--data-path"}:
-        flags = flags | _from_files(flags)
+        flags = flags | read_blend_file(flags)
     split, cache = (flags.get(name, [None])[0] for name in ("--split", "--data-cache-path"))
     if not any(name in flags for name in ("--data-path", *PER_SPLIT)):
         raise UsageError(

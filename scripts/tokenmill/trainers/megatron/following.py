@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from tokenmill.bundle.order import Order
 from tokenmill.errors import name_some, require
-from tokenmill.trainers.megatron.counts import iteration_of, samples_read
+from tokenmill.trainers.megatron.counts import samples_read
 from tokenmill.trainers.megatron.flags import MASKED, Trainer
 
 BREAKING = {
@@ -14,7 +14,7 @@ BREAKING = {
 }
 
 
-def check_flags(trainer: Trainer, order: Order) -> list[str]:
+def check_flags(trainer: Trainer, order: Order) -> None:
     require(trainer.kind not in MASKED, f"{trainer.kind} cannot follow an `order`. Use a GPT kind.")
     require(
         not trainer.needs_one_path,
@@ -27,36 +27,12 @@ def check_flags(trainer: Trainer, order: Order) -> list[str]:
         (loader := trainer.text("--dataloader-type")) in (None, "single"),
         f"--dataloader-type {loader} does not read samples in order. Use --dataloader-type single.",
     )
-    samples, length = samples_read(trainer), trainer.sequence_length
-    lengths = name_some(dict.fromkeys(str(phase.length) for phase in order.phases))
-    fitting = [order.samples_in(phase) for phase in order.phases if phase.length == length]
-    require(fitting, f"no phase has the length {length}. Use --seq-length {lengths}.")
+    lengths = dict.fromkeys(phase.length for phase in order.phases)
     require(
-        samples <= order.samples,
-        f"the trainer would read {samples:,} samples, but the order has {order.samples:,}. Use "
-        f"--train-samples {order.samples}, or give the last phase "
-        f"{(samples - order.samples) * order.phases[-1].length:,} more tokens.",
+        trainer.sequence_length in lengths,
+        f"no phase has the length {trainer.sequence_length}. Use --seq-length "
+        f"{name_some(map(str, lengths))}.",
     )
-    require(
-        fitting[0].start < samples,
-        f"the samples of length {length} start at {fitting[0].start:,}, but the trainer stops at "
-        f"{samples:,}. --train-samples counts from the start of the whole run; raise it.",
-    )
-    notices = []
-    for before, phase in zip(order.phases, order.phases[1:], strict=False):
-        edge = order.sample_of(phase.start)
-        if before.length == length != phase.length and 0 < edge < samples:
-            last, is_whole = iteration_of(trainer, edge)
-            notices.append(
-                f"the phase {phase.name} has the length {phase.length}, so this command must stop "
-                f"at sample {edge:,}, as with --exit-interval {last}, or it fails with an "
-                f"IndexError. Then resume with --seq-length {phase.length}"
-            )
-            notices += [
-                f"the length changes at sample {edge:,}, which is inside a batch of this size, and "
-                "no batch can have two lengths. Give the phases before it whole batches"
-            ] * (not is_whole)
-    return notices
 
 
 def check_words(trainer: Trainer, order: Order, words: Container[str]) -> None:
@@ -64,6 +40,11 @@ def check_words(trainer: Trainer, order: Order, words: Container[str]) -> None:
     require(
         "--dataloader-defer-npy-index-mmap" not in words,
         "with --dataloader-defer-npy-index-mmap, Megatron miscounts an order's samples. Remove it.",
+    )
+    require(
+        "--decrease-batch-size-if-needed" not in words,
+        "with --decrease-batch-size-if-needed, the samples of an iteration depend on the GPUs, so "
+        "Megatron would stop before the order ends. Remove it, and set a batch size that fits.",
     )
     for phase in order.phases:
         is_read = phase.length == trainer.sequence_length
@@ -76,4 +57,9 @@ def check_words(trainer: Trainer, order: Order, words: Container[str]) -> None:
                 "--eod-mask-loss" in words,
                 f"the phase {phase.name} pads its rows with EOS, which would reach the loss. Add "
                 "--eod-mask-loss.",
+            )
+            require(
+                not trainer.has("--fim-data"),
+                f"the phase {phase.name} pads its rows with EOS, and --fim-data would rewrite that "
+                "padding and train on it. Remove it, or use `packing: concat`.",
             )

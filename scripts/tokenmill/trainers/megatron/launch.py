@@ -1,4 +1,4 @@
-"""Read the command that `exec` is to run, and see whether the bundle's caches serve it."""
+"""Read the flags of the command that `exec` is to run, and see whether the caches serve them."""
 
 from pathlib import Path
 
@@ -6,24 +6,19 @@ import msgspec
 
 from tokenmill.bundle.manifest import CONTENTS, Contents, Part, Prepared, fill
 from tokenmill.bundle.order import find_order
-from tokenmill.errors import name_some, notice, require
+from tokenmill.errors import notice, require
 from tokenmill.files import read_record
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, find_special_ids
 from tokenmill.trainers.launchers import shell_script
-from tokenmill.trainers.megatron import following
-from tokenmill.trainers.megatron.caches import Cache, GptRecipe
 from tokenmill.trainers.megatron.commands import ONE_PATH, require_interval
-from tokenmill.trainers.megatron.counts import count_samples
 from tokenmill.trainers.megatron.data_paths import per_split_flags
 from tokenmill.trainers.megatron.flags import FLAGS, Trainer, parse_trainer
 from tokenmill.trainers.megatron.tokenizers import EOD_FLAGS, compare_tokenizers
-from tokenmill.trainers.megatron.validation import lost_validation, refuses_valid_weights
-
-SEE_ORDER = "With `order` nothing is replayed: see docs/order.md"
+from tokenmill.trainers.megatron.validation import refuses_valid_weights
 
 
-def _as_commanded(prepared: Prepared, command: list[str], version: str | None) -> Prepared:
+def as_commanded(prepared: Prepared, command: list[str], version: str | None) -> Prepared:
     """`prepared` with the flags that the command really has."""
     planned = msgspec.structs.replace(Trainer.of(prepared.trainer), version=version)
     typed = parse_trainer(planned.kind, version, command, planned.pasted)
@@ -47,33 +42,6 @@ def _as_commanded(prepared: Prepared, command: list[str], version: str | None) -
     return msgspec.structs.replace(prepared, trainer=typed, tokenizer_flags=supplied)
 
 
-def _replays(trainer: Trainer, planned: Trainer) -> list[str]:
-    """Megatron resumes by counting samples, so any other shuffle serves some of them again."""
-    if len(count_samples(trainer).phases) > 1:
-        return [f"each phase starts the same shuffle again, and so replays data. {SEE_ORDER}"]
-    changed = {
-        "--seed": trainer.seed != planned.seed,
-        "--seq-length": trainer.sequence_length != planned.sequence_length,
-    }
-    return [
-        f"with another {name} than the bundle's, the data is shuffled anew, so a run that resumes "
-        f"replays some of it. {SEE_ORDER}"
-        for name, differs in changed.items()
-        if differs
-    ]
-
-
-def _notice_repeats(caches: list[Cache]) -> None:
-    """`max_epochs` held for the config's flags, and Megatron repeats data without a word."""
-    epochs = {
-        Path(recipe.data.idx).stem: (recipe.target or 0) * recipe.length / recipe.tokens
-        for cache in caches
-        if cache.split == "train" and isinstance(recipe := cache.recipe, GptRecipe)
-    }
-    if repeated := [f"{part} {times:.1f} times" for part, times in epochs.items() if times >= 1.05]:
-        notice(f"this command repeats data: it reads {name_some(repeated)}. {SEE_ORDER}")
-
-
 def _final_id(data: Path, part: Part) -> int | None:
     """The id that documents end in. A bundle does not record it, and may not be tokenmill's own."""
     from tokenmill.formats.indexed import Indexed
@@ -83,13 +51,19 @@ def _final_id(data: Path, part: Part) -> int | None:
     return ends.pop() if len(ends) == 1 else None
 
 
-def _review(
-    real: Prepared, command: list[str], data: Path, splits: dict[str, list[Part]]
-) -> list[str]:
-    trainer = Trainer.of(real.trainer)
-    notices = lost_validation(trainer, command, splits)
-    if not (data / "tokenizer").is_dir():
-        return notices
+def _has_same_flags(real: Prepared, planned: Prepared) -> bool:
+    trainer, before = Trainer.of(real.trainer), Trainer.of(planned.trainer)
+    is_same_release = trainer.version == before.version or trainer.minor == before.minor
+    return trainer.flags == before.flags and is_same_release
+
+
+def check_tokenizer(real: Prepared, planned: Prepared, command: list[str], data: Path) -> list[str]:
+    """Refuse a command whose tokenizer disagrees with the data's, and return any notices."""
+    # The run has checked the config's flags, and loading a tokenizer takes time.
+    uses_ids = any(flag in command for flag in (*EOD_FLAGS, "--fim-data"))
+    if (_has_same_flags(real, planned) and not uses_ids) or not (data / "tokenizer").is_dir():
+        return []
+    trainer, splits = Trainer.of(real.trainer), read_record(data / CONTENTS, Contents).splits
     vocabulary, order = load_stored(data / "tokenizer"), find_order(data)
     eos = order.eos if order else _final_id(data, splits["train"][0])
     size = max(find_special_ids(vocabulary, False, False).vocab_size, (eos or 0) + 1)
@@ -100,7 +74,7 @@ def _review(
         for flag, words in real.tokenizer_flags.items()
     }
     tokenizer = DataTokenizer(vocabulary, SpecialIds(size, None, eos))
-    return notices + compare_tokenizers(trainer.with_flags(staged), tokenizer, command)
+    return compare_tokenizers(trainer.with_flags(staged), tokenizer, command)
 
 
 def _with_valid_paths(real: Prepared, planned: Prepared, valid: list[Part]) -> Prepared:
@@ -123,29 +97,12 @@ def _with_valid_paths(real: Prepared, planned: Prepared, valid: list[Part]) -> P
     return msgspec.structs.replace(real, data_flags=real.data_flags | paths)
 
 
-def caches_needed_by(
-    command: list[str], planned: Prepared, data: Path, version: str | None
-) -> Prepared | None:
-    """`planned` with the command's own flags and release, if those would miss its caches."""
-    real = _as_commanded(planned, command, version)
+def caches_needed_by(real: Prepared, planned: Prepared, data: Path) -> Prepared | None:
+    """`real`, if its flags and release would miss the caches of `planned`."""
+    if _has_same_flags(real, planned):
+        return None
     splits = read_record(data / CONTENTS, Contents).splits
     trainer, before = Trainer.of(real.trainer), Trainer.of(planned.trainer)
-    same = trainer.flags == before.flags and (
-        version == before.version or trainer.minor == before.minor
-    )
-    if order := find_order(data):
-        advice = following.check_flags(trainer, order)
-        following.check_words(trainer, order, command)
-    else:
-        advice = _replays(trainer, before)
-    if same and not any(flag in command for flag in EOD_FLAGS):
-        notices = lost_validation(Trainer.of(real.trainer), command, splits)
-    else:
-        notices = _review(real, command, data, splits)
-    for text in *notices, *advice:
-        notice(text)
-    if same:
-        return None
     from tokenmill.trainers.megatron.portable import caches_of
 
     real = _with_valid_paths(real, planned, splits.get("valid", []))
@@ -160,6 +117,4 @@ def caches_needed_by(
         and (head in real.trainer.flags) == (head in planned.trainer.flags)
     ):
         return None
-    if order is None:
-        _notice_repeats(caches)
     return real

@@ -23,6 +23,7 @@ class Release:
     # A "clamped" ramp-up stops at the end of training, and an "ignored" one has no effect.
     rampup: str = "unclamped"
     eval_interval_optional: bool = False
+    stops_by_samples: bool = False  # Training also ends once --train-samples are consumed.
     tokenizer_class: str | None = None  # If this is None, each tokenizer type has its own class.
     hf_switches_on: bool = False  # The default of use_fast and include_special_tokens.
 
@@ -37,7 +38,7 @@ CHANGES: dict[int, dict[str, object]] = {
     17: {"hf_switches_on": True},
     18: {"rampup": "ignored"},
     20: {"tokenizer_class": MEGATRON_TEXT},
-    21: {"eval_interval_optional": True},
+    21: {"eval_interval_optional": True, "stops_by_samples": True},
 }
 
 

@@ -5,12 +5,13 @@ mask and the position resets find the end of a document.
 """
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.bundle.manifest import DATA
-from tokenmill.errors import UsageError
+from tokenmill.errors import UsageError, require
 from tokenmill.tokenizer.load import load_vocabulary
 from tokenmill.tokenizer.staged import keeps_own_eos
 from tokenmill.tokenizer.vocabulary import DataTokenizer, Vocabulary, find_special_ids
@@ -172,22 +173,25 @@ def check_eod(theirs: Theirs, tokenizer: DataTokenizer, words: Sequence[str]) ->
     return [f"{fact}. That is harmless only without {', '.join(EOD_FLAGS)}"]
 
 
-def _check_fim(trainer: Trainer, tokenizer: DataTokenizer, words: Sequence[str]) -> list[str]:
+def _check_fim(trainer: Trainer, tokenizer: DataTokenizer, words: Sequence[str]) -> None:
     """Megatron takes the unknown token's id for a name that the tokenizer lacks."""
     typed = scan(words, dict.fromkeys(FIM_TOKENS, 1))
     names = FIM_TOKENS | {flag: values[0] for flag, values, _ in typed if flag and values}
     known = {*tokenizer.ids, *trainer.flags.get("--tokenizer-special-tokens", [])}
-    notices = [
-        f"the data's tokenizer has no {name}, which --fim-data needs. Set {flag}"
-        for flag, name in names.items()
-        if name not in known
-    ]
+    missing = {flag: name for flag, name in names.items() if name not in known}
+    require(
+        not missing,
+        f"the data's tokenizer has no {', '.join(missing.values())}, which --fim-data needs. Name "
+        f"tokens that it has with {', '.join(missing)}, or remove --fim-data.",
+    )
     eod, eos = names["--fim-eod-token"], tokenizer.special.eos
-    if eod in known and tokenizer.ids.get(eod) != eos:
-        notices.append(
-            f"documents do not end in {eod}, so FIM would join them. Set --fim-eod-token"
-        )
-    return notices
+    remedy = "Set `tokenizer.eos: true`"
+    if eos is not None:
+        remedy = f"Use --fim-eod-token {shlex.quote(tokenizer.name_of(eos) or 'EOS')}"
+    require(
+        tokenizer.ids.get(eod) == eos,
+        f"documents do not end in {eod}, so FIM would join them. {remedy}.",
+    )
 
 
 def compare_tokenizers(
@@ -200,8 +204,8 @@ def compare_tokenizers(
         theirs = _null_tokenizer(trainer, tokenizer)
     else:
         theirs = _named_tokenizer(trainer, tokenizer, notices)
-    if trainer.has("--fim-data"):
-        notices += _check_fim(trainer, tokenizer, words)
+    if "--fim-data" in words:
+        _check_fim(trainer, tokenizer, words)
     if trainer.kind not in MASKED:
         notices += check_eod(theirs or Theirs("", tokenizer.special.eos), tokenizer, words)
     return notices

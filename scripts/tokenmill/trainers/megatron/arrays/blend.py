@@ -9,6 +9,7 @@ from tokenmill.trainers.megatron.caches import BlendRecipe
 PRUNE_FROM = 24  # With this many parts or more, the pruned loop is faster.
 WINDOW = 24  # This many steps share one list of candidates.
 PYTHON_STEPS_PER_PICK = 8
+LAST_BITS = 2.0**-51  # Rounding moves two scores apart by at most this, times the step.
 
 
 def _numpy_loop(weights: Array, limits: Array, parts: Array, samples: Array, counts: Array) -> None:
@@ -69,15 +70,17 @@ def _pruned_loop(weights: Array, parts: Array, samples: Array, counts: Array) ->
         bar = lowest - 0.015
 
 
+def _weights_and_limits(recipe: BlendRecipe) -> tuple[Array, Array]:
+    """A part drops out when it reaches its limit. A limit of 0 is none."""
+    weights = np.array(recipe.weights, np.float64)
+    return (weights / recipe.size, weights) if recipe.exhaustive else (weights, 0 * weights)
+
+
 def build_blend(recipe: BlendRecipe) -> tuple[Array, Array, Array]:
     """Each step's part and sample, and how many samples are drawn from each part."""
-    weights = np.array(recipe.weights, np.float64)
+    weights, limits = _weights_and_limits(recipe)
     parts, samples = np.empty(recipe.size, recipe.dtype), np.empty(recipe.size, np.int64)
     counts = np.zeros(len(weights))
-    # A part drops out when it reaches its limit. A limit of 0 is none.
-    limits = np.zeros(len(weights))
-    if recipe.exhaustive:
-        weights, limits = weights / recipe.size, weights
     steps = recipe.size * PYTHON_STEPS_PER_PICK
     if recipe.exhaustive or len(weights) < PRUNE_FROM:
         loop = compiled_if_worth_it(steps, _plain_loop) or _numpy_loop
@@ -87,3 +90,32 @@ def build_blend(recipe: BlendRecipe) -> tuple[Array, Array, Array]:
     else:
         _numpy_loop(weights, limits, parts, samples, counts)
     return parts, samples, counts.astype(np.int64)
+
+
+def _fair_loop(weights: Array, limits: Array, parts: Array, samples: Array, counts: Array) -> bool:
+    for step in range(len(parts)):
+        scale, part = float(max(step, 1)), parts[step]
+        if not 0 <= part < len(weights) or samples[step] != counts[part]:
+            return False
+        allowed = weights[part] * scale - counts[part] + scale * LAST_BITS
+        for other in range(len(weights)):
+            if weights[other] * scale - counts[other] > allowed:
+                return False
+        counts[part] += 1.0
+        if counts[part] == limits[part]:
+            weights[part] = -np.inf
+    return True
+
+
+def is_blend_of(recipe: BlendRecipe, parts: Array, samples: Array) -> bool:
+    """Whether each step picks a part that is furthest behind, but for the last bits of its score.
+
+    On aarch64, Megatron's loop rounds once where it does twice on x86, so near-ties fall otherwise.
+    """
+    if any(
+        found.dtype.kind not in "iu" or found.shape != (recipe.size,) for found in (parts, samples)
+    ):
+        return False
+    weights, limits = _weights_and_limits(recipe)
+    loop = compiled_if_worth_it(recipe.size * len(weights), _fair_loop) or _fair_loop
+    return loop(weights, limits, np.asarray(parts), np.asarray(samples), np.zeros(len(weights)))
