@@ -1,23 +1,16 @@
 """`tokenmill trace --checkpoint`: find the bundle and the samples that a real training read."""
 
-import atexit
-import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from tokenmill.bundle.manifest import Prepared
 from tokenmill.errors import TokenmillError, require
 from tokenmill.plan.model import last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.report.trace import BundleTracer, Tracer
-from tokenmill.trainers.interface import backend_of
-from tokenmill.trainers.megatron.launches import Launch, find_bundle, lineage_in
-
-# Arrays do not depend on the tokenizer, so any description of one will do to build them.
-ANY_TOKENIZER = '{"tokenizer": {}}'
+from tokenmill.trainers.megatron.launches import find_bundle, lineage_in
+from tokenmill.trainers.megatron.samples import caches_of_launch
 
 
 def _tracer_of(bundle: Path) -> BundleTracer:
@@ -28,23 +21,6 @@ def _tracer_of(bundle: Path) -> BundleTracer:
         if plan and (tracer := Tracer(plan, None)).bundle == bundle:
             return tracer
     return BundleTracer(bundle, None)
-
-
-def _use_caches_of(launch: Launch, tracer: BundleTracer) -> None:
-    """If the launch had other flags than the config, its caches are built again."""
-    kin = [p for p in tracer.manifest.trainers.values() if p.trainer.kind == launch.trainer.kind]
-    for prepared in kin:
-        if launch.is_like(prepared.trainer):
-            tracer.prepared = prepared
-            return
-    trainer = replace(launch.trainer, pasted=ANY_TOKENIZER)
-    paths = kin[0] if kin else Prepared(trainer, tracer.manifest.default_flags)
-    flags = paths.data_flags | {"--data-cache-path": ["caches"]}
-    tracer.caches = Path(tempfile.mkdtemp(prefix="tokenmill-"))
-    atexit.register(shutil.rmtree, tracer.caches)
-    (data := tracer.caches / "data").symlink_to(tracer.bundle / "data")
-    prepared = Prepared(trainer, flags, beside=paths.beside)
-    tracer.prepared = backend_of(trainer.kind).build(prepared, data, tracer.caches).training
 
 
 def follow_launches(
@@ -75,6 +51,6 @@ def follow_launches(
                 raise TokenmillError(f"{launch.bundle}, which was trained on, is gone. Restore it.")
             tracer = _tracer_of(bundle)
             if not (tracer.rows and split == "train"):
-                _use_caches_of(launch, tracer)
+                tracer.prepared, tracer.caches = caches_of_launch(launch, bundle)
             stretches.append((tracer, own))
     return stretches

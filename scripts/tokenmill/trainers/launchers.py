@@ -22,7 +22,8 @@ CONTAINERS = r"apptainer|singularity|docker|podman(-hpc)?|enroot|shifter|ch-run|
 # One command of a script: all up to a separator that is outside quotes.
 COMMAND = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|[^\n;|&])+""", re.DOTALL)
 OPENING = re.compile(r"\s*(?:(?:then|do|else|\{|function\s+\w+|\w+\s*\(\))\s+)*")
-LOOKS_ONLY = re.compile(r"(?:if\s+)?(?:echo|printf|logger|test|\[\[?|:)\s")
+LOOKS_ONLY = re.compile(r"(?:if\s+)?(?:echo|printf|logger|test|\[\[?|:)(?:\s|$)")
+IDLE = re.compile(r"(?:exec\s+)?(?:true|sleep|read|exit|kill|cat|ls|hostname|set)(?:\s|$)|\s*$")
 ASSIGNMENT = re.compile(r"""(?:local\s+)?(\w+)\+?=(?:"[^"]*"|\(.*\)|\S*)\s*""", re.DOTALL)
 
 
@@ -31,11 +32,15 @@ class Script(NamedTuple):
     text: str  # Without its comments.
     eats_first: bool = False  # `sh -c TEXT` takes the next word for $0, which "$@" leaves out.
 
+    @property
+    def commands(self) -> list[str]:
+        found = COMMAND.findall(re.sub(r"\\\n|\d?>&\d", " ", self.text))
+        return [OPENING.sub("", command, count=1) for command in found]
+
     def hands_on(self, variable: str) -> bool:
         """Whether the variable, which is a regex, reaches a command that does more than log it."""
         names = [variable]
-        for command in COMMAND.findall(self.text.replace("\\\n", " ")):
-            command = OPENING.sub("", command, count=1)
+        for command in self.commands:
             if re.search(rf"\$\{{?(?:{'|'.join(names)})", command) and not LOOKS_ONLY.match(
                 command
             ):
@@ -101,10 +106,18 @@ def shell_script(command: Sequence[str]) -> Script | None:
     return None
 
 
+def is_idle(command: Sequence[str]) -> bool:
+    """Whether the command only prints or waits, as when a user tries `exec` out."""
+    script = shell_script(command)
+    commands = script.commands if script else [Path(command[0]).name]
+    starts_more = script is not None and re.search(r"\$\(|`", script.text)
+    return not starts_more and all(LOOKS_ONLY.match(each) or IDLE.match(each) for each in commands)
+
+
 def require_data_passed(command: Sequence[str]) -> None:
     """Refuse a script whose trainer would never learn where the staged data is."""
     script = shell_script(command)
-    if script is None or script.passes_arguments or script.passes_data:
+    if script is None or script.passes_arguments or script.passes_data or is_idle(command):
         return
     require(
         not script._replace(eats_first=False).passes_arguments,

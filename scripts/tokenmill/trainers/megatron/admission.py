@@ -9,7 +9,7 @@ from tokenmill.bundle.order import find_order
 from tokenmill.files import read_record
 from tokenmill.trainers import USUAL_KIND
 from tokenmill.trainers.interface import Admission, Request
-from tokenmill.trainers.launchers import shell_script
+from tokenmill.trainers.launchers import is_idle, shell_script
 from tokenmill.trainers.megatron import following, mixes
 from tokenmill.trainers.megatron.agreement import describe_launch
 from tokenmill.trainers.megatron.checkpoints import Options, checkpoint_options, number_in
@@ -82,7 +82,7 @@ def admit(
     if not trainer.has("--skip-train"):
         # A recipe of Bridge's has checkpoint folders of its own.
         is_whole = shows_count and flags.kind != BRIDGE and shell_script(request.argv) is None
-        folders = find_folders(request, options, is_whole)
+        folders = find_folders(request, options, is_whole or is_idle(request.argv))
         launch = resume(describe_launch(request.bundle, flags), request, options, folders)
         if request.gets_flags and launch.is_counted:
             launch.end, more = _check_course(launch, request, words, options)

@@ -152,14 +152,14 @@ def _check_edge(course: Course, stretch: range, length: int) -> list[str]:
             f"{short * course.trainer.sequence_length:,} more tokens, or use a batch size that "
             f"divides {stretch.stop - first:,}."
         )
-    how = "`exec` names the flag for that once it sees the checkpoint"
+    how = "with an --exit-interval that `exec` gives once it sees the checkpoint"
     if course.samples in stretch:
         if course.stops_at(last := course.iteration + steps):
             return []
-        how = f"Add --exit-interval {last}"
+        how = f"as with --exit-interval {last}"
     return [
-        f"this command must stop at sample {stretch.stop:,}, where the length changes, or it fails "
-        f"with an IndexError. {how}. Then resume with --seq-length {length}"
+        f"the length changes, so this command must stop at sample {stretch.stop:,}, {how}, or it "
+        f"fails with an IndexError. Then resume with --seq-length {length}"
     ]
 
 

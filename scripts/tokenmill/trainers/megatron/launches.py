@@ -56,9 +56,6 @@ class Launch(Struct, kw_only=True, omit_defaults=True):
             return 0
         return consumed_after(Trainer.of(self.trainer), iteration - self.iteration, self.samples)
 
-    def is_like(self, trainer: TrainerFlags) -> bool:
-        return self.trainer == counting_flags(trainer)
-
     def reads_like(self, other: "Launch") -> bool:
         return (self.data, self.trainer) == (other.data, other.trainer)
 

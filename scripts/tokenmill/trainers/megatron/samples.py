@@ -1,17 +1,45 @@
 """Follow a bundle's caches from a sample's number to its documents, as Megatron's loader does."""
 
+import atexit
+import shutil
+import tempfile
 from bisect import bisect_right
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
-from tokenmill.bundle.manifest import CacheFiles, Prepared
+from tokenmill.bundle.manifest import CACHE, CacheFiles, Prepared, read_manifest
 from tokenmill.errors import UsageError
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.shard import Array
 from tokenmill.trainers.interface import Span
 from tokenmill.trainers.megatron.counts import count_samples
 from tokenmill.trainers.megatron.flags import MASKED, Trainer
+from tokenmill.trainers.megatron.launches import Launch, counting_flags
+from tokenmill.trainers.megatron.portable import build_caches
+
+# Arrays do not depend on the tokenizer, so any description of one will do to build them.
+ANY_TOKENIZER = '{"tokenizer": {}}'
+
+
+def caches_of_launch(launch: Launch, bundle: Path) -> tuple[Prepared, Path]:
+    """The caches that a launch used, and the folder to give `spans_of` for them.
+
+    If it had other flags than the config, they are built again in a temporary folder.
+    """
+    manifest = read_manifest(bundle)
+    kin = [each for each in manifest.trainers.values() if each.trainer.kind == launch.trainer.kind]
+    for prepared in kin:
+        if counting_flags(prepared.trainer) == launch.trainer:
+            return prepared, bundle
+    trainer = replace(launch.trainer, pasted=ANY_TOKENIZER)
+    paths = kin[0] if kin else Prepared(trainer, manifest.default_flags)
+    flags = paths.data_flags | {"--data-cache-path": [CACHE]}
+    atexit.register(shutil.rmtree, folder := Path(tempfile.mkdtemp(prefix="tokenmill-")))
+    (data := folder / "data").symlink_to(bundle / "data")
+    built = build_caches(Prepared(trainer, flags, beside=paths.beside), data, folder)
+    return built.training, folder
 
 
 def spans_of(prepared: Prepared, bundle: Path, split: str, number: int) -> list[Span]:
