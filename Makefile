@@ -27,7 +27,7 @@ test-oracle: .venv/ready .venv-oracle/ready .venv-tokenizers1/ready .venv-transf
 
 test-releases: .venv/ready .venv-oracle/ready $(RELEASES:%=.venv-releases/%/ready) \
 		.venv-releases/$(NEWEST)/ready .venv-releases/bridge/ready
-	RELEASES='$(RELEASES)' $(BIN)/pytest -m releases tests/oracle/test_releases.py
+	RELEASES='$(RELEASES)' $(BIN)/pytest -m releases tests/oracle
 
 test-cluster: .venv/ready .venv-oracle/ready
 	$(BIN)/pytest -m cluster
@@ -53,6 +53,7 @@ bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.j
 	$(BIN)/python scripts/benchmarks/loading.py .bench/corpus
 	$(BIN)/python scripts/benchmarks/index.py
 	$(BIN)/python scripts/benchmarks/stage.py
+	$(BIN)/python scripts/benchmarks/resuming.py
 	$(BIN)/python scripts/benchmarks/scale.py
 	$(BIN)/python scripts/benchmarks/jobs.py
 	$(BIN)/python scripts/benchmarks/resources.py

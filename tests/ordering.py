@@ -35,7 +35,7 @@ class Mill:
             while start < first + tokens:
                 known.append(ids := range(start, start + generator.randint(1, self.longest)))
                 text = " ".join(f"w{id}" for id in ids)
-                print(json.dumps({"text": text, "url": f"u{start}"}), file=file)
+                print(json.dumps({"text": text, "url": f"u{start}", "score": start % 9}), file=file)
                 start = ids.stop
 
     def config(self, phases, sources="abc", order=None, sample=None, **more):

@@ -100,6 +100,8 @@ def prepare(folder, config):
         freeze(plan, frozen_path(plan))
         for step in plan.named("download"):
             run_job(plan, *step.split("/"))
+        if not tokenizer and not plan.tokenizer.path.exists():
+            run_job(plan, "train")
         for shard in plan.shards:
             run_job(plan, "tokenize", shard, "1")
         for step in [*steps_through(plan, "index"), "summary/index"]:

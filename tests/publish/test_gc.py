@@ -166,6 +166,7 @@ def test_gc_in_results_keeps_all_that_any_run_or_trainer_needs(tmp_path, model):
         assert "would remove" in tokenmill("gc", "-n", cwd=tmp_path).stdout
         assert identities(results) == before
         tokenmill("gc", "--directory", tmp_path)
+        tokenmill("gc", "--release", old, cwd=tmp_path)
         assert contents(old) == in_use
     tokenmill("gc", cwd=tmp_path)
 

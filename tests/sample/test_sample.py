@@ -259,14 +259,10 @@ def test_all_of_redpajama_makes_few_enough_prefixes(tmp_path, model, monkeypatch
     assert 50 < len(build_plan(config)[0].named("export")) <= 200 // 3
 
 
-def test_phases_count_together_and_are_said_to_repeat(run):
-    plain, _ = run(iterations=90, tokens="auto")
+def test_megatrons_own_phases_are_refused_since_each_would_replay(run):
     args = TRAINER.replace("-train-iters", "-train-samples 360 --phase-transition-iterations 30,60")
-    phased, _ = run(
-        more={"trainers": {"g": {"kind": "megatron-core", "args": args}}}, tokens="auto"
-    )
-    assert phased["budget"] == plain["budget"]
-    assert any("3 phases starts the same shuffle" in text for text in phased["notices"])
+    with pytest.raises(TokenmillError, match="each phase would replay the one before"):
+        run(more={"trainers": {"g": {"kind": "megatron-core", "args": args}}}, tokens="auto")
 
 
 def test_an_export_that_cannot_repeat_says_how_short_it_is(run):

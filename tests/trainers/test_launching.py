@@ -1,8 +1,9 @@
-"""What `exec` gives to commands that are not a bare Megatron, and what it warns of."""
+"""What `exec` gives to commands that are not a bare Megatron, and what it refuses."""
 
 import json
 import shlex
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from tokenmill import stage
 from tokenmill.errors import UsageError
 from tokenmill.publish.command import prepare_command
 from tokenmill.publish.stage import staging
-from tokenmill.trainers.launchers import lost_flags, unstaged_nodes
+from tokenmill.trainers.launchers import require_data_passed, unstaged_nodes
 
 SHOW = "import json, os, sys; print(json.dumps([os.environ['TOKENMILL_DATA'], *sys.argv[1:]]))"
 
@@ -67,34 +68,63 @@ def test_without_a_trainer_only_megatron_gets_flags_and_never_for_an_order(tmp_p
         completed(mill.bundle, None, *plain, *FLAGS)
 
 
+DEAF = {
+    "deaf.sh": '#!/bin/bash\npython train.py --data-path old # "$@"\n',
+    "logs.sh": 'echo "got $@ and $TOKENMILL_DATA"\npython train.py --data-path old\n',
+    "keeps.sh": 'EXTRA="$@"\npython train.py --data-path old\n',
+}
+HEARING = {
+    "good.sh": 'python train.py "${@:2}"\n',
+    "stored.sh": 'EXTRA=("$@")\nCMD="python train.py ${EXTRA[*]}"\neval $CMD\n',
+    "variable.sh": "python train.py --data ${TOKENMILL_DATA}/train\n",
+    "reader.sh": "python reader.py\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("line", "refusal"),
+    [
+        *((f"bash {name}", "passes on neither") for name in DEAF),
+        ("./deaf.sh", "passes on neither"),
+        ("apptainer exec image bash -e deaf.sh", "passes on neither"),
+        ("bash -c 'python train.py'", "passes on neither"),
+        ("""bash -c 'python train.py "$@"'""", "Put the word `sh` after its script"),
+        ("""bash -c 'python train.py "$@"' sh""", None),
+        *((f"bash {name}", None) for name in HEARING),
+        ("python train.py --hook deaf.sh", None),
+        ("sh -c 'echo $TOKENMILL_DATA; sleep 1'", None),
+    ],
+)
+def test_a_script_that_would_not_get_the_staged_data_is_refused(line, refusal):
+    for name, text in (DEAF | HEARING | {"reader.py": "os.environ['TOKENMILL_DATA']"}).items():
+        Path(name).write_text(text)
+    with pytest.raises(UsageError, match=refusal) if refusal else nullcontext():
+        require_data_passed(shlex.split(line))
+
+
 @pytest.mark.parametrize(
     ("line", "warns"),
     [
-        ("bash deaf.sh", True),
-        ("./deaf.sh", True),
-        ("apptainer exec image bash -e deaf.sh", True),
-        ("bash -c 'python train.py'", True),
-        ("""bash -c 'python train.py "$@"'""", True),
-        ("""bash -c 'python train.py "$@"' sh""", False),
-        ("bash good.sh", False),
-        ("python train.py --hook deaf.sh", False),
         ("deepspeed --hostfile=hosts train.py", True),
         ("deepspeed --hostfile hosts --no_ssh train.py", False),
         ("deepspeed train.py", False),
         ("srun python train.py", True),
     ],
 )
-def test_commands_that_would_not_get_the_staged_data(line, warns):
-    Path("deaf.sh").write_text('#!/bin/bash\npython train.py --data-path old # "$@"\n')
-    Path("good.sh").write_text('python train.py "${@:2}"\n')
-    assert bool(lost_flags(words := shlex.split(line)) + unstaged_nodes(words)) == warns
+def test_launchers_that_start_nodes_without_the_data(line, warns):
+    assert bool(unstaged_nodes(shlex.split(line))) == warns
 
 
-def test_exec_prints_those_warnings(bundle, capsys):
-    Path("deaf.sh").write_text("python train.py\n")
-    completed(bundle, "gpt", "srun", "bash", "deaf.sh")
+def test_exec_applies_those_checks(bundle, capsys):
+    Path("run.sh").write_text("python train.py\n")
+    with pytest.raises(UsageError, match='End its training line with "\\$@"'):
+        completed(bundle, "gpt", "bash", "run.sh")
+    assert not list(Path("disk").rglob("*.bin"))
+    assert completed(bundle, "none", "bash", "run.sh") == ["bash", "run.sh"]
+    Path("run.sh").write_text('python train.py "$@"\n')
+    completed(bundle, "gpt", "srun", "bash", "run.sh")
     said = capsys.readouterr().err
-    assert 'does not pass "$@"' in said and "only this one" in said and "no version" in said
+    assert "only this one" in said and "no version" in said
 
 
 def test_exec_and_doctor_go_by_the_checkout_beside_the_script(bundle):

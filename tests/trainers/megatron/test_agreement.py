@@ -69,11 +69,13 @@ def test_supplied_flags_never_need_the_hub(eos, tmp_path, version, kind):
     assert f"--tokenizer-type {kind} " in tokenmill("stage", bundle, "--scratch", "s").stdout
 
 
-def test_validation_without_a_holdout_is_announced_and_not_promised(eos, tmp_path):
-    write_config(tmp_path, small_config("gpt2", [*FLAGS, "--split", "99,1,0"], sample={}))
+def test_validation_without_a_holdout_is_announced_and_a_split_refused(eos, tmp_path):
+    write_config(tmp_path, small_config("gpt2", sample={}))
     done = tokenmill("plan")
     assert "Set `sample.holdout: {valid: 0.01}`" in done.stderr
     assert "12 valid" not in done.stdout
+    write_config(tmp_path, small_config("gpt2", [*FLAGS, "--split", "98,2,0"], sample={}))
+    assert "Set `sample.holdout: {valid: 0.02}`, or remove" in tokenmill("plan", status=2).stderr
     write_config(tmp_path, small_config("gpt2", [*FLAGS, "--split", "99,1,0"]))
     assert "12 valid" in tokenmill("plan").stdout
 

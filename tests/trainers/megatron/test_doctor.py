@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -209,3 +210,25 @@ def test_a_garbled_description_nearby_does_not_hide_the_nearest_cache(text):
     one("*.txt").with_name("0-GPTDataset-train-description.txt").write_bytes(text)
     done = doctor(f"{FLAGS} --seed 1", status=1)
     assert details(done, "train")[1:] == ["random_seed: 1234 there, 1 here"]
+
+
+def test_a_blend_of_the_aarch64_wheel_is_sound_but_one_unfair_pick_is_not():
+    flags = f"{SMALL} {NULL} --data-path 0.7 d/a 0.3 d/b --split 1,0,0 --data-cache-path c"
+    index(flags)
+    usual, picks = np.load(one("*dataset_index.npy")), []
+
+    def store():
+        np.save(one("*dataset_index.npy"), np.array(picks, np.int16))
+        np.save(one("*dataset_sample_index.npy"), [picks[:n].count(p) for n, p in enumerate(picks)])
+
+    for step in range(len(usual)):  # That wheel multiplies and subtracts with one rounding.
+        shares = enumerate((0.7, 0.3))
+        behind = [float(Fraction(w) * max(step, 1) - picks.count(part)) for part, w in shares]
+        picks.append(behind.index(max(behind)))
+    store()
+    before = files_in()
+    doctor(flags), index(flags)
+    assert picks != usual.tolist() and files_in() == before
+    picks[:2] = picks[1::-1]
+    store()
+    assert verdicts(doctor(flags, status=1))[-1] == "train: unsound"

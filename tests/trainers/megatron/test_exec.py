@@ -29,33 +29,33 @@ def arrays(words):
 
 
 def test_exec_becomes_the_command_without_slurm(bundle, tmp_path):
-    script = 'echo $$ "$KEPT" "${OPENBLAS_NUM_THREADS-unset}"; /bin/sh -c "kill -PIPE \\$\\$"'
+    script = 'echo $$ "$KEPT" "${OPENBLAS_NUM_THREADS-unset}"; kill -PIPE $$'
     command = BIN / "tokenmill", "exec", bundle, "--scratch", tmp_path, "--", "/bin/sh", "-c"
     bare = "env", "-i", "KEPT=a b", "PATH=", "/bin/sh", "-c", 'echo $$; exec "$@"', "sh"
-    done = run(*bare, *command, script, status=128 + 13)
+    done = run(*bare, *command, script, status=-13)
     launcher, trainer = done.stdout.splitlines()
     assert trainer == f"{launcher} a b unset"
 
 
 def test_the_commands_own_data_flags_are_replaced(bundle, tmp_path, capsys):
-    own = [
-        "--data-path",
-        "1",
-        "x",
-        "2",
-        "y",
-        "--lr",
-        "1",
-        "--split=9,1,0",
-        "--data-cache-path",
-        "c",
-    ]
+    own = shlex.split("--data-path x y --lr 1 --split=9,1,0 --data-cache-path c")
     words = prepared(bundle, tmp_path, "train.py", *own, *FLAGS, "--bf16")
     assert words[0] == "train.py" and words[-len(FLAGS) - 3 :] == ["--lr", "1", *FLAGS, "--bf16"]
     assert not {"--data-path", "x", "--split=9,1,0", "c"} & set(words)
-    [said] = capsys.readouterr().err.splitlines()
-    assert "weights in the command's --data-path are discarded" in said
+    assert capsys.readouterr().err == ""
     require_cache_hit(words)
+
+
+def test_pasted_weights_are_refused_unless_the_config_has_a_mix(bundle, tmp_path, model, capsys):
+    own = shlex.split("train.py --data-path 1 x 3 y")
+    with pytest.raises(UsageError, match="Give each source its `weight`"):
+        prepared(bundle, tmp_path, *own, *FLAGS)
+    sources = {"a": {"files": "a.jsonl", "weight": 1}, "b": {"files": "b.jsonl", "weight": 3}}
+    mixed = make_bundle(tmp_path, model, trainers=VERSIONED, sources=sources)
+    prepared(mixed, tmp_path, *own, *FLAGS)
+    assert "weights" not in capsys.readouterr().err
+    prepared(mixed, tmp_path, *own, "2", "z", *FLAGS)
+    assert "weights in the command's --data-path are discarded" in capsys.readouterr().err
 
 
 def test_other_flags_get_the_cache_that_the_workflow_would_build_once(
@@ -83,7 +83,7 @@ def test_a_purged_cache_that_exec_built_is_built_again(bundle, tmp_path):
 
 @pytest.mark.parametrize("shown", [[], ["--seed", "5"]])
 def test_a_wrapper_script_is_taken_to_hold_the_bundles_flags(bundle, tmp_path, shown):
-    require_cache_hit([*FLAGS, *prepared(bundle, tmp_path, "train.sh", *shown)])
+    require_cache_hit([*FLAGS, *prepared(bundle, tmp_path, f"train{len(shown)}.sh", *shown)])
 
 
 @pytest.mark.parametrize("kind", [[], ["--tokenizer-type", "Llama2Tokenizer"]])
@@ -159,10 +159,22 @@ def test_the_manuals_python_example_runs(tmp_path, model):
     assert "--train-data-path" in done.stdout and (tmp_path / "lengths.npy").exists()
 
 
-def test_exec_says_when_the_command_repeats_data_or_gets_no_cache(bundle, tmp_path, model, capsys):
-    prepared(bundle, tmp_path, "train.py", *FLAGS, "--train-iters", 20_000)
-    assert "this command repeats data: it reads " in capsys.readouterr().err
-    write_jsonl(tmp_path / "a.jsonl", ["some text"])
+@pytest.mark.parametrize("trainers", [VERSIONED, {}], ids=["a trainer", "none"])
+def test_more_epochs_than_the_config_allows_are_refused(tmp_path, model, trainers):
+    long = "train.py", *FLAGS, "--train-iters", 1000
+    with pytest.raises(UsageError, match="past `max_epochs`") as refusal:
+        prepared(make_bundle(tmp_path, model, trainers=trainers), tmp_path, *long)
+    most, epochs = re.search(r"most ([\d,]+) .*max_epochs: ([\d.]+)", str(refusal.value)).groups()
+    bundle, shorter = tmp_path / "results/t/bundle", int(most.replace(",", "")) // 4
+    prepared(bundle, tmp_path, "train.py", *FLAGS, "--train-iters", shorter)
+    with pytest.raises(UsageError, match="past `max_epochs`"):
+        prepared(bundle, tmp_path, "train.py", *FLAGS, "--train-iters", shorter + 1)
+    sample = {"max_epochs": float(epochs), "holdout": {"valid": 0.1, "test": 0.1}}
+    prepared(make_bundle(tmp_path, model, trainers=trainers, sample=sample), tmp_path, *long)
+
+
+def test_exec_says_when_the_command_gets_no_cache(tmp_path, model, capsys):
+    write_jsonl(tmp_path / "a.jsonl", ["some text " * 3000])
     prepare(tmp_path, {"tokenizer": {"source": model}, "sources": {"a": {"files": "a.jsonl"}}})
     prepared(tmp_path / "results/t/bundle", tmp_path, "train.py", *FLAGS)
     assert "no index cache is staged" in capsys.readouterr().err

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ordering import Mill
-from staging import after, make_bundle, require_cache_hit
+from staging import after, require_cache_hit
 from support import tokenmill, write_config
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.indexed import Indexed
@@ -16,6 +16,7 @@ MIX = {"a": 0.7, "b": 0.3}
 PHASES = [(40, MIX), (40, MIX, 16, "best-fit"), (8, MIX, 64)]
 FLAGS = "--seq-length 16 --global-batch-size 4 --eval-iters 0 --eval-interval 9 --train-samples 80"
 MASKED = f"{FLAGS} --eod-mask-loss"
+FIM = " ".join(f"--fim-{role}-token w1" for role in ("prefix", "middle", "suffix", "pad", "eod"))
 
 
 def trainers(args=MASKED, kind="megatron-core"):
@@ -43,6 +44,10 @@ def execute(bundle, folder, flags, status=0):
         (f"{MASKED} --seq-length 64", "counts from the start of the whole run"),
         (f"{MASKED} --train-samples 92", "Use --train-samples 88, or give the last phase 256 more"),
         (f"{MASKED} --dataloader-defer-npy-index-mmap", "miscounts"),
+        (f"{MASKED} --decrease-batch-size-if-needed", "depend on the GPUs"),
+        (f"{MASKED} --global-batch-size 3 --train-samples 87", "a batch size that divides 80"),
+        (f"{MASKED} --fim-data {FIM}", "would rewrite that padding"),
+        (f"{MASKED} --seq-length 64 --train-samples 88 --fim-data", "or remove --fim-data"),
         (FLAGS, "Add --eod-mask-loss"),
         ("", "Add --eod-mask-loss"),
     ],
@@ -55,6 +60,9 @@ def test_exec_refuses_flags_that_break_the_order(mill, tmp_path, flags, message)
 def test_the_config_is_refused_likewise(tmp_path):
     with pytest.raises(TokenmillError, match=r"trainers\.gpt: the phase phase-2 pads"):
         Mill(tmp_path)(PHASES, trainers=trainers(FLAGS))
+    uneven = trainers(f"{MASKED} --global-batch-size 3 --train-samples 87")
+    with pytest.raises(TokenmillError, match="Give the phase before it 16 more tokens"):
+        Mill(tmp_path)(PHASES, trainers=uneven)
 
 
 def test_exec_says_where_a_length_ends_and_doctor_follows(mill, tmp_path):
@@ -105,10 +113,3 @@ def test_deepspeeds_arrays_lead_to_the_rows(tmp_path, part_size):
         assert [sample(parts[part], number) for part, number in picks[:80]] == rows
     else:
         assert part_size == "1GB" and [sample(texts[0], number) for number in range(80)] == rows
-
-
-def test_without_an_order_exec_warns_of_replay(tmp_path, model):
-    bundle = make_bundle(tmp_path, model)
-    for flags in "--seed 5", "--seq-length 16", f"{FLAGS} --seq-length 32 --train-samples 9000":
-        assert "docs/order.md" in execute(bundle, tmp_path, flags).stderr
-    assert "docs/order.md" not in execute(bundle, tmp_path, "").stderr
