@@ -54,8 +54,9 @@ ECHO = "import json, sys; print(json.dumps(sys.argv[1:]))"
 
 
 def launch(bundle, version, *words):
-    """What a command gets from `exec`, where Python would import this release."""
-    command = "--scratch", bundle.parents[2] / "it's a disk", "--", ORACLE_PYTHON, "-c", ECHO
+    """What a new training gets from `exec`, where Python would import this release."""
+    options = "--scratch", bundle.parents[2] / "it's a disk", "--accept-new-data"
+    command = *options, "--", ORACLE_PYTHON, "-c", ECHO
     path = os.pathsep.join([str(WHEELS / version), os.environ.get("PYTHONPATH", "")])
     return json.loads(tokenmill("exec", bundle, *command, *words, env={"PYTHONPATH": path}).stdout)
 
