@@ -141,7 +141,7 @@ def test_a_manifest_that_is_nested_too_deeply_or_names_a_missing_prefix(tmp_path
 def test_control_characters_in_a_name_reach_the_terminal_escaped(tmp_path, model):
     configure(tmp_path, model, sources={"s": {"files": "data"}})
     write_jsonl(tmp_path / "data/a\x1b[2J\r.jsonl", ["One.", 2])
-    (tmp_path / "data/b\x1b]0;\a.pdf").touch()
+    (tmp_path / "data/b\x1b]0;\a.png").touch()
     for command, status in ("plan", 0), ("run", 1), ("status", 0):
         said = capped(tmp_path, command, status=status)
         assert "\\x1b" in said and not {"\x1b", "\a"} & set(said)

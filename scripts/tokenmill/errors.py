@@ -46,6 +46,24 @@ def about(place: str) -> Iterator[None]:
         raise
 
 
+class Problems(list[str]):
+    """Gathers refusals, so that the user learns of them all in one go."""
+
+    @contextmanager
+    def about(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            self.extend(f"{place}: {line}" for line in str(error).split("\n"))
+        except TokenmillError as error:  # Such as a host that fails, which the next step needs too.
+            error.args = ("\n".join([*self, f"{place}: {error}"]),)
+            raise
+
+    def raise_any(self, kind: type[TokenmillError] = UsageError) -> None:
+        if self:
+            raise kind("\n".join(self))
+
+
 @contextmanager
 def blamed_on(path: str) -> Iterator[None]:
     """Record which file an InputError in the block is about, for code that must act on it."""

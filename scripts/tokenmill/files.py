@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar
 
@@ -131,16 +131,18 @@ def temporary_folder(beside: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic(path: Path, sync: bool = True) -> Iterator[Writer]:
-    with drafted(path) as draft, draft.open("wb") as file:
+def atomic(path: Path, sync: bool = True, private: bool = False) -> Iterator[Writer]:
+    """No other user can read a `private` file, not even while it is written."""
+    opener = partial(os.open, mode=0o600 if private else 0o666)
+    with drafted(path) as draft, open(draft, "wb", opener=opener) as file:
         yield Writer(path, file, sync)
         file.flush()
         if sync:
             os.fsync(file.fileno())
 
 
-def write_bytes(path: Path, data: bytes) -> Stored:
-    with atomic(path) as out:
+def write_bytes(path: Path, data: bytes, private: bool = False) -> Stored:
+    with atomic(path, private=private) as out:
         out.write(data)
     return out.stored()
 

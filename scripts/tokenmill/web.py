@@ -55,6 +55,11 @@ def redact(text: str) -> str:
     return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
+def has_secret(text: str) -> bool:
+    """Whether any URL in `text` has a password, or a query, which may be a signature."""
+    return re.search(r'://[^/\s"]*@|://[^\s"?]*\?', text) is not None
+
+
 def hub_endpoint() -> str:
     return os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
 
@@ -101,8 +106,9 @@ def _hub_headers(url: str) -> dict[str, str]:
 
     if constants.HF_HUB_OFFLINE:
         raise TokenmillError(f"{redact(url)} is needed, but HF_HUB_OFFLINE is set. Unset it.")
+    token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
     # requests drops this header when a redirect leaves the host.
-    return {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
+    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 def _asked_wait(status: int, headers: Mapping[str, str]) -> float | None:

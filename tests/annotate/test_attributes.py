@@ -62,13 +62,14 @@ def test_a_threshold_keeps_the_same_documents_in_every_format(curate, tmp_path, 
         ([1, 2.5, "3", None, "n/a", float("nan")], {"min": 2, "max": 3}, [1, 2]),
         ([0.699999988079071, 0.69, 0.7], {"min": 0.7}, [0, 2]),
         (["en", "de", "EN", None, ["fr", "en"]], {"in": ["en"]}, [0, 4]),
-        (["en", "de", None, ""], {"not_in": "en"}, [1]),
+        (["en", "de", None, ""], {"not_in": "en"}, [1, 2, 3]),
         ([True, False, "true", 1], {"in": [True]}, [0, 2]),
         ([3, 3.0, "3", 4, "03"], {"in": [3]}, [0, 1, 2]),
         ([2**60, 2**60 + 1], {"in": [2**60 + 1]}, [1]),
-        (["2023-12-31", "2024-01-01T10:00", 2025], {"min": "2024-01-01"}, [1]),
-        (["2024-01-01 12:00", "2024-01-02T00:00Z", "1/1/2024"], {"max": "2024-01-01"}, [0]),
+        (["2023-12-31", "2024-01-01T10:00", "NULL"], {"min": "2024-01-01"}, [1]),
+        (["2024-01-01 12:00", "2024-01-02T00:00Z"], {"max": "2024-01-01"}, [0]),
         (["2024-01-01 12:00", "2024-01-01 09:00"], {"min": "2024-01-01T10:00"}, [0]),
+        (["CC-MAIN-2023-50", "CC-MAIN-2024-10"], {"min": "CC-MAIN-2024"}, [1]),
         ([999, 1000], {"min": "1k"}, [1]),
         ([" en ", "de"], {"in": "en"}, [0]),
         ([0, -1], {"min": 0}, [0]),
@@ -95,12 +96,11 @@ def test_stored_values_come_back(tmp_path_factory, blocks):
     writer.close()
     (found,), wanted = read_values(path, "a.b"), [value for block in blocks for value in block]
     assert [found[row] for row in range(len(wanted))] == wanted
-    assert judge(Condition(not_in="never"), found).lacking.tolist() == [v is None for v in wanted]
+    assert judge(Condition(among="never"), found).lacking.tolist() == [v is None for v in wanted]
 
 
 def test_a_document_without_the_field_is_dropped_and_counted(curate, tmp_path, encode):
-    write_records(tmp_path / "a/0.jsonl", RECORDS[:50])
-    write_jsonl(tmp_path / "a/1.jsonl", TEXTS[50:])
+    write_records(tmp_path / "a/0.jsonl", RECORDS[:50] + [{"text": text} for text in TEXTS[50:]])
     curate(a={"files": "a", "keep": KEEP | {"tokens": {"max": 80}}})
     assert curate.kept(TEXTS) == [n for n in GOOD if n < 50 and len(encode(TEXTS[n])) <= 80]
     first, second = curate.summary["sources"]["a"]["thresholds"]
@@ -131,7 +131,13 @@ def test_a_field_that_no_downloaded_record_has_fails_too(curate, tmp_path):
     ("source", "message"),
     [
         ({"where": {"score": ">=3"}}, "write `keep: {score: {min: 3}}`"),
-        ({"keep": {"url": {"min": 3}}}, "no value of 'url' can be compared"),
+        ({"keep": {"url": {"min": 3}}}, "cannot be compared with `min: 3`, such as 'u0'"),
+        ({"keep": {"score": {"min": "0,5"}}}, "Write a number as in 0.5"),
+        ({"keep": {"url": {"min": "01/06/2024"}}}, "a date as in 2024-06-01"),
+        ({"keep": {"url": {"not_in": "hosts.txt"}}}, "would not read hosts.txt as a file"),
+        ({"keep": {"url": {"not_in": ["a.jsonl"]}}}, "does not read a.jsonl as a file"),
+        ({"keep": {"url": {"not_in": ["U3"]}}}, "some are 'u3'"),
+        ({"keep": {"score": {"min": 9}}}, "no document left .* keep:score .60."),
         ({"keep": {"score": 3}}, "keep.score takes settings, such as {min"),
         ({"keep": {"score": {}}}, "needs one of min"),
         ({"keep": {"score": {"min": 4, "max": 3}}}, "min is above max"),
@@ -149,11 +155,10 @@ def test_mistakes_are_explained(curate, tmp_path, source, message):
         curate(a={"files": "a.jsonl", **source})
 
 
-def test_values_that_cannot_be_meant_get_a_notice(curate, tmp_path):
-    write_records(tmp_path / "a.jsonl", [*RECORDS, {"text": "a b", "score": "3,5", "url": "u"}])
-    curate(a={"files": "a.jsonl", "keep": KEEP | {"url": {"not_in": ["u3", "u4, u8"]}}})
-    lacking, unmatched = curate.summary["notices"]
-    assert "(one holds '3,5')" in lacking and "no 'url' is 'u4, u8'. Its commonest" in unmatched
+def test_a_listed_value_that_no_document_has_gets_a_notice(curate, tmp_path):
+    write_records(tmp_path / "a.jsonl", RECORDS)
+    curate(a={"files": "a.jsonl", "keep": {"url": {"not_in": ["u3", "u4, u8"]}}})
+    assert "no 'url' is 'u4, u8'. Its commonest" in curate.summary["notices"][0]
 
 
 def test_a_changed_score_under_an_unchanged_text_is_read_again(curate, tmp_path):
@@ -181,7 +186,7 @@ def test_filters_apply_to_their_source_with_thresholds_as_settings(curate, tmp_p
     texts += [prose, prose * 30, "\n".join(texts[0].replace(".", "").split(" the "))]
     write_jsonl(tmp_path / "a.jsonl", texts)
     filters = ["gopher_quality", "gopher_repetition", "fineweb_quality"]
-    curate(a={"files": "a.jsonl", "filters": filters}, b={"files": "a.jsonl"})
+    curate(a={"files": "a.jsonl", "filters": filters}, b={"files": "a.jsonl", "max_epochs": 2})
     assert curate.dropped() == dict.fromkeys(filters, 1)
     assert (curate.kept(texts), curate.dropped("b")) == ([0, 1, 2], {})
     for loosened in {"min_words": 10}, {"min_words": None}:

@@ -14,7 +14,7 @@ from support import make_texts
 from tokenmill.annotate import characters
 from tokenmill.annotate.characters import alphabet, code_points, kind_table
 from tokenmill.annotate.kernels.hashing import ODD
-from tokenmill.annotate.kernels.shingles import hash_words, level_numbers
+from tokenmill.annotate.kernels.shingles import hash_words
 from tokenmill.annotate.minhash import PERMUTATIONS, signatures
 
 PARTS = [*"aBÉßЖж字かก🙂17٣ .,-\n", "e\u0301", " word ", " and so on ", "3.5"]
@@ -35,11 +35,6 @@ def plain_hash(word):
     return digest
 
 
-def plain_levelled(hashes):
-    numbers = sum(digest % 2 for digest in hashes)
-    return [1 if digest % 2 and numbers <= len(hashes) / 4 else digest for digest in hashes]
-
-
 def plain_mix(values):
     digest = int(ODD)
     for value in values:
@@ -49,7 +44,7 @@ def plain_mix(values):
 
 
 def plain_signature(text):
-    words = plain_levelled([plain_hash(word) for word in plain_words(text)])
+    words = [plain_hash(word) for word in plain_words(text)]
     shingles = [plain_mix(words[at : at + 5]) >> 32 for at in range(len(words) - 4)]
     if not shingles:
         return [0] * 112
@@ -73,13 +68,6 @@ def test_words_are_those_of_plain_python(text):
     assert words[1 : found + 1].tolist() == [plain_hash(word) for word in plain_words(text)]
 
 
-@given(st.lists(st.sampled_from([2, 4, 6, 7]), max_size=12))
-def test_numbers_are_levelled_as_in_plain_python(hashes):
-    words = np.array(hashes, np.uint64)
-    level_numbers(words)
-    assert words.tolist() == plain_levelled(hashes)
-
-
 @given(st.lists(texts, max_size=4))
 def test_signatures_are_those_of_plain_python(batch):
     assert sign(*batch).tolist() == [plain_signature(text) for text in batch]
@@ -95,7 +83,6 @@ def test_signatures_are_those_of_plain_python(batch):
         PAGE.replace(" ", " \n\xa0"),
         PAGE.replace("-", " — ").replace("cake", "“cake”,"),
         PAGE.replace("known", "kno\xadwn").replace("May", "Ｍａｙ"),
-        PAGE.replace("3", "28").replace("4.50", "1,200"),
     ],
 )
 def test_what_is_ignored(variant):
@@ -108,7 +95,8 @@ def test_korean_is_the_same_composed_or_not():
     assert equal_share(text, unicodedata.normalize("NFD", text)) == 1
 
 
-def test_texts_of_many_numbers_keep_them():
+def test_numbers_count():
+    assert equal_share(PAGE, PAGE.replace("3", "28").replace("4.50", "1,200")) < 0.7
     assert equal_share("What is 12 plus 30? It is 42.", "What is 11 plus 7? It is 18.") < 0.1
 
 
@@ -130,7 +118,7 @@ def test_stored_results_stay_valid():
     """If this fails, counts and signatures differ from those that users already hold."""
     arrays = [kind_table(), *alphabet(), sign(PAGE)]
     digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-    assert digest[:16] == "e3b4005fa3fca1fe"
+    assert digest[:16] == "42b2e8bbefcd7d62"
 
 
 def planted_pairs(pairs):

@@ -64,7 +64,7 @@ def interrupt(host, file):
 def test_a_cut_connection_resumes_by_range(host, checksum, size):
     host.faults[PATH] = [3000, 3000]
     assert fetched(pinned(host, checksum, size)) == DATA
-    assert ranges(host) == [None, "bytes=3000-", "bytes=6000-"]
+    assert ranges(host) == ["bytes=0-" if checksum and size else None, "bytes=3000-", "bytes=6000-"]
 
 
 def test_the_next_run_resumes(host):

@@ -10,8 +10,10 @@ from tiktoken_ext import openai_public
 from transformers import AutoTokenizer
 
 
-def by_transformers(folder, texts):
+def by_transformers(folder, texts, save_to=None):
     tokenizer = AutoTokenizer.from_pretrained(folder)
+    if save_to:
+        tokenizer.save_pretrained(save_to)
     ids = tokenizer(texts, add_special_tokens=False)["input_ids"]
     return {"ids": ids, "eos": tokenizer.eos_token_id or tokenizer.sep_token_id}
 

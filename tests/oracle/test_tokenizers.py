@@ -9,7 +9,7 @@ import pytest
 from tokenizers import ByteLevelBPETokenizer
 
 from staging import FLAGS, make_bundle
-from support import make_texts, oracle, tokenmill
+from support import ROOT, make_texts, oracle, tokenmill
 from texts import shard_of
 from tokenmill.tokenizer.load import load_vocabulary
 from tokenmill.tokenizer.ranks import LLAMA3, QWEN
@@ -31,6 +31,7 @@ TEXTS = [
 ]
 LLAMA, GPT2 = {"tokenizer_class": "LlamaTokenizer"}, {"tokenizer_class": "GPT2Tokenizer"}
 BERT = {"tokenizer_class": "BertTokenizer"}
+GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|endoftext|>"}
 
 
 def added(id, content, **flags):
@@ -59,6 +60,7 @@ FOLDERS = [
     ("tokenizer.json", GPT2 | {"add_prefix_space": True}, None),
     ("tokenizer.json", GPT2 | added(400, "<new>", rstrip=True), None),
     ("tokenizer.json", GPT2, {"<new>": 400}),
+    ("tokenizer.json with a prefix", GENERIC, None),
     ("vocab.txt", BERT, None),
     ("vocab.txt", BERT | {"unk_token": "[MASK]"}, None),
     ("vocab.txt", BERT | {"do_lower_case": False}, None),
@@ -89,30 +91,59 @@ def write_folder(folder, model, form, settings, added_tokens=None):
         (folder / form).write_text("\n".join(names) + "\n")
     else:
         write_gpt2_files(folder)
-    if form == "tokenizer.json":
-        tokenizer = ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
+    if form.startswith("tokenizer.json"):
+        files = str(folder / "vocab.json"), str(folder / "merges.txt")
+        tokenizer = ByteLevelBPETokenizer(*files, add_prefix_space="prefix" in form)
         tokenizer.add_special_tokens(["<|endoftext|>"])
-        tokenizer.save(str(folder / form))
+        tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     if added_tokens:
         (folder / "added_tokens.json").write_text(json.dumps(added_tokens))
     return folder
 
 
-def encoded_by_oracle(folder, jobs):
+def encoded_by_oracle(folder, jobs, release=4):
     (folder / "jobs.json").write_text(json.dumps(jobs, default=str))
-    return oracle("encode_texts", folder / "jobs.json", env={"HF_HUB_OFFLINE": "1"})
+    newer = {"PYTHONPATH": str(ROOT / ".venv-transformers5")} if release == 5 else {}
+    return oracle("encode_texts", folder / "jobs.json", env={"HF_HUB_OFFLINE": "1"} | newer)
 
 
-def test_a_folder_gives_the_ids_of_auto_tokenizer(tmp_path, model):
+def differing(tmp_path, folders, found):
+    """The names of the folders whose ids here are not those that were `found`."""
+    wanted = {
+        name: [[*ids, each["eos"]] for ids in each["ids"] if ids] for name, each in found.items()
+    }
+    return [
+        f.name
+        for f in folders
+        if shard_of(tmp_path, TEXTS, load_vocabulary(f))[1] != wanted[f.name]
+    ]
+
+
+def test_a_folder_gives_the_ids_of_the_transformers_that_saved_it(tmp_path, model):
     folders = [write_folder(tmp_path / str(n), model, *row) for n, row in enumerate(FOLDERS)]
-    found = encoded_by_oracle(tmp_path, {f.name: {"folder": f, "texts": TEXTS} for f in folders})
-    wrong = []
-    for folder, row in zip(folders, FOLDERS, strict=True):
-        theirs = found[folder.name]
-        wanted = [[*ids, theirs["eos"]] for ids in theirs["ids"] if ids]
-        wrong += [row] * (shard_of(tmp_path, TEXTS, load_vocabulary(folder))[1] != wanted)
-    assert wrong == []
+    jobs = {f.name: {"folder": f, "texts": TEXTS} for f in folders}
+    assert differing(tmp_path, folders, encoded_by_oracle(tmp_path, jobs)) == []
+    jobs = {name: job | {"save_to": tmp_path / "saved" / name} for name, job in jobs.items()}
+    newer = differing(tmp_path, folders, encoded_by_oracle(tmp_path, jobs, release=5))
+    # docs/tokenizers.md lists these, where the two releases disagree with each other.
+    forms = {"model", "model without a prefix", "tokenizer.json with a prefix"}
+    assert {FOLDERS[int(n)][0] for n in newer} == forms
+    saved = [job["save_to"] for job in jobs.values()]
+    jobs = {f.name: {"folder": f, "texts": TEXTS} for f in saved}
+    assert [
+        FOLDERS[int(n)] for n in differing(tmp_path, saved, encoded_by_oracle(tmp_path, jobs, 5))
+    ] == []
+
+
+def test_a_staged_tokenizer_keeps_its_prefix_space_under_both_releases(tmp_path, model):
+    settings = GENERIC | {"tokenizer_class": "TokenizersBackend"}
+    folder = write_folder(tmp_path / "tokenizer", model, "tokenizer.json with a prefix", settings)
+    jobs = {
+        "tokenizer": {"folder": make_bundle(tmp_path, folder) / "data/tokenizer", "texts": TEXTS}
+    }
+    for release in 4, 5:
+        assert differing(tmp_path, [folder], encoded_by_oracle(tmp_path, jobs, release)) == []
 
 
 def test_a_rank_file_gives_the_ids_of_tiktoken_by_a_fast_engine(tmp_path):

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import pytest
@@ -343,3 +344,13 @@ def test_without_hard_links_a_copy_takes_its_space_once(bundle, tmp_path, monkey
     assert contents(data) == contents(bundle / "data")
     assert all(path.is_symlink() for path in data.rglob("*") if path.is_file())
     assert unused_on_scratch(stager.root, everything=False) == []
+
+
+def test_a_copy_is_private_unless_its_scratch_is_shut_in(tmp_path, model):
+    bundle = make_bundle(tmp_path, model)
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        modes = []
+        for mode in 0o700, 0o755:
+            os.chmod(folder, mode)
+            modes.append(api.stage(bundle, f"{folder}/box").data.parent.stat().st_mode & 0o777)
+    assert modes == [0o755, 0o700]

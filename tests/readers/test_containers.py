@@ -62,7 +62,7 @@ def read(tmp_path):
         assert all(block.count == len(block.texts) + len(block.drops) for block in blocks)
         return (
             [text for block in blocks for text in block.texts],
-            " ".join(text for block in blocks for text in block.notices),
+            " ".join(text for block in blocks for text in block.notices + block.doubts),
             [drop.cause for block in blocks for drop in block.drops if drop.cause],
         )
 
@@ -89,7 +89,7 @@ def test_an_archive_gives_its_members_documents_in_order(read, name):
     }
     texts, said, bad = read(name, PACKERS[name](members))
     assert (texts, bad) == (["One.", *many, "cell", "column", "Two.", "Three.", "Four."], [])
-    assert "not data: README.md, __MACOSX/._1.txt" in said and "the rest: valid.txt" in said
+    assert "not data: README.md, __MACOSX/._1.txt" in said
 
 
 def test_a_bad_record_is_placed_within_its_member(read):
@@ -193,9 +193,12 @@ def test_lists_and_several_fields_are_joined(read, name):
     assert "no field 'txet'" in read(name, data, text_field="messages.txet")[2][0]
 
 
-def test_quotes_that_swallow_rows_are_noticed_but_a_cell_of_several_lines_is_not(read):
+def test_quotes_that_swallow_rows_are_refused_but_a_cell_of_several_lines_is_not(read):
     data = 'id\ttext\n1\t"We leave.\n2\tBring bread.\n3\tBe on time."\n'
-    assert "lines 2 to 4" in read("a.tsv", data)[1]
+    with pytest.raises(InputError, match="lines 2 to 4"):
+        read("a.tsv", data)
+    assert len(read("a.tsv", data, trusts_quotes=True)[0]) == 1
+    assert len(read("a.tsv", 'id\ttext\n1\t"if a:\n\tb()\nc()"\n')[0]) == 1
     assert len(read("a.tsv", data, quoted=False)[0]) == 3
     assert read("a.tsv", 'id\ttext\n1\t"One.\nTwo."\n') == (["One.\nTwo."], "", [])
 
@@ -245,3 +248,17 @@ def test_chat_turns_keep_their_roles_beside_them_and_may_have_parts(read):
     turns = [{"role": "user", "content": [{"text": "Hi."}]}, {"role": "bot", "content": "Yes?"}]
     fields = {"text_field": "m.role", "more_fields": ("m.content.text",)}
     assert read("a.jsonl", json.dumps({"m": turns}), **fields)[0] == ["user\n\nHi.\n\nbot\n\nYes?"]
+
+
+@pytest.mark.parametrize(
+    ("names", "doubt"),
+    [
+        (["wiki.train.txt", "wiki.test.txt"], "named like test or validation data: wiki.test.txt"),
+        (["a.txt", "b.dat"], "may be data, but would not be read: b.dat"),
+        (["a.txt", *(f"{n}.png" for n in range(1100)), "b"], "would not be read: b"),
+        (["train_times.txt", "test_plan.txt", "a.png", "get.sh"], None),
+    ],
+)
+def test_an_archive_is_doubted_as_a_folder_is(read, names, doubt):
+    said = read("a.tar", tar(dict.fromkeys(names, b"One.")))[1]
+    assert doubt in said if doubt else "it holds" not in said

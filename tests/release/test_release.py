@@ -132,14 +132,16 @@ def test_an_old_order_checks_stages_and_traces(ordered):
 
 
 @pytest.mark.slow
-def test_an_old_continued_order_keeps_its_shards_attributes_and_rows(ordered):
+def test_an_old_continued_order_keeps_its_shards_fields_and_rows(ordered):
     shards, bundle = identities(ordered / "results/_shards"), ordered / "results/order/bundle"
-    before, matches = stored_order(bundle), ordered / "results/order/sample/near_duplicates.npy"
-    matched = matches.read_bytes()
-    output = prepare(ordered, "order").output
-    assert "tokenize_shard" not in output and "annotate_shards" not in output
-    assert identities(ordered / "results/_shards") == shards
-    assert stored_order(bundle) == before and matches.read_bytes() == matched
+    before = stored_order(bundle)
+    assert "tokenize_shard" not in prepare(ordered, "order").output
+    # Signatures and the filters' counts are made anew, and listed beside the older ones.
+    kept = {
+        path: each for path, each in shards.items() if not path.name.endswith("attributes.json")
+    }
+    assert identities(ordered / "results/_shards").items() >= kept.items()
+    assert stored_order(bundle) == before
 
 
 @pytest.mark.slow

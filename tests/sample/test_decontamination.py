@@ -19,10 +19,10 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from support import make_texts, prepare, split_documents, write_jsonl
 from tokenmill.config.load import parse_config
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.errors import TokenmillError
 from tokenmill.plan.build import build_plan
 from tokenmill.plan.overlaps import evaluation_hits
-from tokenmill.readers.items import read_strings
+from tokenmill.readers.evaluations import read_evaluations
 from tokenmill.readers.model import ReadOptions
 from tokenmill.sample import overlap, words
 from tokenmill.tokenizer.load import load_vocabulary
@@ -133,7 +133,7 @@ def test_unknown_words_neither_hide_an_item_nor_match_everything(tmp_path):
     items = ["the angle θ is small here", "Где живёт белый медведь зимой и летом it is a b"]
     documents = ["So the angle θ is small here.", "Совсем другой текст о другом деле it is a b"]
     assert matches(vocabulary, items, documents) == {(0, 0)}
-    assert words.WordMatcher(vocabulary, items, 6, 4).unspelled == 1
+    assert words.WordMatcher(vocabulary, items, 6, 4).usable.tolist() == [True, False]
 
 
 def test_a_tokenizer_that_loses_spaces_is_refused(tmp_path):
@@ -158,7 +158,7 @@ def write_records(path, records=RECORDS):
             archive.writestr("README.md", "No item")
     elif path.suffix == ".tar":
         with tarfile.open(path, "w") as archive:
-            archive.add(write_records(path.with_suffix(".jsonl")), "e.jsonl")
+            archive.add(write_records(path.with_suffix(".jsonl"), records), "e.jsonl")
     elif path.suffix == ".parquet":
         pq.write_table(table, path)
     elif path.suffix in (".arrow", ".feather"):
@@ -179,31 +179,33 @@ def write_records(path, records=RECORDS):
         *((name, "line") for name in ("e.jsonl", "e.jsonl.gz", "utf16.jsonl")),
         *((name, "item") for name in ("array.json", "objects.json")),
         *((name, "row") for name in ("e.parquet", "e.parquet.gz", "e.arrow", "e.feather")),
-        ("e.zip", "in/e.parquet, row"),
-        ("e.tar.gz", "e.jsonl, line"),
+        ("e.zip", "record"),
+        ("e.tar.gz", "record"),
     ],
 )
-def test_each_string_is_an_item_in_every_format(tmp_path, name, unit):
+def test_each_record_has_its_strings_in_every_format(tmp_path, name, unit):
     options = ReadOptions("q", more_fields=("choices.text",), where={"set": ["test"]})
-    assert read_strings(str(write_records(tmp_path / name)), options) == [
-        (f"{unit} {n}", text) for n, text in [(1, "One\n\ntwo"), (1, "a"), (1, "b"), (3, "Three")]
-    ]
+    (found,) = read_evaluations({"e": str(write_records(tmp_path / name))}, options).values()
+    assert found == [(f"{unit} 1", ["One\n\ntwo", "a", "b"]), (f"{unit} 3", ["Three"])]
 
 
 def test_tables_plain_text_and_lists_of_objects_give_items(tmp_path):
     def texts(name, *fields):
-        options = ReadOptions(fields[0], more_fields=fields[1:], document="line")
-        return [item.text for item in read_strings(str(tmp_path / name), options)]
+        options = ReadOptions(fields[0], more_fields=fields[1:])
+        (records,) = read_evaluations({name: str(tmp_path / name)}, options).values()
+        return [text for record in records for text in record.strings]
 
+    (tmp_path / "bare.csv").write_text('"One, two",b\nq,c,d\n')
+    assert texts("bare.csv", "q") == ["One, two", "b", "q", "c", "d"]
     with (tmp_path / "e.csv").open("w") as file:
         csv.writer(file).writerows([["q", "a"], ["One\n\ntwo", "b"]])
     assert texts("e.csv", "q", "a") == ["One\n\ntwo", "b"]
     (tmp_path / "e.txt").write_text("a\nb\n")
-    assert texts("e.txt", "q", "a") == ["a", "b"]
+    assert texts("e.txt", "q", "a") == ["a\nb", "a", "b"]
     record = {"question": {"stem": "q", "choices": [{"text": "a"}, {"text": "b"}]}}
     write_records(tmp_path / "arc.jsonl", [record])
     assert texts("arc.jsonl", "question.stem", "question.choices.text") == ["q", "a", "b"]
-    with pytest.raises(InputError, match="no field 'answers'"):
+    with pytest.raises(TokenmillError, match="no record has 'answers'"):
         texts("arc.jsonl", "question.stem", "answers")
 
 
@@ -250,25 +252,41 @@ def test_words_drop_documents_and_report_each_file(run, tmp_path, encode, max_jo
         {"place": "line 2", "item": CHOICE, "documents": 3},
         {"place": "line 2", "item": QUESTION[:200], "documents": 2},
     ]
-    assert hits == {
-        "hit.jsonl": {"items": 5, "items_matched": 2, "documents": 4, "examples": examples},
-        "none.jsonl": {"items": 2, "items_matched": 0, "documents": 0, "examples": []},
-    }
-    assert any("3 of 7 evaluation items are under 4 words" in text for text in summary["notices"])
+    counts = {"records": 2, "records_unprotected": 0, "items": 3, "items_matched": 2}
+    assert hits["hit.jsonl"] == counts | {"documents": 4, "examples": examples}
+    assert hits["none.jsonl"]["documents"] == 0 and summary["notices"] == []
 
 
-def test_tokens_report_whole_records_and_point_to_words(run, tmp_path):
-    write_records(tmp_path / "eval/short.jsonl", [{"q": "a", "choices": []}])
-    summary, hits, _ = run(tokens=40)
-    example = {"place": "line 2", "item": QUESTION[:200], "documents": 1}
+def test_tokens_report_whole_records(run):
+    summary, hits, _ = run(tokens=30, skip=["none.jsonl"])
     assert summary["sources"]["a"]["sample_dropped"]["contaminated"] == 1
-    assert hits["hit.jsonl"] == {
-        "items": 2,
-        "items_matched": 1,
-        "documents": 1,
-        "examples": [example],
+    assert hits["hit.jsonl"]["examples"] == [
+        {"place": "line 2", "item": QUESTION[:200], "documents": 1}
+    ]
+
+
+def test_by_default_short_records_match_whole_and_benchmarks_may_differ(curate, tmp_path):
+    choice = {
+        "q": "What heats Earth?",
+        "choices": {"text": ["the sun", "ice"], "label": ["A", "B"]},
     }
-    assert any("decontaminate.words" in text for text in summary["notices"])
+    (tmp_path / "eval").mkdir()
+    write_records(tmp_path / "eval/choice.jsonl", [choice, choice, {"q": "Why?"}])
+    write_records(tmp_path / "eval/code.tar", [{"prompt": "f(x)" + "?!;:" * 5}])
+    write_records(tmp_path / "eval/sums.parquet", [{"prompt": "How many legs do three cats have?"}])
+    pages = [
+        "Quiz: What heats Earth?\nthe sun\nice",
+        "What heats Earth? (A) the sun (B) ice",
+        "WHAT HEATS EARTH\n1. The sun\n2. Ice",
+        "So: f(x)" + "?!;:" * 5,
+        "how many legs do three cats have",
+        "What heats Earth? Why? Nobody knows.",
+    ]
+    write_jsonl(tmp_path / "a.jsonl", pages)
+    settings = {"files": "eval", "text_field": ["q", "choices", "prompt"]}
+    assert curate({"decontaminate": settings}, a={"files": "a.jsonl"}).kept(pages) == [5]
+    (said,) = curate.summary["notices"]
+    assert "nothing protects 1 of the 3 records of choice.jsonl (line 3)" in said
 
 
 def test_a_common_phrase_that_drops_many_documents_gets_a_notice(run, tmp_path):
@@ -286,7 +304,14 @@ def test_the_search_needs_no_corpus_file(run, tmp_path, monkeypatch):
     assert sum(len(np.load(record.files[0].path)) for record in records) == len(DIRTY)
 
 
-@pytest.mark.parametrize("settings", [{"min_words": 99}, {"where": {"q": "none"}}])
-def test_it_is_an_error_if_no_item_can_match(run, settings):
-    with pytest.raises(TokenmillError, match="Lower `min_words`"):
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"min_words": 99}, "Lower `min_words`"),
+        ({"where": {"q": "none"}}, "check `where`"),
+        ({"text_field": "question"}, "keys seen: 'q', 'choices'"),
+    ],
+)
+def test_it_is_an_error_if_a_file_protects_little(run, settings, message):
+    with pytest.raises(TokenmillError, match=message):
         run(words=99, **settings)

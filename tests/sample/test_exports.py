@@ -208,12 +208,12 @@ def test_cepes_real_share_is_that_of_its_windows(tmp_path, model):
     assert summary["sources"]["arxiv"]["real_share"] == pytest.approx(2 / 3)
 
 
-def test_without_weights_cepe_does_without_a_source_that_was_filtered_away(tmp_path, model):
+def test_a_source_that_was_filtered_away_stops_the_run_even_without_weights(tmp_path, model):
     config = config_for(tmp_path, model, trainers={"c": cepe("concat", {"train": 30})})
     short = write_jsonl(tmp_path / "short.jsonl", make_texts(900, words=(1, 2)))
     config["sources"] = {"arxiv": {"files": "arxiv.jsonl"}, "short": {"files": short}}
-    summary = prepare(tmp_path, config | {"sample": {"min_tokens": 60}})
-    assert summary["exports"]["cepe-c"]["splits"] == {"train": {"arxiv": 30}}
+    with pytest.raises(TokenmillError, match=r"sources.short .* went to too_short \(900\)"):
+        prepare(tmp_path, config | {"sample": {"min_tokens": 60}})
 
 
 def test_open_refuses_a_truncated_copy(made, tmp_path):

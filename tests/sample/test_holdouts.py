@@ -1,9 +1,11 @@
 """Holdouts by token count, sources that only validate, and each source's own `max_epochs`."""
 
+import re
 import shutil
 
 import pytest
 
+from curating import scored, write_records
 from support import make_texts, write_jsonl
 from tokenmill.errors import TokenmillError
 
@@ -33,7 +35,9 @@ def test_later_files_move_no_held_out_text_into_training(curate, tmp_path):
         sample = {"holdout": HOLDOUT["holdout"] | {"valid": {"tokens": tokens}}}
         after = curate(sample, **SOURCES).splits
         assert all(set(before[s]["a"]) < set(after[s]["a"]) for s in ("valid", "test"))
-    (tmp_path / "tokenmill.lock").unlink()
+    (lock := tmp_path / "tokenmill.lock").unlink()
+    assert curate(sample, **SOURCES).splits == after and "t/a/valid" in lock.read_text()
+    sample["holdout"]["valid"]["tokens"] -= 1
     assert curate(sample, **SOURCES).summary["splits"]["valid"]["a"]["tokens"] < 2400
 
 
@@ -70,3 +74,29 @@ def test_max_epochs_of_a_source_overrides_the_samples(curate):
     assert 1.5 < curate.summary["sources"]["b"]["epochs"] < 4
     with pytest.raises(TokenmillError, match=r"sources\.b .* `max_epochs` is 1\."):
         curate({"tokens": 20_000, "max_epochs": 9}, a=a, b=b | {"max_epochs": 1})
+
+
+def test_buckets_of_one_file_lose_no_document_to_each_others_holdouts(curate, tmp_path):
+    write_records(tmp_path / "web.jsonl", scored(500))
+    high, low = ({"files": "web.jsonl", "keep": {"score": c}} for c in ({"min": 4}, {"max": 3}))
+    curate(HOLDOUT, a=high, b=low)
+    assert (curate.dropped(), curate.dropped("b")) == ({"keep:score": 400}, {"keep:score": 100})
+
+
+def test_a_book_that_would_take_most_of_a_source_is_refused_with_a_size_that_works(
+    curate, tmp_path
+):
+    write_jsonl(tmp_path / "b/1.jsonl", [" ".join(A * 2)])
+    with pytest.raises(
+        TokenmillError, match=r"one document .* takes 9\d% of the source"
+    ) as refusal:
+        curate({"holdout": {"valid": {"tokens": 9000}}}, b={"files": "b"})
+    tokens = int(re.search(r"tokens: (\d+)", str(refusal.value))[1])
+    curate({"holdout": {"valid": {"tokens": tokens}}}, b={"files": "b"})
+    assert curate.summary["splits"]["valid"]["b"]["tokens"] == tokens
+    assert curate.summary["notices"] == []
+
+
+def test_a_source_of_duplicates_is_not_blamed_on_the_holdout(curate):
+    with pytest.raises(TokenmillError, match=r"went to duplicate \(60\). Of duplicates"):
+        curate(HOLDOUT | {"dedup": True}, b={"files": "b"}, c={"files": "b"})

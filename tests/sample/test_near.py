@@ -92,7 +92,7 @@ def test_a_later_near_copy_of_a_held_out_text_is_not_trained_on(curate, tmp_path
     held = curate(sample, a={"files": "a"}).kept(TEXTS, "valid")
     write_jsonl(tmp_path / "a/0.jsonl", copies := [f"{TEXTS[n]} Share" for n in held])
     assert curate(sample, a={"files": "a"}).kept(copies) == [] != held
-    assert "delete its cut from tokenmill.lock" in str(curate.summary["notices"])
+    assert "one token less cuts afresh" in str(curate.summary["notices"])
 
 
 def test_a_source_that_only_validates_wins_wherever_it_is_listed(curate, tmp_path):

@@ -98,7 +98,7 @@ def test_a_source_is_used_up_before_it_is_shuffled_anew(mill, packing):
 
 
 def test_copies_of_a_text_are_not_neighbours(mill, tmp_path):
-    shutil.copy(tmp_path / "a/0.jsonl", tmp_path / "a/1.jsonl")
+    (tmp_path / "a/0.jsonl").write_text(2 * (tmp_path / "a/0.jsonl").read_text())
     starts = {ids[0] for ids in mill.documents["a"]}
     order = [id for row in mill([(700, {"a": 1})]) for id in row[:-1] if id in starts]
     assert np.count_nonzero(np.diff(order) == 0) < 5 and max(Counter(order).values()) == 2
@@ -134,6 +134,30 @@ def test_the_mix_holds_in_every_batch(weights, batch):
     error = totals[batch:] - totals[:-batch] - batch * np.array([*mix.values()])
     assert np.abs(error).max() < (1 if len(mix) <= 2 else 2)
     assert schedule.counts(batch) == totals[batch - 1].tolist()
+
+
+@pytest.mark.parametrize("weights", [(1, 1e-6), (1, 1e-7), (1, 3e-9), (7, 4), (5, 6, 1e-6, 2e-8)])
+def test_a_weight_is_met_to_within_a_sample_however_small(weights):
+    mix = {str(n): weight / sum(weights) for n, weight in enumerate(weights)}
+    schedule, shares = Schedule(Phase("p", 0, 4 * 10**9, 1, "concat", mix)), [*mix.values()]
+    for rows in 10**5, 6_300_000, 3_600_000_001:
+        counts, stop = np.array(schedule.counts(rows)), rows + 700_000
+        assert np.abs(counts - rows * np.array(shares)).max() <= 1 and counts.sum() == rows
+        later = np.bincount(schedule.sources(rows, stop), minlength=len(mix))
+        assert (counts + later).tolist() == schedule.counts(stop)
+
+
+def test_an_export_without_a_mask_is_refused_much_padding(tmp_path):
+    mill, padded = Mill(tmp_path, longest=12), [(50, {"a": 1}, 16, "best-fit")]
+    mill(padded, export={"flat": True})
+    (tmp_path / "a/0.jsonl").write_text(
+        "".join(f'{{"text": "w{n} w1 w2 w3 w4 w5 w6 w7 w8 w9"}}\n' for n in range(1, 99))
+    )
+    mill(padded, export={"parquet": True})
+    with pytest.raises(
+        TokenmillError, match=r"3\d% of the phase phase-1 is padding, and export.flat"
+    ):
+        mill(padded, export={"flat": True})
 
 
 def test_a_longer_run_rewrites_only_its_last_segment(mill, tmp_path):

@@ -216,14 +216,15 @@ def test_decontamination_drops_training_documents_that_share_a_run(run, tmp_path
     def runs(ids):
         return {tuple(ids[at : at + 12]) for at in range(len(ids) - 11)}
 
-    known = {found for question in questions for found in runs(encode(question)[:-1])}
+    forms = [*questions, *(f" {question}" for question in questions)]
+    known = {found for form in forms for found in runs(encode(form)[:-1])}
     for name in "ab":
         clean = [ids for ids in before["train"][name] if not runs(ids) & known]
         assert after["train"][name] == clean
         dropped = summary["sources"][name]["sample_dropped"]["contaminated"]
         assert dropped == len(before["train"][name]) - len(clean) > 5
     assert after["valid"] == before["valid"]
-    assert any("under 12 tokens" in text for text in summary["notices"])
+    assert any("nothing protects 1 of" in text for text in summary["notices"])
 
 
 def test_export_verifies_checksums_again(run, tmp_path, monkeypatch):

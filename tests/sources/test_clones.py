@@ -46,17 +46,16 @@ def test_the_card_is_heeded_from_below_and_where_it_names_only_folders():
     Path("c/README.md").write_text(CARD.replace("data/test-*", "data/b*"))
     touch("c/data/b.jsonl")
     for files in "c/data", "c/**/*.jsonl":
-        assert "but read for training: c/data/b.jsonl." in " ".join(listed(files=files).notices)
+        with pytest.raises(UsageError, match=r"its card calls these test .* \[.c/data/b.jsonl.\]"):
+            listed(files=files)
     Path("c/README.md").write_text("---\nconfigs: [{config_name: en, data_dir: data}]\n---\n")
     assert names(files="c", config="en") == ["data/b.jsonl", "data/train-0.jsonl"]
     assert names(files="c", split="test") == ["data/test-0.jsonl"]
 
 
-def test_without_a_card_test_files_are_announced_and_metadata_is_passed_over():
+def test_without_a_card_metadata_is_passed_over():
     Path("c/README.md").unlink()
-    assert names(files="c") == ["data/test-0.jsonl", "data/train-0.jsonl", "small/en/a.jsonl"]
-    for files in "c", "c/data/*.jsonl":
-        assert "test-0.jsonl. To keep them out of training" in listed(files=files).notices[-1]
+    assert names(files="c", skip=["data/test-*"]) == ["data/train-0.jsonl", "small/en/a.jsonl"]
 
 
 def test_decontamination_reads_every_split(model):
@@ -72,7 +71,8 @@ def test_a_glob_under_a_folder_with_brackets_in_its_name():
 
 
 def test_archives_in_a_folder_are_read_only_if_nothing_is_unpacked_beside_them():
-    touch("d/a.tar.gz", "d/AA/wiki_00", "d/notes.pdf")
+    touch("d/a.tar.gz", "d/AA/wiki_00")
     assert names(files="d") == ["AA/wiki_00", "a.tar.gz"]
     touch("d/a.txt")
-    assert names(files="d") == ["a.txt"]
+    with pytest.raises(UsageError, match=r"would not be read: AA/wiki_00, a\.tar\.gz"):
+        names(files="d")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import ssl
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from hosts import Hub, Reply
 from listing import RECORD, listed, names
-from support import ROOT, run
+from support import ROOT, run, tokenmill, write_config
 from tokenmill import web
 from tokenmill.config.model import Source
 from tokenmill.download.fetch import fetch
@@ -205,3 +206,21 @@ def test_either_certificate_variable_serves_listing_and_download(hub, variable):
             script,
         )
     assert Path("downloads/hub/org/set/a.jsonl").read_bytes() == RECORD
+
+
+def test_later_pages_of_a_listing_are_asked_of_the_mirror(hub, host, monkeypatch):
+    hub.commit("org/set", {f"data/{n}.jsonl": RECORD for n in range(5)})
+    mirror, hub.page, hub.url = hub.url, 2, host.url  # Its links now name another host.
+    monkeypatch.setenv("HF_ENDPOINT", host.url)
+    assert len(names(hub="org/set", files="data", mirror=mirror)) == 5
+    by_name = {"name": "t", "tokenizer": {"train": {}}, "sources": {"a": {"hub": "org/set"}}}
+    write_config(Path(), by_name)
+    tokenmill("plan", env={"HF_ENDPOINT": mirror, "HF_HOME": os.path.abspath("home")})
+    assert Path("tokenmill.lock").read_text().count("data/4.jsonl") == 2 and host.requests == []
+
+
+def test_the_token_stays_home_if_the_user_says_so(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    hub.commit("org/set", {"a.jsonl": RECORD})
+    assert names(hub="org/set", files="a.jsonl") == ["a.jsonl"]
+    assert not any("Authorization" in request.headers for request in hub.requests)

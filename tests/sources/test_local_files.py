@@ -21,7 +21,7 @@ def test_a_folder_names_what_it_passes_over():
     found = listed(files="data")
     assert [file.name for file in found.files] == ["a.jsonl", "empty.jsonl", "sub/B.JSONL.GZ"]
     assert found.notices == [
-        "passed over, as not data: data/.git/, data/README.md, data/sub/loop/, data/x.png",
+        "passed over, as not data: README.md, x.png",
         "empty, as a failed export may leave them: empty.jsonl",
     ]
 

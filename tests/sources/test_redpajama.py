@@ -76,6 +76,12 @@ def test_redpajama_v2_reads_raw_content_and_the_summary_shows_skips(host, tmp_pa
     source = {"preset": "redpajama-v2/en/2023-06", "mirror": host.url}
     with pytest.raises(TokenmillError, match=r"404 for .*0000/en_head\.json\.gz.*`skip`"):
         listed(**source)
+    host.put(
+        f"{V2}/urls/missing-documents.txt", f"{host.url}{V2}/documents/{keys[0]}.json.gz".encode()
+    )
+    (pinned := Path("tokenmill.lock")).rename("before")
+    assert len(names(**source)) == 2
+    Path("before").rename(pinned)
     source["skip"] = ["0000/en_head.json.gz"]
     summary = prepare(tmp_path, {"tokenizer": {"source": model}, "sources": {"v2": source}})
     assert source_documents(tmp_path, summary, "v2") == list(map(encode, texts))

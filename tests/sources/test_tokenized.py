@@ -1,6 +1,7 @@
 """Tokens that exist already, as a source."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from support import make_texts, source_documents, tokenmill, write_config, write_jsonl
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.indexed import indexed_writer
+from tokenmill.readers import tokens
 
 TEXTS = make_texts(120, words=(40, 90))
 
@@ -47,7 +49,7 @@ def test_prefixes_and_shards_come_in_whole(curate, tmp_path, documents, named):
 
 def test_they_share_holdouts_and_duplicates_with_text(curate, tmp_path, documents):
     write_prefix(tmp_path / "old", documents)
-    write_jsonl(tmp_path / "b.jsonl", [*TEXTS[:50], f"{TEXTS[60]} Share"])
+    write_jsonl(tmp_path / "b.jsonl", [*TEXTS[:50], f"{TEXTS[60]} Share", "Its own."])
     sources = {"a": {"tokenized": "old", "filters": "fineweb_quality"}, "b": {"files": "b.jsonl"}}
     curate({"holdout": {"valid": 0.3}}, **sources)
     assert (
@@ -88,7 +90,11 @@ def test_a_missing_eos_or_bos_is_added_and_named(curate, tmp_path, model, docume
         ([[5, 6, 1], [7, 1]], {}, r"EOS is '<s>' \(1\), but this run's is '</s>' \(2\)"),
         ([[5, 2]], {"keep": {"score": {"min": 1}}}, "tokens have no fields"),
         ([[5, 2]], {"where": {"lang": "en"}}, "tokens have no fields"),
-        ([[5, 2]], {"tokenized": "older"}, "matches no Megatron prefix"),
+        ([[5, 2]], {"tokenized": "older"}, "matches no file of tokens"),
+        ([[5 + n] * n + [900] for n in range(1, 20)], {}, r"ends in .* \(900\), which is nowhere"),
+        ([[5, 2, 6, 7], [8, 9, 2, 5], [6, 7, 8, 9]], {}, "packed or padded rows"),
+        ([[5, 6, 2, 2], [8, 2, 2, 2], [6, 7, 8, 2]], {}, "packed or padded rows"),
+        ([list(range(n, n + 99)) for n in range(5, 15)], {}, "packed or padded rows"),
     ],
 )
 def test_what_cannot_be_right_is_refused(curate, tmp_path, documents, source, message):
@@ -114,3 +120,67 @@ def test_a_new_index_alone_makes_the_shard_stale(curate, tmp_path, model, docume
     assert "Shards: 1 done" in tokenmill("status", cwd=tmp_path).stdout
     (tmp_path / "old.idx").touch()
     assert "Shards: 1 missing" in tokenmill("status", cwd=tmp_path).stdout
+
+
+def write_tokens(path, documents, dtype="<u2", opening=False):
+    ids = np.concatenate([[2, *ids[:-1]] if opening else ids for ids in documents]).astype(dtype)
+    np.save(path, ids) if path.stem == "header" else ids.tofile(path)
+    if path.suffix == ".ds":
+        np.cumsum(list(map(len, documents))).astype("<u8").tofile(f"{path}.index")
+        Path(f"{path}.metadata").write_text("t|2")
+
+
+@pytest.mark.parametrize("opening", [False, True], ids=["EOS last", "EOS first"])
+@pytest.mark.parametrize("dtype", ["<u2", "<u4"])
+@pytest.mark.parametrize("name", ["train.bin", "part-0.npy", "header.npy", "web.ds"])
+def test_flat_and_datatrove_files_give_each_document_one_eos(
+    curate, tmp_path, monkeypatch, documents, name, dtype, opening
+):
+    monkeypatch.setattr(tokens, "BLOCK_TOKENS", 500)
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/meta.pkl").touch()
+    write_tokens(tmp_path / "old" / name, documents, dtype, opening)
+    curate(a={"tokenized": "old"}, more={"shards": {"size": 20_001}})
+    assert source_documents(tmp_path, curate.summary, "a") == documents
+
+
+@pytest.mark.parametrize(
+    ("name", "ids", "message"),
+    [
+        ("train.bin", np.array([5, 2, 6], "<u2"), "neither opens nor ends with this run's EOS"),
+        ("a_text_document.bin", np.array([5, 2], "<u2"), r"\.idx is missing"),
+        ("fineweb.bin", np.array([20240520, 1, 2], "<i4"), "llm.c"),
+        ("rows.npy", np.full((3, 4), 2), "table of packed rows"),
+        ("shard.00000.mds", np.array([2]), "is MDS"),
+    ],
+)
+def test_other_files_of_ids_are_refused_by_name(curate, tmp_path, name, ids, message):
+    np.save(tmp_path / name, ids) if name.endswith(".npy") else ids.tofile(tmp_path / name)
+    with pytest.raises(TokenmillError, match=message):
+        curate(a={"tokenized": name})
+
+
+def test_a_folder_of_tokens_is_walked_like_any_other(curate, tmp_path, documents):
+    write_prefix(tmp_path / "old/CodeDataset-0_text_document", documents[:30])
+    write_prefix(tmp_path / "elsewhere/web_0_text_document", documents[30:70])
+    write_prefix(tmp_path / "elsewhere/web_1_text_document", documents[70:])
+    write_prefix(tmp_path / "elsewhere/web_text_document", documents[30:])
+    write_jsonl(tmp_path / "elsewhere/web.jsonl", TEXTS)
+    (tmp_path / "old/linked").symlink_to("../elsewhere")
+    (tmp_path / "old/half.idx").touch()
+    with pytest.raises(
+        TokenmillError, match=r"(?s)half.idx \(an index.*web_text_document.bin joins"
+    ):
+        curate(a={"tokenized": "old"})
+    curate(a={"tokenized": "old", "skip": ["half.idx", "web_text_document"]})
+    assert source_documents(tmp_path, curate.summary, "a") == documents
+
+
+@pytest.mark.parametrize("dedup", [True, "near"])
+def test_documents_that_differ_only_in_special_tokens_are_no_duplicates(
+    curate, tmp_path, encode, dedup
+):
+    ids = encode("A cat on a mat, at noon.")
+    marked = [[*ids[:at], *[1] * 9, *ids[at:]] for at in (2, 5)]
+    write_prefix(tmp_path / "old", [ids, *marked, marked[0], [1, *ids]])
+    assert curate({"dedup": dedup}, a={"tokenized": "old"}).dropped() == {"duplicate": 2}

@@ -1,11 +1,14 @@
 """Sources given as URLs, lists of URLs, S3 and other file systems."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from hosts import S3
 from listing import RECORD, listed, names
+from support import prepare
 from tokenmill.download.fetch import fetch
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.sources.fetched import suspect_path
@@ -54,7 +57,7 @@ def test_s3_folders_globs_and_files(tmp_path, monkeypatch):
         for name in "a/0.jsonl", "b/0.jsonl", "README.md":
             s3.put(f"/bucket/set/{name}", RECORD)
         found = listed(files="s3://bucket/set")
-        assert found.notices == ["passed over, as not data: set/README.md"]
+        assert found.notices == ["passed over, as not data: README.md"]
         for url in "s3://bucket/set", "s3://bucket/set/", "s3://bucket/set/**":
             assert names(files=url) == ["a/0.jsonl", "b/0.jsonl"]
         assert names(files="s3://bucket/set/b/0.jsonl") == ["0.jsonl"]
@@ -94,4 +97,29 @@ def test_skip_takes_a_name_path_pattern_or_url(host):
     urls = [host.put(f"/set/{folder}/0.jsonl", RECORD) for folder in "ab"]
     for spelling in "a/0.jsonl", "a/*", urls[0], listed(files=urls).files[0].path:
         assert listed(files=urls, skip=[spelling]).skipped == ["a/0.jsonl"]
-    assert "matches no file" in listed(files=urls, skip=["c"]).notices[0]
+    with pytest.raises(UsageError, match="matches no file"):
+        listed(files=urls, skip=["c"])
+
+
+def test_no_secret_of_a_url_is_in_the_lock_or_in_a_file_that_others_can_read(host, tmp_path, model):
+    def exposed():
+        files = (path for path in tmp_path.rglob("*") if path.is_file())
+        return [p for p in files if b"SECRET" in p.read_bytes() and p.stat().st_mode & 0o077]
+
+    signed = host.put("/b.jsonl", RECORD) + "?sig=SECRET"
+    sources = {
+        "listed": {"url_list": host.put("/urls.txt", signed.encode())},
+        "typed": {"files": host.put("/a.jsonl", RECORD).replace("//", "//me:SECRET@")},
+    }
+    prepare(tmp_path, {"tokenizer": {"source": model}, "sources": sources})
+    lock = json.loads((path := tmp_path / "tokenmill.lock").read_text())
+    assert exposed() == [] and host.gets("b.jsonl")[0].query == {"sig": "SECRET"}
+    shutil.rmtree(tmp_path / "downloads")  # As on another machine.
+    assert listed(**sources["listed"]).files[0].url == signed
+    next(each for key, each in lock["listings"].items() if "list " in key)["files"][0]["url"] = (
+        signed
+    )
+    path.write_text(json.dumps(lock))  # As e90833e wrote it.
+    host.requests.clear()
+    assert listed(**sources["listed"]).files[0].url == signed
+    assert exposed() == host.requests == []

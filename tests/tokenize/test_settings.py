@@ -17,7 +17,7 @@ from support import (
     write_jsonl,
 )
 from texts import shard_of
-from tokenmill.errors import UsageError
+from tokenmill.errors import InputError, TokenmillError, UsageError
 from tokenmill.tokenizer.load import load_vocabulary
 from tokenmill.tokenizer.ranks import LLAMA3
 from vocabularies import NORMAL, random_ranks, rank_file, sentencepiece_model
@@ -48,10 +48,15 @@ def test_the_command_takes_every_reading_setting(tmp_path, model, encode, name, 
     assert read_shard(tmp_path / "a.npy") == list(map(encode, texts))
 
 
-def test_the_eos_string_in_a_text_file_is_noticed_in_the_summary(tmp_path, model, encode):
+def test_the_eos_string_between_documents_stops_the_run_until_it_is_explained(
+    tmp_path, model, encode
+):
     (tmp_path / "a.txt").write_text("One.\n</s>\nTwo.")
     config = {"tokenizer": {"source": model}, "sources": {"s": {"files": "a.txt"}}}
-    assert 'set `separator: "</s>"`' in prepare(tmp_path, config)["notices"][0]
+    with pytest.raises(InputError, match='Set `separator: "</s>"`'):
+        prepare(tmp_path, config)
+    plain = {"sources": {"s": {"files": "a.txt", "document": "file"}}}
+    assert "tokenized as plain text" in prepare(tmp_path, config | plain)["notices"][0]
     config["sources"]["s"]["separator"] = "</s>"
     summary = prepare(tmp_path, config)
     assert summary["notices"] == []
@@ -129,3 +134,27 @@ def test_an_old_shard_is_redone_only_if_its_engine_was_not_exact(tmp_path, score
     assert json.loads(path.read_text())["engine"].startswith(
         "sentencepiece" if redone else "gigatoken"
     )
+
+
+def test_a_separator_must_be_in_some_file_of_its_source(tmp_path, model):
+    (tmp_path / "a.txt").write_text("One.\n---\nTwo.")
+    (tmp_path / "b.txt").write_text("Three.")
+    config = {
+        "tokenizer": {"source": model},
+        "sources": {"s": {"files": "?.txt", "separator": "---"}},
+    }
+    assert prepare(tmp_path, config)["sources"]["s"]["documents"] == 3
+    config["sources"]["s"]["separator"] = "==="
+    with pytest.raises(TokenmillError, match="'===' is found nowhere"):
+        prepare(tmp_path, config)
+    words = "tokenize", "a.txt", "a.npy", "--tokenizer", model, "--separator", "==="
+    assert "found nowhere" in tokenmill(*words, cwd=tmp_path, status=1).stderr
+
+
+def test_a_rank_file_may_end_in_an_empty_token_as_whispers_does(tmp_path):
+    (path := tmp_path / "a.tiktoken").write_bytes(
+        rank_file([bytes([n]) for n in range(256)]) + b"= 256\n"
+    )
+    assert shard_of(tmp_path, ["a <|empty|>"], load_vocabulary(path, pattern="gpt2"))[1] == [
+        [*b"a <|empty|>", 257]
+    ]

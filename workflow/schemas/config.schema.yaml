@@ -162,12 +162,19 @@ $defs:
           - wikiextractor
         - type: 'null'
         default: null
+      skip:
+        type: array
+        items:
+          type: string
+        default: []
       document:
-        enum:
-        - file
-        - line
-        - paragraph
-        default: file
+        anyOf:
+        - enum:
+          - file
+          - line
+          - paragraph
+        - type: 'null'
+        default: null
       separator:
         anyOf:
         - type: string
@@ -180,8 +187,10 @@ $defs:
         - type: 'null'
         default: null
       quoted:
-        type: boolean
-        default: true
+        anyOf:
+        - type: boolean
+        - type: 'null'
+        default: null
       where:
         type: object
         additionalProperties:
@@ -260,11 +269,6 @@ $defs:
           - auto
         - type: 'null'
         default: null
-      skip:
-        type: array
-        items:
-          type: string
-        default: []
       max_bad_records:
         description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
         type:
@@ -585,12 +589,19 @@ $defs:
           - wikiextractor
         - type: 'null'
         default: null
+      skip:
+        type: array
+        items:
+          type: string
+        default: []
       document:
-        enum:
-        - file
-        - line
-        - paragraph
-        default: file
+        anyOf:
+        - enum:
+          - file
+          - line
+          - paragraph
+        - type: 'null'
+        default: null
       separator:
         anyOf:
         - type: string
@@ -603,8 +614,10 @@ $defs:
         - type: 'null'
         default: null
       quoted:
-        type: boolean
-        default: true
+        anyOf:
+        - type: boolean
+        - type: 'null'
+        default: null
       where:
         type: object
         additionalProperties:
@@ -629,10 +642,12 @@ $defs:
         minimum: 1
         default: 268435456
       tokens:
-        type: integer
-        minimum: 2
-        maximum: 1024
-        default: 13
+        anyOf:
+        - type: integer
+          minimum: 2
+          maximum: 1024
+        - type: 'null'
+        default: null
       words:
         anyOf:
         - type: integer

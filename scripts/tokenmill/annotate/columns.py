@@ -17,6 +17,7 @@ class Batch(NamedTuple):
     fields: tuple[str, ...]
     rows: list[list[Any] | None]  # Each document's values of `fields`. Plain text has none.
     keys: list[str]  # Those of a record that lacks one of the fields.
+    known_by: list[bytes] | None = None  # What tells the documents apart, if their texts do not.
 
 
 def _field(name: str, batch: Batch) -> Columns:
@@ -24,16 +25,28 @@ def _field(name: str, batch: Batch) -> Columns:
     return {name: Values.of(row[number] if row else None for row in batch.rows)}
 
 
+def _with_line_feeds(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n") if b"\r" in text else text
+
+
 def _quality(batch: Batch) -> Columns:
     from tokenmill.annotate.quality import count
 
-    return dict(zip(COUNTS, count(batch.encoded).T, strict=True))
+    return dict(
+        zip(COUNTS, count([_with_line_feeds(text) for text in batch.encoded]).T, strict=True)
+    )
 
 
 def _signature(batch: Batch) -> Columns:
     from tokenmill.annotate.minhash import signatures
 
-    return dict(zip(SIGNATURE_COLUMNS, signatures(batch.encoded).view("<u8").T, strict=True))
+    return dict(
+        zip(
+            SIGNATURE_COLUMNS,
+            signatures(batch.known_by or batch.encoded).view("<u8").T,
+            strict=True,
+        )
+    )
 
 
 @cache
@@ -45,6 +58,7 @@ def _language_identifier() -> Any:
 
 def _middle(text: str) -> str:
     """A page's start and end are often menus, in another language than its body."""
+    text = text.replace("\r\n", "\n")
     start = max(0, len(text) - LANGUAGE_CHARACTERS) // 2
     return text[start : start + LANGUAGE_CHARACTERS]
 

@@ -34,9 +34,9 @@ from tokenmill.plan.model import Attribute, Plan
 from tokenmill.plan.records import Annotated, FoundFields
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.plan.work import require_inputs
-from tokenmill.readers.model import Piece, ReadOptions
+from tokenmill.readers.model import BLOCK, Piece, ReadOptions
 from tokenmill.readers.reader import parse, read
-from tokenmill.tokenizer.reference import decode_documents, load_reference
+from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
 
 MOST_KEYS = 200
 
@@ -53,18 +53,22 @@ def _documents(shard: Path, pieces: list[Piece], options: ReadOptions) -> Iterat
     """The records that became the shard's documents, told by their hashes in the sidecar."""
     hashes = _tokenized_hashes(shard)
     awaited = next(hashes, None)
+    batch, size = Batch([], [], options.kept_fields, [], []), 0
     for piece in pieces:
         for block in read(piece, options):
             records = parse(block, options)
-            batch = Batch([], [], options.kept_fields, [], records.keys)
+            batch.keys.extend(key for key in records.keys if key not in batch.keys[:MOST_KEYS])
             for text, line in zip(records.texts, records.lines, strict=True):
                 if xxhash.xxh3_64_intdigest(encoded := text.encode()) == awaited:
                     batch.texts.append(text)
                     batch.encoded.append(encoded)
                     batch.rows.append(records.values.get(line))
-                    awaited = next(hashes, None)
-            if batch.texts:
+                    awaited, size = next(hashes, None), size + len(encoded)
+            if size >= BLOCK // 2:  # Small files share a batch, since a model wants many texts.
                 yield batch
+                batch, size = Batch([], [], options.kept_fields, [], []), 0
+    if batch.texts:
+        yield batch
     if awaited is not None:
         raise TokenmillError(
             f"{pieces[0].path} no longer holds the texts of {shard}. Delete that shard and its "
@@ -78,7 +82,9 @@ def _decoded(plan: Plan, shard: Path, fields: tuple[str, ...]) -> Iterator[Batch
     reference = load_reference(tokenizer.vocabulary)
     for _, lengths, tokens in Shard(shard).blocks():
         texts = decode_documents(reference, tokenizer.special, lengths, tokens)
-        yield Batch(texts, [text.encode() for text in texts], fields, [None] * len(texts), [])
+        encoded = [text.encode() for text in texts]
+        known_by = spelled_with_specials(encoded, tokenizer, lengths, tokens)
+        yield Batch(texts, encoded, fields, [None] * len(texts), [], known_by)
 
 
 def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAttribute]:

@@ -3,8 +3,8 @@
 A signature keeps one byte of each of 112 minima. Two texts whose sets of 5-grams have a Jaccard
 similarity J agree in a share J + (1 - J) / 256 of their bytes, give or take 0.04.
 
-Case, accents, punctuation and spacing are ignored. All numbers are one word, unless they are over
-a quarter of a text's words. In a script without spaces, each character is a word.
+Case, accents, punctuation and spacing are ignored. In a script without spaces, each character is a
+word.
 """
 
 import hashlib

@@ -25,7 +25,7 @@ from tokenmill.plan.records import Checked, Recalled
 from tokenmill.plan.staleness import Survey
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.plan.work import reuse_or_build
-from tokenmill.tokenizer.reference import decode_documents, load_reference
+from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
 
 # An entry is a text's hash, and its number << 8 | its mark. The documents are numbered first, by
 # their places, and then the kept pieces. All held-out texts share the last number.
@@ -123,7 +123,8 @@ def _signed(plan: Plan, texts: Iterator[MarkedText]) -> Iterator[Array]:
         marks, documents = zip(*batch, strict=True)
         lengths, tokens = np.array(list(map(len, documents))), np.concatenate(documents)
         decoded = decode_documents(reference, tokenizer.special, lengths, tokens)
-        rows = signatures([text.encode() for text in decoded]).view("<u8")
+        encoded = [text.encode() for text in decoded]
+        rows = signatures(spelled_with_specials(encoded, tokenizer, lengths, tokens)).view("<u8")
         yield np.column_stack([np.array(marks, np.uint64), rows])
 
 

@@ -4,20 +4,24 @@ The counts are the ledger: every listed file must be in a shard, and every recor
 must be a document or a drop with a reason.
 """
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from tokenmill.config.curation import comparisons_in
-from tokenmill.errors import TokenmillError, name_some
+from tokenmill.errors import Problems, TokenmillError, name_some
 from tokenmill.files import Stored, read_record, write_bytes
 from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path
+from tokenmill.plan.faults import unseen_in
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Example, Scan
+from tokenmill.readers.model import found_nowhere
 
 NOTICES_PER_SOURCE = 8
 EXAMPLES_PER_REASON = 5
+FEWEST_IN_COPY = 5  # Files with fewer records are single documents, which may repeat by chance.
 
 
 def _set_aside(plan: Plan, shards: Iterable[CheckedShard]) -> None:
@@ -46,14 +50,40 @@ def _require_own_receipt(path: Path, shard: PlannedShard, receipt: Receipt) -> N
         )
 
 
+class _Copies:
+    """Finds the files of a source that have the same bytes, such as a.jsonl and a (1).jsonl."""
+
+    def __init__(self) -> None:
+        self.first: dict[str, str] = {}
+        self.pairs: dict[str, str] = {}
+
+    def add(self, receipt: Receipt) -> None:
+        if receipt.engine == "imported" and receipt.rules < 2:  # Its inputs share a fingerprint.
+            return
+        for piece in (piece for piece in receipt.inputs if piece.span >= FEWEST_IN_COPY):
+            if (first := self.first.setdefault(piece.fingerprint, piece.path)) != piece.path:
+                self.pairs[piece.path] = first
+
+    def refusal(self) -> str:
+        pairs = name_some(f"{copy} repeats {first}" for copy, first in self.pairs.items())
+        copies = json.dumps(list(self.pairs)[:40], ensure_ascii=False)
+        return f"{pairs}, and would be read twice. Add {copies} to `skip`, or set `sample.dedup`."
+
+
 def _add_up(
-    plan: Plan, name: str, found: dict[str, CheckedShard], notices: list[str], bad: list[Example]
+    plan: Plan,
+    name: str,
+    found: dict[str, CheckedShard],
+    notices: list[str],
+    bad: list[Example],
+    problems: Problems,
 ) -> tuple[CheckedSource, int]:
-    source = CheckedSource([])
+    source, copies = CheckedSource([]), _Copies()
     dropped: Counter[str] = Counter()
     said: list[str] = []
     shown: Counter[str] = Counter()
     seen: Counter[str] = Counter()  # The lines or rows of each file that earlier shards cover.
+    unseen: list[set[str]] = []
     for shard in plan.sources[name].shards:
         checked = found[f"{shard}.npy"]
         receipt = read_record(receipt_path(path := plan.paths.shard(shard)), Receipt)
@@ -78,6 +108,12 @@ def _add_up(
         source.engines = sorted({*source.engines, receipt.engine})
         dropped.update(receipt.dropped)
         said += receipt.notices
+        unseen += [unseen_in(receipt)] if receipt.documents else []
+        copies.add(receipt)
+    if unseen and (nowhere := sorted(set.intersection(*unseen))):
+        problems.append(f"sources.{name}: {found_nowhere(nowhere, plan.sources[name].options)}")
+    if copies.pairs and not plan.config.sample.dedup:
+        problems.append(f"sources.{name}: {copies.refusal()}")
     notices += said[:NOTICES_PER_SOURCE]
     if more := len(said[NOTICES_PER_SOURCE:]):
         notices.append(f"sources.{name}: {more:,} more notices are in its shards' receipts")
@@ -107,8 +143,11 @@ def gate(plan: Plan) -> Checked:
     _set_aside(plan, found.values())
     result = Checked(vocab_size=0, sources={})
     bad: list[Example] = []
+    problems = Problems()
     for name in plan.sources:
-        result.sources[name], result.vocab_size = _add_up(plan, name, found, result.notices, bad)
+        result.sources[name], result.vocab_size = _add_up(
+            plan, name, found, result.notices, bad, problems
+        )
     if (train := plan.config.tokenizer.train) and result.vocab_size < train.vocab_size:
         result.notices.append(
             f"the tokenizer has {result.vocab_size:,} ids, not {train.vocab_size:,}: its text "
@@ -123,19 +162,20 @@ def gate(plan: Plan) -> Checked:
         )
         if count > allowed:
             first = next(example for example in source.examples if example.cause)
-            raise TokenmillError(
+            problems.append(
                 f"sources.{name} has {count} bad records, but `max_bad_records` is {allowed}. The "
                 f"first is {first.file}, {first.unit} {first.line}: {first.cause}. {listing} lists "
                 "them all. Mend them, or raise the limit."
             )
-        if not source.documents:
+        elif not source.documents:
             advice = comparisons_in(plan.config.sources[name].where)
             remedy = advice[0] if advice else "Check its files and `where`, or remove the source"
-            raise TokenmillError(
+            problems.append(
                 f"sources.{name} has no document: {source.records:,} records were "
                 "read, and dropped "
                 f"as {source.dropped}. {remedy}."
             )
+    problems.raise_any(TokenmillError)
     if bad:
         result.files.append(Stored.of(listing, ""))
     return result

@@ -96,13 +96,12 @@ def _tokenizes(parser: argparse.ArgumentParser) -> None:
     )
     add("--where", action="append", default=[], metavar="F=VALUE", help="keep only such records")
     add("--format", help="such as json, text or csv; default: by content and name")
-    add("--document", choices=("file", "line", "paragraph"), default="file", help="of text files")
+    add("--document", choices=("file", "line", "paragraph"), help="of text files")
     add("--separator", metavar="S", help="or the string that ends each document there")
     add("--encoding", metavar="E", help="default: UTF-8, or as a byte-order mark says")
     add(
         "--quoted",
         choices=("true", "false"),
-        default="true",
         type=str.lower,
         help="false if a table's quotes are plain text",
     )

@@ -19,7 +19,7 @@ def _read_options(args: Namespace) -> ReadOptions:
     check_encoding(args.encoding)
     require(args.separator != "", "--separator is empty. Quote it for the shell.")
     require(
-        not args.separator or args.document == "file",
+        not args.separator or args.document in (None, "file"),
         "--separator and --document both say where a document ends. Keep one.",
     )
     where: dict[str, list[str]] = {}
@@ -33,13 +33,15 @@ def _read_options(args: Namespace) -> ReadOptions:
     return ReadOptions(
         first,
         args.format,
-        args.document,
+        args.document or "file",
         args.encoding,
-        args.quoted == "true",
+        args.quoted != "false",
         where,
         size,
         tuple(more),
         args.separator,
+        trusts_quotes=args.quoted is not None,
+        trusts_marks=args.document is not None,
     )
 
 

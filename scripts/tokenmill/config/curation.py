@@ -14,6 +14,13 @@ from tokenmill.units import COUNT_UNITS, parse_amount
 MOST_CONDITIONS = 200  # Each needs a fate of its own, and a fate is one byte.
 FUNCTION = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<name>\w+)(@(?P<version>.+))?")
 COMPARISON = re.compile(r"\s*(?P<sign>[<>]=?|[≤≥])\s*(?P<limit>[-+]?[\d.]+)\s*")
+LIST_FILE = re.compile(r".+\.(txt|lst|list|csv|tsv|jsonl?|ya?ml)", re.IGNORECASE)
+# Decimal commas, and dates that start with a day or a month, or do not pad their numbers.
+MISORDERED = re.compile(
+    r"[-+]?\d+,\d|\d\d?[-./]\d\d?[-./]\d\d|\d{4}[-./](\d\b|\d\d[-./]\d\b)"
+    r"|(\d\d?\.? )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? \d",
+    re.IGNORECASE,
+)
 Thresholds = dict[str, dict[str, float | None] | None]
 Filters = list[str | Thresholds] | Thresholds | str
 
@@ -42,6 +49,11 @@ def _thresholds(filters: Filters) -> Thresholds:
     return {name: changed for entry in entries for name, changed in entry.items()}
 
 
+def at_defaults(filters: Filters) -> list[str]:
+    """The filters for which the config states no threshold."""
+    return [name for name, changed in _thresholds(filters).items() if not changed]
+
+
 def filter_limits(filters: Filters) -> list[tuple[str, Rule, float]]:
     """Each rule that is on, with its filter's name and its limit, in the order they are tried."""
     return [
@@ -57,6 +69,18 @@ def _check_condition(condition: Condition) -> None:
     require(condition != Condition(), "it needs one of min, max, in and not_in.")
     require(condition.among != [], "`in` is empty, so nothing would be kept. List some values.")
     require(low == low and high == high, "a limit is NaN. Give a number.")
+    for limit in (limit for limit in (low, high) if isinstance(limit, str)):
+        require(
+            not MISORDERED.match(limit),
+            f"{limit!r} would be compared letter by letter. Write a number as in 0.5, and a date "
+            "as in 2024-06-01.",
+        )
+    for key, choices in ("in", condition.among), ("not_in", condition.not_in):
+        require(
+            not (isinstance(choices, str) and LIST_FILE.fullmatch(choices)),
+            f"`{key}` takes values, and would not read {choices} as a file. List the values here, "
+            f"or if that is the one value, write `{key}: [{choices}]`.",
+        )
     if low is not None and high is not None:
         require(type(low) is type(high), "min and max must both be numbers, or both text.")
         require(sorted([low, high])[0] == low, "min is above max. Swap them.")

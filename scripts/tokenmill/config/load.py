@@ -162,8 +162,26 @@ def parse_config(data: Mapping[str, Any]) -> Config:
 
 def default_config_file() -> Path:
     local = Path("config/config.yaml")
+    others = [local.with_suffix(".yml")]
+    if not local.exists():
+        others = [
+            *Path().glob("*.[yY]*[lL]*"),
+            *Path().glob("[cC]onfig*/*"),
+            *Path().glob("config*"),
+        ]
+    for path in sorted(path for path in others if path.is_file()):
+        with path.open("rb") as file:
+            if re.search(rb"\bsources\W*:", file.read(1 << 20)):
+                raise UsageError(
+                    f"{path} looks like a config, but only {local} is read unasked. Rename it, or "
+                    "give --configfile."
+                )
     if local.exists():
         return local
+    if earlier := [p for p in Path().glob("results/*/plan.json") if p.parent.name != "demo"]:
+        raise UsageError(
+            f"there is no {local}, and {earlier[0].parent} is not from the demo. Give --configfile."
+        )
     notice(f"there is no {local} in {Path.cwd()}, so this is the demo")
     return bundled("config/config.yaml")
 

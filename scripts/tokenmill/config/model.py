@@ -23,6 +23,7 @@ from tokenmill.sections import (
 from tokenmill.trainers.settings import TrainerSettings
 
 Epochs = Annotated[float, Meta(ge=1, lt=1e9)]
+USUAL_WINDOW = 13  # So many words in a row, or tokens, make a text a copy of an evaluation item.
 
 
 class TrainTokenizer(Section, kw_only=True):
@@ -49,10 +50,11 @@ class Reading(Section, kw_only=True):
     files: list[str] | str = []
     text_field: str | Annotated[list[str], Meta(min_length=1)] | None = None
     format: Format | None = None
-    document: Document = "file"
+    skip: list[str] = []
+    document: Document | None = None
     separator: Annotated[str, Meta(min_length=1)] | None = None
     encoding: str | None = None
-    quoted: bool = True
+    quoted: bool | None = None
     where: dict[str, Value | list[Value]] = {}
     max_record_size: Size = MAX_RECORD_SIZE
 
@@ -62,13 +64,15 @@ class Reading(Section, kw_only=True):
         return ReadOptions(
             first,
             self.format,
-            self.document,
+            self.document or "file",
             codecs.lookup(self.encoding).name if self.encoding else None,
-            self.quoted,
+            self.quoted is not False,
             where,
             self.max_record_size,
             tuple(more),
             self.separator,
+            trusts_quotes=self.quoted is not None,
+            trusts_marks=self.document is not None,
         )
 
 
@@ -83,7 +87,6 @@ class Source(Reading, kw_only=True):
     mirror: str | None = None
     root: str | None = None
     max_files: Annotated[int, Meta(ge=1)] | Literal["auto"] | None = None
-    skip: list[str] = []
     max_bad_records: Count = 0
     weight: Annotated[float, Meta(ge=0, lt=1e30)] | None = None
     max_epochs: Epochs | None = None
@@ -135,9 +138,14 @@ class Holdout(Section, kw_only=True):
 
 
 class Decontaminate(Reading, kw_only=True):
-    tokens: Annotated[int, Meta(ge=2, le=1024)] = 13
+    tokens: Annotated[int, Meta(ge=2, le=1024)] | None = None
     words: Annotated[int, Meta(ge=2, le=1024)] | None = None
     min_words: Annotated[int, Meta(ge=1, le=1024)] = 6
+
+    @property
+    def word_window(self) -> int | None:
+        """None if the config asks to match by tokens."""
+        return self.words or (None if self.tokens else USUAL_WINDOW)
 
 
 class Sample(Section, kw_only=True):

@@ -40,10 +40,15 @@ def mixed_on_disk(config: Config, trainers: Iterable[Configured]) -> list[str]:
     return [*(f"export.{name}" for name in formats), *(f"trainers.{name}" for name in unweighted)]
 
 
+def unmasked_exports(config: Config) -> list[str]:
+    """The formats that cannot tell a trainer which of a row's tokens are padding."""
+    return [name for name in ("mds", "flat", "nanotron") if getattr(config.export, name)]
+
+
 def check_reading(reading: Reading) -> None:
     check_encoding(reading.encoding)
     require(
-        not reading.separator or reading.document == "file",
+        not reading.separator or reading.document in (None, "file"),
         "`separator` and `document` both say where a document ends. Keep one.",
     )
 

@@ -15,11 +15,15 @@ from tokenmill.files import BLOCK, checksum, find_record, give_name, read_blocks
 from tokenmill.locks import exclusive, lock_beside
 from tokenmill.progress import progress
 from tokenmill.sources.fetched import Fetched, fetched_path, is_fetched, suspect_path
-from tokenmill.sources.lockfile import LOCK_FILE, describe_object, filesystem_error, open_filesystem
+from tokenmill.sources.lockfile import (
+    LOCK_FILE,
+    RELIST,
+    describe_object,
+    filesystem_error,
+    open_filesystem,
+)
 from tokenmill.sources.model import InputFile
 from tokenmill.sources.presets import DEMO_SCHEME
-
-RELIST = f"If it was changed on purpose, delete {LOCK_FILE} to pin it afresh."
 
 
 class Transfer:
@@ -56,7 +60,9 @@ class Transfer:
 
         # With neither a validator nor a checksum, a join of two versions could go unseen.
         offset = self.held if self.validator or self.file.checksum else 0
-        headers = {"Range": f"bytes={offset}-"} if offset else {}
+        # The hub, which has a checksum for every file, serves its largest ones only by ranges.
+        is_ranged = offset or (self.file.checksum and self.file.size)
+        headers = {"Range": f"bytes={offset}-"} if is_ranged else {}
         if offset and self.validator and not self.file.checksum:
             headers["If-Range"] = self.validator
         with web.new_session() as session:
@@ -82,7 +88,7 @@ class Transfer:
             # The size is checked first, so that a proxy's error page cannot wipe the part that has
             # come.
             self._expect(size)
-            if response.status_code != 206:
+            if response.status_code != 206 or not offset:
                 self._restart(web.validator(response))
             try:
                 while block := response.raw.read1(BLOCK, decode_content=False):

@@ -7,9 +7,9 @@ import msgspec
 from tokenmill.files import Record, Stored
 
 RECEIPT_ENDING = ".receipt.json"
-# This rises when a fault is mended that made only some shards wrong. plan/inspections.py then finds
+# This rises when a fault is mended that made only some shards wrong. plan/faults.py then finds
 # those among the older ones, and the others are kept.
-RULES = 1
+RULES = 2
 SIGNATURE_BYTES = 112  # The size of a document's MinHash signature, among its attributes.
 DETECTED = "detected"  # In a receipt's `encoding`: the user set none.
 
@@ -51,6 +51,7 @@ class Receipt(Record, kw_only=True):
     repaired: int = 0
     compared: int = 0
     notices: list[str] = []
+    unseen: list[str] = []  # The text fields, or the separator, that none of its inputs had.
     size: int = 0
     checksum: str = ""
     sidecar_checksum: str = ""
@@ -68,6 +69,7 @@ class ReceiptHeader(Record, kw_only=True):
     encoding: str | None = None
     dropped: dict[str, int] = {}
     tokens: int = 0
+    notices: list[str] = []
     inputs: list[Input]
     size: int
     checksum: str

@@ -1,10 +1,7 @@
 """Which attributes a source needs, and which of them a shard has already."""
 
-import os
-import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
-from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +11,7 @@ from msgspec import structs
 from tokenmill.config.curation import FUNCTION
 from tokenmill.config.model import Config
 from tokenmill.errors import TokenmillError, UsageError, name_some, require
-from tokenmill.files import Stored, checksum, digest, find_record
+from tokenmill.files import Stored, digest, find_record
 from tokenmill.filters import FILTERS
 from tokenmill.formats.receipt import (
     AttributeReceipt,
@@ -24,25 +21,12 @@ from tokenmill.formats.receipt import (
     receipt_path,
 )
 from tokenmill.plan.model import Attribute, Plan
+from tokenmill.plan.user_code import code_checksum
 from tokenmill.sections import listed
 
 # Raise one when the same text gives other values.
-VERSIONS = {"field": 1, "quality": 1, "signature": 1, "language": 1, "function": 1}
+VERSIONS = {"field": 1, "quality": 2, "signature": 2, "language": 2, "function": 1}
 LANGUAGE_COLUMNS = ("language", "language_score")
-
-
-def module_file(module: str) -> Path:
-    """Where the user's module is. Importing it might take the head minutes, so it only looks."""
-    places, spec = [os.getcwd(), *sys.path], None
-    for part in module.split("."):
-        spec = PathFinder.find_spec(part, places)
-        places = list((spec and spec.submodule_search_locations) or [])
-    if spec is None or spec.origin is None:
-        raise UsageError(
-            f"annotate: there is no {module.replace('.', '/')}.py in {os.getcwd()} or on Python's "
-            "path. Put it there. If only jobs can import it, state a version: MODULE:FUNCTION@1."
-        )
-    return Path(spec.origin)
 
 
 def _attribute(kind: Any, name: str = "", *more: object) -> Attribute:
@@ -52,7 +36,7 @@ def _attribute(kind: Any, name: str = "", *more: object) -> Attribute:
 def function_attribute(name: str) -> Attribute:
     match = FUNCTION.fullmatch(name)
     assert match is not None
-    code = None if match["version"] else checksum(module_file(match["module"]))
+    code = None if match["version"] else code_checksum(match["module"])
     return _attribute("function", name, code)
 
 

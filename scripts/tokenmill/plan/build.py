@@ -10,14 +10,14 @@ from tokenmill.bundle.order import Order
 from tokenmill.config.curation import comparisons_in
 from tokenmill.config.model import Config, Source
 from tokenmill.config.rules import configure_trainers
-from tokenmill.errors import UsageError, about
+from tokenmill.errors import Problems, UsageError, about
 from tokenmill.files import digest
 from tokenmill.plan.attributes import plan_attributes
 from tokenmill.plan.changes import changes_since_last_run
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan, PlannedShard, SourcePlan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.probe import probe_fields
+from tokenmill.plan.probe import probe_evaluations, probe_fields, read_twice
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
 from tokenmill.plan.steps import KINDS, step_keys
 from tokenmill.plan.timeline import later_drops, plan_order, require_same_tokenizer
@@ -63,7 +63,10 @@ def _review_trainers(
     return notices
 
 
-def _resolve_all(config: Config, paths: Paths, trainers: list[Configured]) -> dict[str, Resolved]:
+def _resolve_all(
+    config: Config, paths: Paths, trainers: list[Configured]
+) -> tuple[dict[str, Resolved], list[InputFile]]:
+    """Each source's files, and the evaluation files."""
     own_folders = {
         os.path.realpath(folder) for folder in (paths.results, paths.logs, config.download.dir)
     }
@@ -72,24 +75,24 @@ def _resolve_all(config: Config, paths: Paths, trainers: list[Configured]) -> di
     trained_share = 1 - sum(config.sample.holdout.fractions.values())
     held_tokens = sum(config.sample.holdout.tokens.values())
     downloads = os.path.expanduser(config.download.dir)
-    lock, resolved = LockFile(), {}
+    lock, resolved, problems = LockFile(), {}, Problems()
     try:
         for name, source in config.sources.items():
-            with about(f"sources.{name}"):
+            with problems.about(f"sources.{name}"):
                 needed = wanted.get(name, 0) / trained_share + held_tokens
                 resolved[name] = resolve(source, lock, downloads, own_folders, needed)
     finally:
         lock.save()
-    return resolved
-
-
-def _evaluation_files(config: Config) -> list[InputFile]:
-    if (settings := config.sample.decontaminate) is None:
-        return []
-    if any(map(is_url, listed(settings.files))):
-        raise UsageError("sample.decontaminate.files must be local. Download them first.")
-    source = Source(files=settings.files, format=settings.format)
-    return resolve(source, LockFile(), "", set(), 0, every_split=True).files
+    evaluations = []
+    if settings := config.sample.decontaminate:
+        with problems.about("sample.decontaminate"):
+            if any(map(is_url, listed(settings.files))):
+                raise UsageError("its `files` must be local. Download them first.")
+            source = Source(files=settings.files, skip=settings.skip, format=settings.format)
+            evaluations = resolve(source, lock, "", own_folders, 0, is_evaluation=True).files
+    problems += read_twice(config, resolved)
+    problems.raise_any()
+    return resolved, evaluations
 
 
 def _shard_key(config: Config, source: Source, tokenizer_key: str, options: ReadOptions) -> str:
@@ -100,6 +103,7 @@ def _shard_key(config: Config, source: Source, tokenizer_key: str, options: Read
     # Nearly every file reads the same either way. The receipt of one that does not says so.
     if options.encoding == "utf-8":
         options = msgspec.structs.replace(options, encoding=None)
+    options = msgspec.structs.replace(options, trusts_quotes=False, trusts_marks=False)
     # Defaults are left out, so that a release with a new option keeps every key.
     usual, given = map(msgspec.structs.asdict, (ReadOptions(), options))
     changed = {name: value for name, value in given.items() if value != usual[name]}
@@ -147,7 +151,7 @@ def build_plan(config: Config) -> Planned:
     for name in config.sources:
         with about(f"sources.{name}"):
             attributes[name] = plan_attributes(config, name, guards_holdouts)
-    resolved = _resolve_all(config, paths, trainers)
+    resolved, evaluations = _resolve_all(config, paths, trainers)
 
     sizes = {name: sum(f.size or 0 for f in found.files) for name, found in resolved.items()}
     part_size = max(config.sample.part_size, sum(sizes.values()) / MOST_PARTS)
@@ -185,7 +189,7 @@ def build_plan(config: Config) -> Planned:
         annotated=_annotated(sources, config.shards.max_jobs),
         downloads={shard.download: id for id, shard in shards.items() if shard.download},
         trainers={trainer.name: trainer.flags for trainer in trainers},
-        evaluation_files=_evaluation_files(config),
+        evaluation_files=evaluations,
         order=order,
         continued=continued,
         notices=notices,
@@ -193,7 +197,11 @@ def build_plan(config: Config) -> Planned:
     plan.steps = step_keys(plan)
     changes = changes_since_last_run(plan, resolved, tokenizer)
     changes += missing_engine(config.tokenizer, tokenizer)
+    problems = Problems()
     for name in sources:
-        with about(f"sources.{name}"):
+        with problems.about(f"sources.{name}"):
             changes += probe_fields(plan, name)
+    with problems.about("sample.decontaminate"):
+        probe_evaluations(plan)
+    problems.raise_any()
     return Planned(plan, tokenizer, changes)

@@ -4,12 +4,14 @@ from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Effect, Screened
 
 MOST_VALUES = 400  # A field such as a URL has a value for every document.
+MOST_FILES = 40
 
 
 def add_effect(total: Effect, part: Effect) -> None:
     total.failed += part.failed
     total.removed += part.removed
     total.lacking += part.lacking
+    total.files_without = [*total.files_without, *part.files_without][:MOST_FILES]
     total.unmatched = [value for value in total.unmatched if value in part.unmatched]
     for value, (passed, failed) in part.values.items():
         before = total.values.get(value, (0, 0))

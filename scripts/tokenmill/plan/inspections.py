@@ -1,20 +1,16 @@
 """Look at what a step made, where a step record alone cannot tell whether it is current."""
 
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.files import digest, find_record
-from tokenmill.formats.receipt import DETECTED, ReceiptHeader, receipt_path, sidecar_path
+from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
+from tokenmill.plan.faults import fault_of
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Bundled, Selection
-from tokenmill.plan.tokenizer import exact_engines_of, tokenizer_digest
-from tokenmill.readers.where import is_number_or_boolean
+from tokenmill.plan.tokenizer import tokenizer_digest
 from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
 from tokenmill.sources.lockfile import LOCK_FILE, LockFile
-from tokenmill.tokenizer.exactness import FAST_ENGINES
-
-EARLIER = "an earlier release"
 
 
 class Finding(NamedTuple):
@@ -29,25 +25,6 @@ def download(plan: Plan, name: str) -> Finding:
         if suspect_path(Path(file.path)).exists():
             return Finding(f"{file.path} could not be read last time")
     return Finding()
-
-
-def fault_of(plan: Plan, name: str, receipt: ReceiptHeader) -> str | None:
-    """Why a shard must be tokenized again, though its inputs and its tokenizer are the same."""
-    options = plan.sources[plan.shards[name].source].options
-    if receipt.encoding not in (None, options.encoding or DETECTED):
-        return "its `encoding` has changed"
-    if receipt.rules >= 1:
-        return None
-    if receipt.engine in FAST_ENGINES and receipt.engine not in exact_engines_of(
-        plan.tokenizer.path
-    ):
-        return f"{EARLIER} used {receipt.engine}, which is not exact for this tokenizer"
-    typed = any(map(is_number_or_boolean, chain(*options.where.values())))
-    if typed and receipt.dropped.get("filtered"):
-        return f"{EARLIER} compared the numbers and booleans of `where` as text"
-    if options.where and options.format == "text":
-        return f"{EARLIER} ignored `where` for text files"
-    return None
 
 
 def shard(plan: Plan, name: str) -> Finding:

@@ -3,6 +3,7 @@
 Most functions give each instance with the settings that decide its result.
 """
 
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -39,7 +40,7 @@ def shard_needs(plan: Plan, shard: str) -> list[str]:
 
 def check(plan: Plan) -> dict[str, object]:
     limits = [source.max_bad_records for source in plan.config.sources.values()]
-    return {"": (list(plan.sources), limits)}
+    return {"": (list(plan.sources), limits, bool(plan.config.sample.dedup))}
 
 
 def annotations(plan: Plan) -> dict[str, object]:
@@ -79,7 +80,12 @@ def select(plan: Plan) -> dict[str, object]:
     budget_from = (config.trainers, plan.trainers) if config.sample.tokens == "auto" else None
     demands = tokens_read(trainers), mixed_on_disk(config, trainers), budget_from
     mix = weight_shares(config), trained_sources(config), [*map(config.max_epochs_of, plan.sources)]
-    return {"": (names, config.sample, mix, None if plan.order else demands)}
+    # With an order, the phases matter only to sources that could draw the same documents.
+    paths = Counter(
+        file.path for shard in plan.shards.values() if not shard.start for file in shard.files
+    )
+    phases = plan.order and max(paths.values()) > 1 and plan.order.phases
+    return {"": (names, config.sample, mix, phases if plan.order else demands)}
 
 
 def parts(plan: Plan) -> dict[str, object]:

@@ -6,6 +6,10 @@ from tokenmill.config.model import Config
 from tokenmill.trainers.interface import Configured
 from tokenmill.units import apportion
 
+# An order's mix is dealt out this many rows at a time. Thirds, sevenths, ninths and four decimal
+# places all divide it.
+PERIOD = 630_000
+
 
 def trained_sources(config: Config) -> list[str]:
     """A source with weight 0 gives only holdouts."""
@@ -40,3 +44,20 @@ def tokens_wanted(
         return {name: max(1, n) for name, n in apportion(config.sample.tokens, shares).items()}
     needs = [trainer.demand.tokens_for(shares) for trainer in trainers]
     return dict(zip(shares, map(max, zip(*needs, strict=True)), strict=True))
+
+
+def overlap_refusal(sources: list[str], path: str, reads: int) -> str:
+    return (
+        f"the sources {' and '.join(sources)} overlap: they draw the same documents of {path}, "
+        f"which would be read up to {reads} times. Part them with `keep` or `skip`, or to allow "
+        f"that, give sources.{sources[-1]} `max_epochs: {reads}`."
+    )
+
+
+def rows_after(mix: dict[str, float], periods: int) -> list[int]:
+    """Each source's rows in the first `periods` periods of a phase. No count ever falls."""
+    total = periods * PERIOD
+    rare = {name: round(share * total) for name, share in mix.items() if share * PERIOD < 2}
+    others = {name: share for name, share in mix.items() if name not in rare}
+    counts = rare | apportion(total - sum(rare.values()), others)
+    return [counts[name] for name in mix]

@@ -22,6 +22,8 @@ class FileHits(msgspec.Struct):
     items: int
     documents: int  # A document that matches several of the file's items counts once.
     hits: list[ItemHit]
+    records: int = 0
+    unprotected: int = 0  # The records that have no item which could be found.
 
 
 class Overlap(Step, kw_only=True):
@@ -36,7 +38,8 @@ def evaluation_hits(plan: Plan) -> dict[str, dict[str, Any]]:
     matched: dict[str, dict[int, ItemHit]] = {name: {} for name in totals}
     for record in plan.read_all("overlap", Overlap):
         for name, found in record.evaluations.items():
-            totals[name].items = found.items
+            totals[name].items, totals[name].records = found.items, found.records
+            totals[name].unprotected = found.unprotected
             totals[name].documents += found.documents
             for hit in found.hits:
                 if (first := matched[name].setdefault(hit.number, hit)) is not hit:
@@ -51,6 +54,8 @@ def evaluation_hits(plan: Plan) -> dict[str, dict[str, Any]]:
 
     return {
         name: {
+            "records": total.records,
+            "records_unprotected": total.unprotected,
             "items": total.items,
             "items_matched": len(matched[name]),
             "documents": total.documents,

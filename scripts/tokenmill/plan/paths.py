@@ -71,6 +71,10 @@ class Paths(Struct):
         return self.run / "divergence.json"
 
     @property
+    def holdouts(self) -> Path:
+        return self.run / "holdouts.json"
+
+    @property
     def summary(self) -> Path:
         return self.run / "summary.json"
 

@@ -1,4 +1,4 @@
-"""Look for a source's fields in its first records, so that a mistake fails before any job runs."""
+"""Look into the inputs while planning, so that a mistake fails before any job runs."""
 
 import os
 from collections.abc import Iterator
@@ -6,14 +6,19 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from tokenmill.config.model import Config
 from tokenmill.errors import InputError
+from tokenmill.files import digest
 from tokenmill.plan.attributes import (
     is_misspelled,
     lacks_attributes,
     missing_everywhere,
 )
+from tokenmill.plan.mix import overlap_refusal
 from tokenmill.plan.model import Plan
+from tokenmill.plan.records import Step
 from tokenmill.readers.model import Piece, ReadOptions, Records
+from tokenmill.sources.resolve import Resolved
 
 MOST_FILES = 64
 MOST_BLOCKS = 128  # A block holds about half a megabyte.
@@ -69,3 +74,27 @@ def probe_fields(plan: Plan, name: str) -> list[str]:
         for field in unseen.values()
         if records
     ]
+
+
+def probe_evaluations(plan: Plan) -> None:
+    """Read the evaluation files whole, unless they have been searched for as they are."""
+    settings = plan.config.sample.decontaminate
+    if settings and not any(plan.find(step, Step) for step in plan.named("overlap")[:1]):
+        from tokenmill.readers.evaluations import read_evaluations
+
+        paths = {file.name: file.path for file in plan.evaluation_files}
+        read_evaluations(paths, settings.read_options())
+
+
+def read_twice(config: Config, resolved: dict[str, Resolved]) -> list[str]:
+    """Sources that plainly draw the same documents. Selecting finds those that thresholds hide."""
+    problems, first_reader = {}, dict[tuple[str, str], str]()
+    for name, found in resolved.items():
+        source = config.sources[name]
+        takes_all = not (source.keep or source.filters or config.sample.dedup or config.order)
+        options = digest(source.read_options())
+        for file in found.files if takes_all and source.weight != 0 and len(resolved) > 1 else ():
+            other = first_reader.setdefault((options, file.path), name)
+            if other != name and max(map(config.max_epochs_of, (other, name))) < 2:
+                problems[other, name] = overlap_refusal([other, name], file.path, 2)
+    return list(problems.values())

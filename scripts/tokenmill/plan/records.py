@@ -105,6 +105,7 @@ class Effect(msgspec.Struct):
     values: dict[str, tuple[int, int]] = {}  # For each rounded value, how many passed and failed.
     witnesses: dict[str, Witness] = {}  # One that "passed", "failed" or is "not comparable".
     unmatched: list[str] = []  # The values of `in` and `not_in` that no document has.
+    files_without: list[str] = []  # Some of the files in which no document has the field.
 
 
 class Screened(Step, kw_only=True):

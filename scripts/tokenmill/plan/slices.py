@@ -69,11 +69,11 @@ def write_slices(plan: Plan, path: Path, jobs: Iterable[str]) -> None:
         remove(earlier)
     if path.stat().st_size < SLICED_FROM:
         return
-    core = _core(plan)
+    core, is_private = _core(plan), not path.stat().st_mode & 0o077
     slices = ((job, _slice(plan, core, job, plan.shared.get(job, [job]))) for job in jobs)
     for job, part in (CORE, core), *slices:
         if part:
-            with atomic(_slice_path(path, job), sync=False) as out:
+            with atomic(_slice_path(path, job), sync=False, private=is_private) as out:
                 out.write(msgspec.json.encode(part))
 
 

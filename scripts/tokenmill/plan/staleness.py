@@ -10,7 +10,7 @@ from functools import cache
 
 from tokenmill.errors import name_some
 from tokenmill.files import digest, find_record, stamp
-from tokenmill.plan.inspections import EARLIER
+from tokenmill.plan.faults import EARLIER
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Doubt, Step
 from tokenmill.plan.steps import needs_of, output_of, split_step

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenmill.config.rules import unmasked_exports
 from tokenmill.files import digest
 from tokenmill.plan import inspections, instances
 from tokenmill.plan.inspections import Finding
@@ -123,7 +124,9 @@ _TABLE = [
         "check",
         reads=_batch,
     ),
-    StepKind("check", "gate_shards", "check.gate:gate", instances.check, _all("scan"), "check"),
+    StepKind(
+        "check", "gate_shards", "check.gate:gate", instances.check, _all("scan"), "check", version=2
+    ),
     StepKind(
         "annotate",
         "annotate_shards",
@@ -148,6 +151,7 @@ _TABLE = [
         instances.screens,
         _all("check", "attributes"),
         "sample",
+        version=2,
         reads=_batch,
     ),
     StepKind(
@@ -181,7 +185,7 @@ _TABLE = [
         instances.overlaps,
         _all("check"),
         "sample",
-        version=2,
+        version=3,
         reads=_batch,
     ),
     StepKind(
@@ -191,6 +195,7 @@ _TABLE = [
         instances.select,
         _all("check", "attributes", "screen", "recall", "near", "overlap"),
         "sample",
+        version=2,
         inspect=inspections.selection,
     ),
     StepKind(
@@ -200,6 +205,7 @@ _TABLE = [
         instances.queues,
         _all("select", "kept"),
         "sample",
+        version=2,
     ),
     StepKind(
         "segment",
@@ -214,7 +220,7 @@ _TABLE = [
         "order",
         "finish_order",
         "sample.order.finish:finish",
-        lambda plan: {"": plan.order} if plan.order else {},
+        lambda plan: {"": (plan.order, unmasked_exports(plan.config))} if plan.order else {},
         _all("queue", "segment"),
         "sample",
     ),

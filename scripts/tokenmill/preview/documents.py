@@ -79,6 +79,8 @@ class SourcePreview:
                             f"{file.path}, {records.unit} {base + drop.line}: {drop.cause}."
                         )
                     found.dropped[drop.reason] += 1
+                for doubt in records.doubts:
+                    raise TokenmillError(f"{file.path}: {doubt}.")
                 found.notices += records.notices
                 if len(found.texts) == self.count:
                     return
@@ -90,8 +92,8 @@ class SourcePreview:
 
     def _read_tokens(self, file: InputFile) -> None:
         assert self.tokenizer and self.reference
-        importer, found = Importer(self.tokenizer), self.found
-        for first, lengths, ids in read_tokens(Piece(file.path)):
+        importer, found, special = Importer(self.tokenizer), self.found, self.tokenizer.special
+        for first, lengths, ids in read_tokens(Piece(file.path), special.vocab_size, special.eos):
             importer.check_ids(file.path, first, lengths, ids)
             numbers = np.flatnonzero(lengths)[: self.count - len(found.texts)]
             lengths, ids = importer.with_marks(
@@ -165,7 +167,7 @@ class SourcePreview:
         )
         known = columns | ({"tokens": Values(lengths)} if self.found.ids else {})
         for name in (name for name in self.source.keep if name in known):
-            passed, lacking = judge(self.source.keep[name], known[name])
+            passed, lacking, _ = judge(self.source.keep[name], known[name])
             verdict = "passes" if passed[row] else "drops it"
             verdict += " (it has no value that can be compared with that)" * bool(lacking[row])
             yield f"keep {name} ({describe(self.source.keep[name])}): {verdict}"

@@ -80,6 +80,12 @@ def own_subfolder(root: Path, path: Path) -> Path:
     return root
 
 
+def _is_shut_in(scratch: Path) -> bool:
+    """Whether a folder of this user's above `scratch` already keeps all others out."""
+    above = (folder.stat() for folder in scratch.resolve().parents)
+    return any(each.st_uid == os.getuid() and not each.st_mode & 0o077 for each in above)
+
+
 def claim_root(scratch: Path) -> Path:
     """The scratch folder, and any link on the way to it, may be root's: sites set those up."""
     trusted = (os.getuid(), 0)
@@ -91,4 +97,9 @@ def claim_root(scratch: Path) -> Path:
     scratch.mkdir(parents=True, exist_ok=True)
     if (owner := scratch.stat().st_uid) not in trusted:
         raise _refuse(scratch, f"belongs to another user (uid {owner})")
-    return own_folder(root_in(scratch))
+    root = own_folder(root_in(scratch))
+    # Copies are private. A container that runs as another user can still read those in a scratch
+    # folder that is shut in, since it mounts that folder without the ones above it.
+    if stat.S_IMODE(root.stat().st_mode) != (mode := 0o755 if _is_shut_in(scratch) else 0o700):
+        root.chmod(mode)
+    return root

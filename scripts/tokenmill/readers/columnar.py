@@ -43,13 +43,16 @@ def columns_to_read(names: list[str], options: ReadOptions) -> list[str]:
     found = []
     for field in *options.text_fields, *options.where:
         name = match_key(names, field) or match_key(names, field.partition(".")[0])
-        if name is None:
+        if name is not None:
+            found.append(name)
+        elif field not in options.partition and not (
+            options.only_fields and field not in options.where
+        ):
             raise missing_field(field, names)
-        found.append(name)
     for field in options.kept_fields:
         name = match_key(names, field) or match_key(names, field.partition(".")[0])
         # Where one is missing, every column is read, so that an error can list the keys.
-        found += [name] if name else names
+        found += [name] if name else [] if field in options.partition else names
     return list(dict.fromkeys(found))
 
 
@@ -60,9 +63,12 @@ def _records(place: str, batches: Batches, options: ReadOptions) -> Iterator[Rec
         stored += size
         room = BATCH_BYTES if _shares_values(batch.schema) else 4 * BLOCK * len(batch)
         step = max(1, min(1024, room // max(1, batch.nbytes)))
+        has_maps = any("map<" in str(field.type) for field in batch.schema)
         for start in range(0, len(batch), step):
             blocks: list[Records] = []
-            for row in batch.slice(start, step).to_pylist():
+            for row in batch.slice(start, step).to_pylist(
+                maps_as_pydicts="lossy" if has_maps else None
+            ):
                 number += 1
                 records = batcher.records
                 before = len(records.texts)

@@ -1,6 +1,7 @@
 """Find a field in a record, and make one text of what it holds."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -8,6 +9,13 @@ from tokenmill.errors import name_some
 
 JOINER = "\n\n"
 DEEPEST_LIST = 8
+SPEAKERS = {
+    "role",
+    "roles",
+    "from",
+    "speaker",
+    "speakers",
+}  # What a turn of a chat calls its author.
 
 
 class NotText(Exception):
@@ -22,7 +30,7 @@ def match_key(keys: Iterable[str], wanted: str) -> str | None:
     """The one key that is `wanted` but for letter case and surrounding spaces."""
     known = list(keys)
     matches = [key for key in known if key == wanted] or [
-        key for key in known if key.strip().casefold() == wanted.casefold()
+        key for key in known if str(key).strip().casefold() == wanted.casefold()
     ]
     if len(matches) > 1:
         raise MissingField(f"both {matches[0]!r} and {matches[1]!r} could be the field {wanted!r}")
@@ -30,7 +38,7 @@ def match_key(keys: Iterable[str], wanted: str) -> str | None:
 
 
 def missing_field(field: str, keys: Iterable[str]) -> MissingField:
-    seen = name_some((repr(key[:40]) for key in keys), 20) or "none"
+    seen = name_some((repr(str(key)[:40]) for key in keys), 20) or "none"
     return MissingField(
         f"there is no field {field!r} (keys seen: {seen}); check `text_field` and any `where`"
     )
@@ -64,7 +72,7 @@ def dotted_keys(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
         if isinstance(value, dict) and value and depth > 1:
             yield from (f"{key}.{inner}" for inner in dotted_keys(value, depth - 1))
         else:
-            yield key
+            yield str(key)
 
 
 def _lookup_in_each(items: list[dict[str, Any]], field: str) -> list[Any]:
@@ -78,22 +86,66 @@ def _lookup_in_each(items: list[dict[str, Any]], field: str) -> list[Any]:
     ]
 
 
-def lookup_all(record: dict[str, Any], fields: tuple[str, ...]) -> list[Any]:
-    """Neighbouring fields that go through one list are taken item by item, as `role`, `content`."""
-    values: list[Any] = []
-    for outer, group in groupby(fields, lambda field: field.partition(".")[0]):
-        paths, items = list(group), record.get(outer)
-        found = [lookup(record, path) for path in paths]
-        if len(paths) > 1 and isinstance(items, list) and outer not in paths:
-            inner = [path.partition(".")[2] for path in paths]
-            found = [
-                _lookup_in_each([item], path)
-                for item in filter(None, items)
-                for path in inner
-                if match_key(item, path.partition(".")[0])
-            ]
-        values += found
-    return values
+def outer_of(field: str) -> str:
+    return field.partition(".")[0]
+
+
+def _as_turns(value: dict[str, Any], paths: list[str], is_record: bool) -> list[Any] | None:
+    """Arrow stores a list of turns as a dict of lists that are equally long."""
+    named = {key: value[key] for path in paths if (key := match_key(value, outer_of(path)))}
+    has_speakers = any(key.lower() in SPEAKERS for key in named)
+    if is_record and not has_speakers:
+        return None
+    lists = {
+        key: each for key, each in (named if has_speakers else value).items() if each is not None
+    }
+    lengths = {len(each) if isinstance(each, list) else -1 for each in lists.values()}
+    if len(named) < 2 or len(lengths) != 1 or -1 in lengths:
+        return None
+    return [dict(zip(lists, turn, strict=True)) for turn in zip(*lists.values(), strict=True)]
+
+
+def _in_turns(
+    value: Any, fields: dict[str, str], is_record: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """`fields` has each field's path from `value` on. Yields the fields that are there."""
+    if isinstance(value, dict):
+        value = _as_turns(value, list(fields.values()), is_record) or value
+    if isinstance(value, list):
+        for turn in value:
+            yield from _in_turns(turn, fields)
+    elif isinstance(value, dict):
+        for outer, pairs in groupby(fields.items(), lambda pair: outer_of(pair[1])):
+            group, key = dict(pairs), match_key(value, outer)
+            inner = {field: path.partition(".")[2] for field, path in group.items()}
+            if (
+                key
+                and len(group) > 1
+                and all(inner.values())
+                and isinstance(value[key], dict | list)
+            ):
+                yield from _in_turns(value[key], inner)
+                continue
+            for field, path in group.items():
+                with suppress(MissingField):
+                    yield (
+                        field,
+                        lookup(value, path) if is_record else _lookup_in_each([value], path),
+                    )
+
+
+def lookup_all(record: dict[str, Any], fields: tuple[str, ...], seen: set[str]) -> list[Any]:
+    """The values of those fields that the record has, whose names are added to `seen`.
+
+    Neighbouring fields that go through one list are taken turn by turn, as `role` and `content`.
+    """
+    found = list(_in_turns(record, dict(zip(fields, fields, strict=True)), is_record=True))
+    present = {field for field, _ in found}
+    if all(field.rpartition(".")[2].lower() in SPEAKERS for field in present):
+        for field in fields:  # This raises for one that is missing, but not for an empty chat.
+            lookup(record, field)
+    seen.update(present)
+    return [value for _, value in found]
 
 
 def _strings(value: object, depth: int) -> Iterator[str | None]:
@@ -105,7 +157,7 @@ def _strings(value: object, depth: int) -> Iterator[str | None]:
     elif isinstance(value, str | None):
         yield value
     elif isinstance(value, dict):
-        keys = name_some(repr(key[:40]) for key in value) or "none"
+        keys = name_some(repr(str(key)[:40]) for key in value) or "none"
         raise NotText(
             f"the text is a dict, not a string; add one of its keys ({keys}) to `text_field`, "
             "after a dot"

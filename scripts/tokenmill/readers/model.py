@@ -22,6 +22,7 @@ Format = Literal["json", "parquet", "arrow", "text", "csv", "tsv", "wet", "wikie
 Document = Literal["file", "line", "paragraph"]
 BLOCK = 1 << 19
 MAX_RECORD_SIZE = 256 << 20
+SEPARATOR = "`separator`"
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -36,6 +37,14 @@ class ReadOptions(msgspec.Struct, frozen=True):
     more_fields: tuple[str, ...] = ()  # Their texts follow that of `text_field`.
     separator: str | None = None
     kept_fields: tuple[str, ...] = ()  # Only `annotate` asks for these. They change no text.
+    # If the config states `quoted` or `document`, a file that seems to need another one is read.
+    trusts_quotes: bool = False
+    trusts_marks: bool = False
+    # Evaluation files give only `kept_fields`, and need not have any one of them.
+    only_fields: bool = False
+    partition: dict[
+        str, str | None
+    ] = {}  # The fields that the file's folders state, as in lang=en/.
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -70,6 +79,8 @@ class Records(msgspec.Struct, tag=True):
     unit: str = "line"
     plain: bool = False  # The texts are from a text file, where nothing marks a document's end.
     notices: list[str] = []
+    doubts: list[str] = []  # Why a corpus must not be read this way, each with its remedy.
+    seen: set[str] = set()  # Which of several text fields were met, and SEPARATOR if that was.
     values: dict[int, list[Any]] = {}  # By line, the values of `kept_fields`, with None for none.
     keys: list[str] = []  # The keys of the first record that lacks one of those fields.
 
@@ -101,14 +112,18 @@ class Records(msgspec.Struct, tag=True):
         """`cells` says that every value is text, as in a table, whatever it stands for."""
         if not isinstance(record, dict):
             return self.reject(line, f"the record is a {type(record).__name__}, not an object")
+        if options.partition:
+            record = options.partition | record
         try:
             for field, values in options.where.items():
                 if not wanted(*values).accepts(lookup(record, field), cells):
                     return self.drops.append(Drop(line, "filtered"))
             if options.kept_fields:
                 self.keep_fields(line, record, options.kept_fields)
+            if options.only_fields:
+                return self.add(line, "")
             if options.more_fields:
-                return self.add(line, lookup_all(record, options.text_fields))
+                return self.add(line, lookup_all(record, options.text_fields, self.seen))
             return self.add(line, lookup(record, options.text_field))
         except MissingField as error:
             return self.reject(line, str(error))
@@ -133,6 +148,7 @@ class JsonLines(msgspec.Struct, tag=True):
     data: bytes
     member: str = ""  # The file within an archive that they are from.
     before: int = 0  # The lines of that member that precede them.
+    partition: dict[str, str | None] = {}
 
 
 Block = Records | JsonLines
@@ -161,6 +177,12 @@ def nothing_to_filter(path: str) -> InputError:
         f"{path}: it is plain text, so it has no field for `where` to test. Remove `where`, or "
         "give the file a source of its own."
     )
+
+
+def found_nowhere(unseen: list[str], options: ReadOptions) -> str:
+    if SEPARATOR in unseen:
+        return f"the `separator` {options.separator!r} is found nowhere. Mend it, or remove it."
+    return f"no record has the field {unseen[0]!r}. Check `text_field`."
 
 
 def damaged(path: str, cause: str) -> InputError:
@@ -194,6 +216,8 @@ class Batcher:
         mine.lines += [base + line for line in block.lines]
         mine.drops += [Drop(base + drop.line, drop.reason, drop.cause) for drop in block.drops]
         mine.notices += block.notices
+        mine.doubts += block.doubts
+        mine.seen |= block.seen
         mine.values |= {base + line: values for line, values in block.values.items()}
         mine.keys = mine.keys or block.keys
         mine.span += block.span

@@ -8,8 +8,10 @@ from functools import partial
 from itertools import chain
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO
+from urllib.parse import unquote
 
 import xxhash
+from msgspec.structs import replace
 
 from tokenmill.errors import InputError, blamed_on, name_some
 from tokenmill.files import read_blocks
@@ -26,7 +28,17 @@ from tokenmill.readers.model import (
     ReadOptions,
     Records,
 )
-from tokenmill.readers.names import held_out_notice, is_data_name, is_packed_name
+from tokenmill.readers.names import (
+    HELD_OUT,
+    NEVER_TEXT,
+    TRAIN,
+    held_out_among,
+    is_data_name,
+    is_hidden,
+    is_packed_name,
+    may_hold_data,
+    passed_over_notice,
+)
 
 TEXT_READERS: dict[str, Callable[[str, streams.Chunks, ReadOptions], Iterator[Block]]] = {
     "lines": json_records.read_lines,
@@ -39,7 +51,8 @@ TEXT_READERS: dict[str, Callable[[str, streams.Chunks, ReadOptions], Iterator[Bl
 }
 NEEDS_SEEKING = (*COLUMNAR, "zip")
 DEEPEST_ARCHIVE = 3  # OpenWebText is a tar of tars.
-NAMES_KEPT = 1000  # The notices about an archive's members look at this many names.
+NAMES_KEPT = 1000  # Of each kind of member in an archive, this many names are looked at.
+NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def _layout(path: str, file: BinaryIO, options: ReadOptions) -> Layout:
@@ -59,7 +72,26 @@ def _extent(file: BinaryIO, piece: Piece, layout: Layout) -> tuple[int, int]:
     return min(stop, streams.line_start(file, piece.start)), stop
 
 
+def _partition(path: str, options: ReadOptions) -> dict[str, str | None]:
+    """Spark and pyarrow leave a column out of the files if they name folders by its values."""
+    pairs = (unquote(folder).partition("=") for folder in os.path.abspath(path).split("/")[:-1])
+    asked = {*options.where, *options.kept_fields}
+    return {
+        key: None if value == NO_VALUE else value
+        for key, equals, value in pairs
+        if equals and key in asked
+    }
+
+
 def read(piece: Piece, options: ReadOptions, advance: Advance = lambda _: None) -> Iterator[Block]:
+    partition = _partition(piece.path, options)
+    for block in _read_piece(piece, replace(options, partition=partition), advance):
+        if isinstance(block, JsonLines):
+            block.partition = partition
+        yield block
+
+
+def _read_piece(piece: Piece, options: ReadOptions, advance: Advance) -> Iterator[Block]:
     path = piece.path
     with blamed_on(path), open(path, "rb") as file:
         layout = _layout(path, file, options)
@@ -115,18 +147,51 @@ def _read_stream(
         yield from dumps.read_wet(place, chunks, options)
     else:
         if kind := layout.looks_like:
-            hint = f"it is read as plain text, headers and all. For its pages, set `format: {kind}`"
-            yield Records(notices=[hint])
+            doubt = "it would be read as plain text, headers and all. For its pages, set "
+            yield Records(doubts=[f"{doubt}`format: {kind}`"])
         _, chunks = streams.peek(streams.to_utf8(place, chunks, layout.encoding))
         chunks = chain([next(chunks, b"").removeprefix(codecs.BOM_UTF8)], chunks)
         yield from TEXT_READERS[layout.kind](place, chunks, options)
 
 
 def is_wanted_member(member: str, options: ReadOptions) -> bool:
-    hidden = any(part.startswith(".") and part.strip(".") for part in member.split("/"))
-    return not hidden and (
+    return not is_hidden(member) and (
         is_data_name(member, options.format is not None) or is_packed_name(member)
     )
+
+
+class _Members:
+    """The names of an archive's files. Of millions, only some of each kind are kept."""
+
+    def __init__(self) -> None:
+        self.by_kind: dict[tuple[bool, ...], list[str]] = {}
+
+    def add(self, name: str, is_read: bool) -> None:
+        hints = (
+            HELD_OUT.search(name.lower()),
+            TRAIN.search(name.lower()),
+            NEVER_TEXT.fullmatch(name),
+        )
+        if len(names := self.by_kind.setdefault((is_read, *map(bool, hints)), [])) < NAMES_KEPT:
+            names.append(name)
+
+    def names(self, is_read: bool) -> list[str]:
+        return [
+            name for kind, names in self.by_kind.items() if kind[0] == is_read for name in names
+        ]
+
+
+def _doubts_about(taken: list[str], passed: list[str], options: ReadOptions) -> Iterator[str]:
+    if unread := may_hold_data(passed):
+        yield (
+            f"it holds files that may be data, but would not be read: {name_some(unread)}. Set "
+            "`format` to read them, or unpack it and `skip` them"
+        )
+    if not options.only_fields and (held := held_out_among(taken, options.format == "text")):
+        yield (
+            f"it holds files that are named like test or validation data: {name_some(held)}. "
+            "Unpack it, and `skip` them"
+        )
 
 
 def _read_archive(
@@ -139,15 +204,15 @@ def _read_archive(
     if depth == DEEPEST_ARCHIVE:
         raise InputError(f"{place}: archives are nested more than {depth} deep. Unpack it once.")
     batcher = Batcher("record")
-    taken: list[str] = []
-    passed: list[str] = []
+    seen = _Members()
     for name, chunks in members:
         if chunks is None or not is_wanted_member(name, options):
-            passed += [name] * (len(passed) < NAMES_KEPT)
+            if chunks is not None:  # A link's file has an entry of its own.
+                seen.add(name, is_read=False)
             batcher.extend(Records(span=1, count=1, drops=[Drop(1, "not_data")]))
             yield from batcher.full()
             continue
-        taken += [name] * (len(taken) < NAMES_KEPT)
+        seen.add(name, is_read=True)
         inner, before = f"{place}, in {name}", 0
         for block in _read_stream(inner, *sniff(inner, name, chunks, options), options, depth + 1):
             if isinstance(block, JsonLines) and len(block.data) >= streams.HEAD:
@@ -158,13 +223,14 @@ def _read_archive(
                 batcher.extend(records := parse(block, options).inside(name, before))
                 before += records.span
                 yield from batcher.full()
+    taken, passed = seen.names(is_read=True), seen.names(is_read=False)
     if not taken:
         raise InputError(
             f"{place}: the archive holds no data file (it has {name_some(passed) or 'nothing'}). "
             "Set `format` to read its files, or `skip` it."
         )
-    batcher.records.notices += held_out_notice(taken)
-    batcher.records.notices += [f"passed over, as not data: {name_some(passed)}"] * bool(passed)
+    batcher.records.doubts += _doubts_about(taken, passed, options)
+    batcher.records.notices += passed_over_notice(passed)
     yield from batcher.rest()
 
 
@@ -177,7 +243,7 @@ def _reported(chunks: streams.Chunks, advance: Advance) -> streams.Chunks:
 def parse(block: Block, options: ReadOptions) -> Records:
     if isinstance(block, Records):
         return block
-    records = json_records.parse_lines(block.data, options)
+    records = json_records.parse_lines(block.data, replace(options, partition=block.partition))
     return records.inside(block.member, block.before) if block.member else records
 
 

@@ -9,6 +9,7 @@ from tempfile import SpooledTemporaryFile
 from tokenmill.errors import InputError
 from tokenmill.readers.fields import MissingField, match_key, missing_field
 from tokenmill.readers.model import (
+    SEPARATOR,
     Batcher,
     Drop,
     ReadOptions,
@@ -20,6 +21,7 @@ from tokenmill.readers.model import (
 from tokenmill.readers.streams import Chunks, whole_lines
 
 HEADER_WITHIN = 20
+NO_HEADER = "no header"  # In `Records.seen`, for an evaluation's table that lacks one.
 LINE_END = re.compile(rb"\r(?:\r?\n)?")  # On Windows, csv.writer often leaves CR CR LF.
 
 
@@ -110,7 +112,9 @@ def _read_separated(
         elif len(held) > options.max_record_size + len(mark):
             take(held)
     take(held.rstrip(b"\x1a"))
-    if number and not found:
+    if found:
+        batcher.records.seen.add(SEPARATOR)
+    elif number:
         batcher.records.notices.append(
             f"the `separator` {separator!r} is not in it, so it is one document"
         )
@@ -177,20 +181,39 @@ def _decoded(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[str]:
             raise InputError(f"{path}, line {number}: {not_utf8(error)}.") from None
 
 
-def _find_header(head: list[str], usual: str, field: str) -> tuple[int, str, list[str]]:
-    """The first line that names `field`: its index, its delimiter and its column names."""
+def _find_header(
+    head: list[str], usual: str, fields: tuple[str, ...]
+) -> tuple[int, str, list[str]]:
+    """The first line that names one of `fields`: its index, its delimiter and its column names."""
     stated = re.fullmatch(r"sep=(.)\n", head[0])  # Excel may name the delimiter in the first line.
     for index, line in enumerate(head):
         for delimiter in stated[1] if stated else usual + ",;\t|":
-            names = next(csv.reader([line], delimiter=delimiter), [])
-            if match_key([name.strip(' "') for name in names], field) is not None:
-                return index, delimiter, [name.strip(' "') for name in names]
-    raise missing_field(field, next(csv.reader(head[:1], delimiter=usual), []))
+            names = [name.strip(' "') for name in next(csv.reader([line], delimiter=delimiter), [])]
+            if any(match_key(names, field) is not None for field in fields):
+                return index, delimiter, names
+    raise missing_field(fields[0], next(csv.reader(head[:1], delimiter=usual), []))
 
 
 def _swallowed(cells: list[str], width: int) -> bool:
-    """Whether a quoted cell of a TSV holds a line end, and the tabs of a whole row."""
-    return any("\n" in cell and cell.count("\t") >= width - 1 for cell in cells)
+    """Whether a row of a TSV goes on over several lines that each have the tabs of a whole row."""
+    lines = [line for line in "\t".join(cells).split("\n") if line.strip()]
+    return len(lines) > 1 and all(line.count("\t") >= width - 1 for line in lines)
+
+
+def _read_cells(lines: Iterator[str], delimiter: str) -> Iterator[Records]:
+    """An evaluation's table that has no header. Each row's one value is the list of its cells."""
+    batcher, number = Batcher("line"), 1
+    # Quotes are only punctuation to a match, and in a TSV they seldom mean more.
+    rows = csv.reader(
+        lines,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL,
+    )
+    for cells in rows:
+        batcher.records.add(at := batcher.at(number), "")
+        batcher.records.values[at], number = [cells], rows.line_num + 1
+    batcher.records.seen.add(NO_HEADER)
+    yield from batcher.rest()
 
 
 def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> Iterator[Records]:
@@ -198,10 +221,16 @@ def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> I
     lines = _decoded(path, chunks, options)
     if not (head := list(islice(lines, HEADER_WITHIN))):
         return
-    batcher = Batcher("line")
-    number, warned = 1, False
+    batcher, number = Batcher("line"), 1
+    fields = options.text_fields if options.only_fields else (options.text_field,)
+    if options.only_fields and not options.where:
+        try:
+            _find_header(head[: 2 if head[0].startswith("sep=") else 1], usual, fields)
+        except MissingField:
+            yield from _read_cells(chain(head, lines), usual)
+            return
     try:
-        above, delimiter, names = _find_header(head, usual, options.text_field)
+        above, delimiter, names = _find_header(head, usual, fields)
         for index, line in enumerate(head[:above]):
             if line.strip(f'{delimiter}" \n') and not line.startswith("sep="):
                 batcher.records.drops.append(Drop(batcher.at(index + 1), "above_header"))
@@ -228,16 +257,12 @@ def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> I
                     at, dict(zip(names, cells, strict=False)), options, cells=True
                 )
             following = above + 2 + rows.line_num
-            if (
-                delimiter == "\t"
-                and not warned
-                and following > number + 1
-                and _swallowed(cells, width)
-            ):
-                warned = True
-                batcher.records.notices.append(
-                    f"a quote in line {number} makes one row of lines {number} to {following - 1}, "
-                    "which look like several. If quotes are plain text here, set `quoted: false`"
+            may_swallow = delimiter == "\t" and following > number + 1 and not options.trusts_quotes
+            if may_swallow and _swallowed(cells, width):
+                raise InputError(
+                    f"{path}, line {number}: a quote makes one row of lines {number} to "
+                    f"{following - 1}, which look like several. Set `quoted: false` if quotes are "
+                    "plain text here, or `quoted: true` if that is one row."
                 )
             yield from batcher.full()
             number = following

@@ -17,6 +17,7 @@ from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.slices import write_slices
 from tokenmill.plan.steps import KINDS, SHARED_KINDS
+from tokenmill.web import has_secret
 
 
 def _sweep_drafts(paths: Paths) -> None:
@@ -67,7 +68,11 @@ def freeze(plan: Plan, path: Path, jobs: Iterable[str] | None = None) -> None:
     `jobs` are those that download and tokenize, if they are not one for each such step.
     """
     paths = plan.paths
-    write_bytes(path, msgspec.json.encode(plan))
+    is_secret = has_secret((data := msgspec.json.encode(plan)).decode())
+    for earlier in path.parent.glob("*.json"):  # Up to e90833e, anyone could read these.
+        if earlier.stat().st_mode & 0o077 and has_secret(earlier.read_text(errors="replace")):
+            earlier.chmod(0o600)
+    write_bytes(path, data, private=is_secret)
     link(path, paths.last_plan)
     if jobs is None:
         jobs = [*plan.named("download"), *(f"tokenize/{shard}" for shard in plan.shards)]

@@ -22,12 +22,15 @@ from tokenmill.readers.where import LARGEST_FLOAT32, as_text, wanted
 from tokenmill.sections import listed
 
 FEW_CHOICES = 20
-DATE = re.compile(r"\d{4}-\d\d")
+DATE = re.compile(r"\d{4}-\d\d(?!\d)(?!-\d\b)")
+DIGITS = str.maketrans("123456789", "0" * 9)
+NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"}  # As tables spell it.
 
 
 class Verdicts(NamedTuple):
     passed: Array
-    lacking: Array  # These have no value that the condition can compare, and so do not pass.
+    lacking: Array  # These fail for having no value that the condition can compare.
+    odd: Array  # Of those, the ones that do have a value.
 
 
 def _within(numbers: Array, limit: float, bound: str) -> Array:
@@ -47,7 +50,11 @@ def _text_within(value: object, limit: str, bound: str) -> bool:
 
 
 def _is_comparable(value: object, limit: str) -> bool:
-    return isinstance(value, str) and bool(DATE.match(value) or not DATE.match(limit))
+    """Text is in the order of its numbers only if those stand at the same places."""
+    if not isinstance(value, str) or DATE.match(limit):
+        return isinstance(value, str) and bool(DATE.match(value))
+    value, limit = (text[: len(limit)].translate(DIGITS) for text in (value, limit))
+    return "0" not in limit or re.sub(r"[^\W\d]", "x", value) == re.sub(r"[^\W\d]", "x", limit)
 
 
 def is_among(values: Values, choices: object) -> Array:
@@ -59,8 +66,14 @@ def is_among(values: Values, choices: object) -> Array:
     return np.where(is_plain, numbers, others[places])
 
 
+def only_excludes(condition: Condition) -> bool:
+    return condition == Condition(not_in=condition.not_in)
+
+
 def judge(condition: Condition, values: Values) -> Verdicts:
     comparable = values.present()
+    if only_excludes(condition):  # No value is none of those that are listed.
+        comparable = np.ones_like(comparable)
     passed = comparable.copy()
     for bound, limit in ("min", condition.min), ("max", condition.max):
         if isinstance(limit, str):  # Dates such as 2024-06-01 compare rightly as text.
@@ -74,7 +87,13 @@ def judge(condition: Condition, values: Values) -> Verdicts:
         passed &= is_among(values, condition.among)
     if condition.not_in is not None:
         passed &= ~is_among(values, condition.not_in)
-    return Verdicts(passed & comparable, ~comparable)
+    odd = ~comparable & values.present()
+    if odd.any():
+        stored, places = values.distinct
+        odd &= np.array([str(v).strip().lower() not in NO_VALUE or v is None for v in stored])[
+            places
+        ]
+    return Verdicts(passed & comparable, ~comparable, odd)
 
 
 @dataclass(frozen=True)
@@ -94,7 +113,7 @@ def _measures(rule: Rule, shard: ShardColumns) -> Iterator[Values]:
 
 def _judge_rule(rule: Rule, limit: float, values: Values) -> Verdicts:
     passed = values.numbers >= limit if rule.bound == "min" else values.numbers <= limit
-    return Verdicts(passed, np.zeros_like(passed))
+    return Verdicts(passed, np.zeros_like(passed), np.zeros_like(passed))
 
 
 def _lengths(shard: Path) -> Iterator[Values]:

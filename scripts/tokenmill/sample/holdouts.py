@@ -1,23 +1,34 @@
 """Choose each document's split from the hash of its text, so that no text is in two splits."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from tokenmill.config.model import Holdout
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.fate_names import CODE
+from tokenmill.files import Record, find_record, write_json
+from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import Table
+from tokenmill.plan.mix import trained_sources
+from tokenmill.plan.model import Plan
 from tokenmill.plan.places import Places, Rows
+from tokenmill.plan.records import SelectedSource, Selection
 from tokenmill.ranks import mix
-from tokenmill.sample.budgets import last_rank
+from tokenmill.sample.budgets import describe_fates, last_rank, tally
+from tokenmill.sample.verdicts import no_document_left
 from tokenmill.sources.lockfile import LockFile
 
 Pins = dict[str, tuple[int, int]]
 EVERY_HASH = 2**64 - 1
 COPIES = (CODE["duplicate"], CODE["near_duplicate"])
+
+
+class Cuts(Record, kw_only=True):
+    cuts: Pins
 
 
 def split_by_text(hashes: Array, holdout: Holdout) -> Array:
@@ -44,9 +55,13 @@ def _cut(fates: Fates, places: Places, source: str, split: str, pin: tuple[int, 
         return pin[1]
     cut = last_rank(fates, partial(_ranked, places, source, split), wanted)
     if cut is None and config.sources[source].weight != 0:
+        left = SelectedSource(0, tally(fates, places, source))
+        if not left.fates["train"].documents:
+            raise TokenmillError(no_document_left(source, left))
         raise TokenmillError(
             f"sources.{source} has fewer than the {wanted:,} tokens that `sample.holdout.{split}` "
-            "takes from each source. Lower that, or give the source `weight: 0`."
+            f"takes from each source: its documents are {describe_fates(left.fates)}. Lower that, "
+            "or give the source `weight: 0`."
         )
     return max(EVERY_HASH if cut is None else cut, pin[1] if pin and pin[0] < wanted else 0)
 
@@ -66,7 +81,8 @@ def _hold_out(fates: Fates, places: Places, split: str, cuts: dict[str, int]) ->
             found, below = fates.read(first, len(rows["hash"])), rows["rank"] <= cut
             found[below & (found == CODE["train"])] = CODE[split]
             fates.write(first, found)
-            held.append(rows["rank"][below])
+            # A document that this source's filters have dropped is free to be another source's.
+            held.append(rows["rank"][below & np.isin(found, (*COPIES, CODE[split]))])
             removed.append(first + np.flatnonzero(below & np.isin(found, COPIES)))
     if places.plan.config.sample.near:
         _spare_near_copies(fates, places, np.concatenate(removed))
@@ -80,14 +96,91 @@ def _hold_out(fates: Fates, places: Places, split: str, cuts: dict[str, int]) ->
             fates.set(first + at[is_train], CODE["held_out_elsewhere"])
 
 
-def hold_out_tokens(fates: Fates, places: Places) -> Pins:
+def _key(plan: Plan, source: str, split: str) -> str:
+    return f"{plan.config.name}/{source}/{split}"
+
+
+def hold_out_tokens(fates: Fates, places: Places, pinned: Pins) -> Pins:
     """Cut the holdouts that are sized in tokens. Returns the cuts, to be pinned."""
-    config, pins = places.plan.config, Pins()
-    for split, wanted in config.sample.holdout.tokens.items():
-        pinned, cuts = LockFile().pins.holdouts, {}
-        for source in config.sources:
-            key = f"{config.name}/{source}/{split}"
-            cuts[source] = _cut(fates, places, source, split, pinned.get(key))
-            pins[key] = wanted, cuts[source]
+    plan, pins = places.plan, Pins()
+    for split, wanted in plan.config.sample.holdout.tokens.items():
+        keys = {source: _key(plan, source, split) for source in plan.sources}
+        cuts = {
+            name: _cut(fates, places, name, split, pinned.get(key)) for name, key in keys.items()
+        }
+        pins |= {keys[name]: (wanted, cut) for name, cut in cuts.items()}
         _hold_out(fates, places, split, cuts)
     return pins
+
+
+def read_pins(plan: Plan) -> Pins:
+    """Users delete the lock file to take up new files, so the results have the cuts too."""
+    if not plan.config.sample.holdout.tokens:
+        return {}
+    # Up to e90833e, only the last selection had them there.
+    last = plan.find_at(plan.paths.kept_record("select"), Selection)
+    stored = find_record(plan.paths.holdouts, Cuts) or Cuts(cuts=last.cuts if last else {})
+    if stored.cuts:
+        write_json(plan.paths.holdouts, stored)
+    return stored.cuts | LockFile().pins.holdouts
+
+
+def store_pins(plan: Plan, cuts: Pins) -> None:
+    if cuts:
+        before = find_record(plan.paths.holdouts, Cuts)
+        write_json(plan.paths.holdouts, Cuts(cuts=(before.cuts if before else {}) | cuts))
+        (lock := LockFile()).pin_holdouts(cuts)
+        lock.save()
+
+
+def _tokens_before_longest(fates: Fates, places: Places, name: str, split: str) -> tuple[int, int]:
+    """The split's longest document, and the tokens of those that are cut before it."""
+    blocks = [
+        (rows["rank"][is_held], rows["tokens"][is_held])
+        for first, rows in _ranked(places, name, split)
+        for is_held in [fates.read(first, len(rows["rank"])) == CODE[split]]
+    ]
+    ranks, tokens = map(np.concatenate, zip(*blocks, strict=True))
+    return int(tokens.max()), int(tokens[ranks < ranks[tokens.argmax()]].sum())
+
+
+def oversized_holdouts(
+    fates: Fates, places: Places, sources: dict[str, SelectedSource]
+) -> Iterator[str]:
+    """Documents are held out whole, so one book can take most of a source."""
+    plan, holdout = places.plan, places.plan.config.sample.holdout
+    for name, split in product(trained_sources(plan.config), ("valid", "test")):
+        held, total = (
+            sources[name].fates[split].tokens,
+            sum(sources[name].fates[s].tokens for s in SPLIT_FATES),
+        )
+        asked = holdout.tokens.get(split) or holdout.fractions[split] * total
+        if held > max(total / 2, 2 * asked):
+            longest, before = _tokens_before_longest(fates, places, name, split)
+            smaller = (
+                f"Set `sample.holdout.{split}: {{tokens: {before}}}`, or cut" if before else "Cut"
+            )
+            if longest > held - 2 * asked:
+                yield (
+                    f"sources.{name}: one document of {longest:,} tokens falls in the {split} "
+                    f"split, which so takes {held / total:.0%} of the source. {smaller} such "
+                    "documents with `separator`, or drop them with `sample.max_tokens`."
+                )
+
+
+def drifted_holdouts(plan: Plan, sources: dict[str, SelectedSource], pinned: Pins) -> Iterator[str]:
+    for split, wanted in plan.config.sample.holdout.tokens.items() if not plan.continued else ():
+        for name, source in sources.items():
+            held = source.fates[split]
+            surplus = held.tokens - held.tokens / max(1, held.documents) * 2
+            was_pinned = pinned.get(_key(plan, name, split), (0, 0))[0] == wanted
+            if (
+                was_pinned
+                and held.tokens
+                and not (wanted / 2 <= held.tokens and surplus <= 2 * wanted)
+            ):
+                yield (
+                    f"sources.{name} gives {held.tokens:,} {split} tokens, not {wanted:,}, at the "
+                    "cut that is pinned. Asking for one token less cuts afresh, and may move "
+                    "held-out texts into training"
+                )

@@ -1,19 +1,23 @@
 """The job behind the rule find_overlap: documents that share words or tokens with evaluations."""
 
 from collections.abc import Iterator
+from itertools import count, islice, repeat
+from string import ascii_uppercase
+from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.config.model import Decontaminate
-from tokenmill.errors import TokenmillError, name_some
+from tokenmill.config.model import USUAL_WINDOW, Decontaminate
+from tokenmill.errors import Problems, TokenmillError, name_some
 from tokenmill.formats.shard import Array, Shard, save_array
 from tokenmill.plan.model import Plan
 from tokenmill.plan.overlaps import ITEM_CHARACTERS, FileHits, ItemHit, Overlap
 from tokenmill.plan.records import Scan
 from tokenmill.plan.work import reuse_or_build
-from tokenmill.readers.items import Item, read_records, read_strings
+from tokenmill.readers.evaluations import Evaluation, read_evaluations
+from tokenmill.readers.fields import JOINER
 from tokenmill.sample.hashes import HashTable, run_hashes
-from tokenmill.sample.words import WordMatcher
+from tokenmill.sample.words import WordMatcher, count_words
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
 from tokenmill.tokenizer.vocabulary import Vocabulary
@@ -26,11 +30,14 @@ SUSPECT_DOCUMENTS = 100
 class TokenMatcher:
     def __init__(self, vocabulary: Vocabulary, texts: list[str], window: int) -> None:
         tokenizer = load_reference(vocabulary)
-        runs = [run_hashes(tokenizer.encode([text])[0], window) for text in texts]
+        # After a space, an item's first word may be other tokens than at the start of a text.
+        forms = (tokenizer.encode([text, f" {text}"]) for text in texts)
+        hashes = [[run_hashes(ids, window) for ids in pair] for pair in forms]
+        runs = [np.union1d(*pair) for pair in hashes]
         counts = np.array(list(map(len, runs)), np.int64)
         items = np.repeat(np.arange(len(texts), dtype=np.int32), counts)
         self.table = HashTable(np.concatenate([np.empty(0, np.uint64), *runs]), items)
-        self.window, self.short = window, int((counts == 0).sum())
+        self.window, self.usable = window, np.array([all(map(len, pair)) for pair in hashes], bool)
 
     def search(self, lengths: Array, tokens: Array) -> Iterator[tuple[Array, Array]]:
         """The document and the table's entry of each match."""
@@ -41,31 +48,92 @@ class TokenMatcher:
         yield documents[inside], entries[inside]
 
 
-def _matcher(
-    vocabulary: Vocabulary, texts: list[str], settings: Decontaminate
-) -> tuple[TokenMatcher | WordMatcher, list[str]]:
-    """The matcher that the settings ask for, and notices about the items that it cannot find."""
-    matcher: TokenMatcher | WordMatcher
-    notices = []
-    if settings.words is None:
-        matcher = TokenMatcher(vocabulary, texts, settings.tokens)
-        fact = f"evaluation texts are under {settings.tokens} tokens"
-        remedy = "Set `words`, lower `tokens`"
-        hint = "Set `sample.decontaminate.words` to match short texts whole"
-    else:
-        matcher = WordMatcher(vocabulary, texts, settings.words, settings.min_words)
-        fact = f"evaluation items are under {matcher.fewest} words"
-        remedy = "Lower `min_words`"
-        hint = "`sample.decontaminate.min_words` sets that limit"
-        if matcher.unspelled:
-            notices.append(
-                f"{matcher.unspelled:,} of {len(texts):,} evaluation items are largely unknown to "
-                "the tokenizer, so the shards cannot show whether a document holds them"
-            )
-    fact = f"{matcher.short:,} of {len(texts):,} {fact}"
-    if matcher.short == len(texts):
-        raise TokenmillError(f"sample.decontaminate: {fact}. {remedy}, or check `text_field`.")
-    return matcher, [f"{fact}, and so match nothing. {hint}"] * bool(matcher.short) + notices
+class Item(NamedTuple):
+    """A text that is sought, and the record that it is from."""
+
+    record: int
+    text: str
+
+
+def _wholes(strings: list[str]) -> list[str]:
+    """A record as pages quote it: its question, then its choices, bare, lettered or numbered."""
+    question, *choices = strings
+    labels = (repeat(""), ascii_uppercase, map(str, count(1)))
+    labelled = (
+        [f"{label} {text}".lstrip() for label, text in zip(some, choices, strict=False)]
+        for some in labels
+    )
+    return ["\n".join([question, *some]) for some in labelled]
+
+
+def _word_items(records: list[Evaluation], fewest: int) -> list[Item]:
+    """Each string is an item. A record with none that is long enough is sought whole."""
+    items = []
+    counts = iter(count_words([text for record in records for text in record.strings]))
+    for number, record in enumerate(records):
+        words = list(islice(counts, len(record.strings)))
+        long = [text for text, size in zip(record.strings, words, strict=True) if size >= fewest]
+        is_long_whole = sum(words) >= fewest
+        items += [
+            Item(number, text)
+            for text in long or (_wholes(record.strings) if is_long_whole else record.strings)
+        ]
+    return items
+
+
+def _matchers(
+    vocabulary: Vocabulary, records: list[Evaluation], settings: Decontaminate
+) -> tuple[list[Item], dict[int, TokenMatcher | WordMatcher], Array]:
+    """The items, each matcher by the number of its first one, and which records they protect."""
+    items, matchers = list[Item](), dict[int, TokenMatcher | WordMatcher]()
+    is_protected = np.zeros(len(records), bool)
+
+    def add(some: list[Item], matcher: TokenMatcher | WordMatcher) -> None:
+        matchers[len(items)] = matcher
+        items.extend(some)
+        is_protected[np.array([item.record for item in some])[matcher.usable]] = True
+
+    if window := settings.word_window:
+        some = _word_items(records, min(window, settings.min_words))
+        add(some, WordMatcher(vocabulary, [item.text for item in some], window, settings.min_words))
+    # A formula may have few words but many tokens, so by default such records are sought by those.
+    if not settings.words and not is_protected.all():
+        some = [
+            Item(n, JOINER.join(records[n].strings)) for n in np.flatnonzero(~is_protected).tolist()
+        ]
+        matcher = TokenMatcher(
+            vocabulary, [item.text for item in some], settings.tokens or USUAL_WINDOW
+        )
+        if matcher.usable.any():
+            add(some, matcher)
+    return items, matchers, is_protected
+
+
+def _unprotected(
+    files: dict[str, list[Evaluation]], is_protected: Array, settings: Decontaminate
+) -> tuple[dict[str, int], list[str]]:
+    """For each file, the records that no copy of would be found. Also returns notices."""
+    limit, counts, notices, problems = (
+        "min_words" if settings.word_window else "tokens",
+        {},
+        [],
+        Problems(),
+    )
+    flags = iter(is_protected.tolist())
+    for name, records in files.items():
+        places = [record.place for record in records if not next(flags)]
+        counts[name] = len(places)
+        text = (
+            f"sample.decontaminate: nothing protects {len(places):,} of the {len(records):,} "
+            f"records of {name} ({name_some(places, 3)}), which are too short or unknown to the "
+            f"tokenizer. Lower `{limit}`, or add their other fields to `text_field`"
+        )
+        if 2 * len(places) > len(records):
+            problems.append(f"{text}, or `skip` the file.")
+        elif places:
+            notices.append(text)
+    problems.raise_any(TokenmillError)
+    return counts, notices
 
 
 class DocumentCounts:
@@ -87,46 +155,53 @@ def _by_document(documents: Array, entries: Array) -> Iterator[tuple[int, Array]
     return zip(distinct.tolist(), np.split(pairs & 0xFFFFFFFF, firsts)[1:], strict=True)
 
 
-def _file_hits(items: list[Item], counts: Array, documents: int) -> FileHits:
-    hits = [
-        ItemHit(n, items[n].place, items[n].text[:ITEM_CHARACTERS], int(counts[n]))
-        for n in np.flatnonzero(counts).tolist()
-    ]
-    return FileHits(len(items), documents, hits)
-
-
 def _search(plan: Plan, batch: str, settings: Decontaminate) -> Overlap:
-    read = read_records if settings.words is None else read_strings
-    options = settings.read_options()
-    files = {file.name: list(read(file.path, options)) for file in plan.evaluation_files}
-    texts = [item.text for items in files.values() for item in items]
-    matcher, notices = _matcher(load_stored(plan.tokenizer.path), texts, settings)
-    if empty := [name for name, items in files.items() if not items]:
-        notices.append(f"no evaluation item was read from {name_some(empty)}")
-    sizes = list(map(len, files.values()))
-    file_of = np.repeat(np.arange(len(files)), sizes)
+    paths = {file.name: file.path for file in plan.evaluation_files}
+    files = read_evaluations(paths, settings.read_options())
+    records = [record for some in files.values() for record in some]
+    items, matchers, is_protected = _matchers(load_stored(plan.tokenizer.path), records, settings)
+    texts, record_of = [item.text for item in items], np.array([item.record for item in items])
+    unprotected, notices = _unprotected(files, is_protected, settings)
+    file_of = np.repeat(np.arange(len(files)), list(map(len, files.values())))[record_of]
     by_item, by_file = DocumentCounts(len(texts)), DocumentCounts(len(files))
     found, base = [np.empty(0, np.int64)], 0
     for name in plan.batches[batch]:
         shard = Shard(plan.paths.shard(name))
         for first, lengths, tokens in shard.blocks():
-            for documents, entries in matcher.search(lengths, tokens):
-                found.append(base + first + np.unique(documents))
-                for document, matched in _by_document(documents, entries):
-                    items, _ = matcher.table.values_of(matched)
-                    by_item.add(base + first + document, items)
-                    by_file.add(base + first + document, file_of[items])
+            hits: dict[int, list[Array]] = {}
+            for first_item, matcher in matchers.items():
+                for documents, entries in matcher.search(lengths, tokens):
+                    for document, matched in _by_document(documents, entries):
+                        numbers = first_item + matcher.table.values_of(matched)[0]
+                        hits.setdefault(base + first + document, []).append(numbers)
+            for document in sorted(hits):
+                by_item.add(document, numbers := np.concatenate(hits[document]))
+                by_file.add(document, file_of[numbers])
+            found.append(np.array(list(hits), np.int64))
         base += shard.documents
     places = np.unique(np.concatenate(found))
-    if settings.words and len(places) > max(SUSPECT_DOCUMENTS, SUSPECT_SHARE * base):
+    if settings.word_window and len(places) > max(SUSPECT_DOCUMENTS, SUSPECT_SHARE * base):
         notices.append(
             f"over {SUSPECT_SHARE:.0%} of the documents in some shards match an evaluation item. "
             "If the most-hit items are common phrases, raise `sample.decontaminate.min_words`"
         )
     stored = save_array(plan.paths.sample / "overlap" / f"{batch}.npy", places)
-    counts = np.split(by_item.counts, np.cumsum(sizes)[:-1])
-    hits = map(_file_hits, files.values(), counts, by_file.counts.tolist())
-    return Overlap(files=[stored], notices=notices, evaluations=dict(zip(files, hits, strict=True)))
+    evaluations = {}
+    for number, name in enumerate(files):
+        own = np.flatnonzero(file_of == number)
+        hit = [
+            ItemHit(
+                n,
+                records[items[n].record].place,
+                texts[n][:ITEM_CHARACTERS],
+                int(by_item.counts[n]),
+            )
+            for n in own[by_item.counts[own] > 0].tolist()
+        ]
+        evaluations[name] = FileHits(
+            len(own), int(by_file.counts[number]), hit, len(files[name]), unprotected[name]
+        )
+    return Overlap(files=[stored], notices=notices, evaluations=evaluations)
 
 
 def find_overlap(plan: Plan, batch: str) -> Overlap:

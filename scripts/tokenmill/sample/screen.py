@@ -1,23 +1,24 @@
 """The job behind the rule screen_documents: apply `filters` and `keep` to stored attributes."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from tokenmill.config.model import Sample
 from tokenmill.errors import TokenmillError, printable
-from tokenmill.formats.attributes import Values
+from tokenmill.formats.attributes import Values, read_values
 from tokenmill.formats.fate_names import CODE, fate_codes
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array, save_array
 from tokenmill.formats.sidecar import read_sidecar
-from tokenmill.plan.attributes import ShardColumns
-from tokenmill.plan.effects import MOST_VALUES, add_effect
+from tokenmill.plan.attributes import ShardColumns, attributes_of
+from tokenmill.plan.effects import MOST_FILES, MOST_VALUES, add_effect
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Effect, Scan, Screened, Witness
 from tokenmill.plan.work import reuse_or_build
 from tokenmill.readers.where import as_text
-from tokenmill.sample.conditions import Threshold, Verdicts, is_among, thresholds_of
+from tokenmill.sample.conditions import Threshold, Verdicts, is_among, only_excludes, thresholds_of
 
 LONGEST_LABEL = 60
 
@@ -43,6 +44,7 @@ def _rounded(numbers: Array) -> Array:
 def _distribution(values: Values, verdicts: Verdicts, numeric: bool) -> dict[str, tuple[int, int]]:
     stored, places = ([None], np.zeros(len(values.numbers), int)) if numeric else values.distinct
     is_number = np.array([value is None for value in stored])[places] & ~verdicts.lacking
+    is_number &= ~np.isnan(values.numbers)
     numbers = values.numbers[is_number]
     distinct, among = np.unique(_rounded(numbers) if numeric else numbers, return_inverse=True)
     places = places.copy()
@@ -88,7 +90,7 @@ def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Ef
             part.failed, part.lacking = int((~verdicts.passed).sum()), int(verdicts.lacking.sum())
             part.values = _distribution(values, verdicts, bool(threshold.limits))
             sides = {"passed": verdicts.passed, "failed": ~verdicts.passed & ~verdicts.lacking}
-            sides["not comparable"] = verdicts.lacking & values.present()
+            sides["not comparable"] = verdicts.odd
             part.unmatched = [one for one in total.unmatched if not is_among(values, one).any()]
             part.witnesses = dict(_witnesses(threshold, values, sides, name, first))
             add_effect(total, part)
@@ -99,6 +101,32 @@ def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Ef
                 "Run again with `--forcerun annotate_shards`."
             )
     return fates
+
+
+def _files_without(plan: Plan, name: str, columns: ShardColumns) -> Iterator[tuple[str, str]]:
+    """Each field of `keep`, with each file of several documents that has no value for it."""
+    keep, shard = plan.config.sources[plan.shards[name].source].keep, plan.shards[name]
+    fields = {
+        a.name: stored for a, stored in attributes_of(plan, name).items() if a.kind == "field"
+    }
+    blocks = (
+        [rows["file"] for rows in read_sidecar(sidecar_path(columns.path), ["file"])]
+        if keep
+        else []
+    )
+    for field, stored in fields.items() if blocks else ():
+        # A list of flags is null for most documents, and perhaps for all of a file.
+        if (
+            stored
+            and field in keep
+            and not (only_excludes(keep[field]) and field in stored.keys_seen)
+        ):
+            files = np.concatenate(blocks)
+            present = np.concatenate(
+                [v.present() for v in read_values(Path(stored.file.path), field)]
+            )
+            is_without = (np.bincount(files, present) == 0) & (np.bincount(files) > 1)
+            yield from ((field, shard.files[number].path) for number in np.flatnonzero(is_without))
 
 
 def screen(plan: Plan, batch: str) -> Screened:
@@ -114,6 +142,9 @@ def screen(plan: Plan, batch: str) -> Screened:
                     Effect(t.fate, t.setting, t.limits, unmatched=t.choices) for t in thresholds
                 ]
             fates.append(_screen_shard(plan, name, columns, sources[source]))
+            for field, path in _files_without(plan, name, columns):
+                effect = next(each for each in sources[source] if each.fate == f"keep:{field}")
+                effect.files_without = [*effect.files_without, path][:MOST_FILES]
         stored = save_array(plan.paths.sample / "screen" / f"{batch}.npy", np.concatenate(fates))
         return Screened(files=[stored], sources=sources)
 

@@ -5,6 +5,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import SelectedSource
+from tokenmill.sample.verdicts import no_document_left
 
 ROUNDING = 1 + 1e-9
 
@@ -26,14 +27,8 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
     total = sum(available.values())
     weights = weight_shares(config)
     for name, tokens in available.items():
-        if not tokens:
-            tallies = sources[name].fates.items()
-            fates = ", ".join(f"{fate} ({t.documents:,})" for fate, t in tallies if t.documents)
-            if weights or not total:
-                raise TokenmillError(
-                    f"sources.{name} has no document left for training: they went to {fates}. "
-                    "Loosen the filters or the holdout, or remove the source."
-                )
+        if not tokens and (weights or not total):
+            raise TokenmillError(no_document_left(name, sources[name]))
     shares = weights or {name: tokens / total for name, tokens in available.items() if tokens}
     wanted = tokens_wanted(config, plan.configured_trainers(), shares)
     for name, source in sources.items():

@@ -35,7 +35,7 @@ class WordMatcher:
                 "sample.decontaminate: this tokenizer's ids do not show where words end. "
                 "Use `tokens` in place of `words`."
             )
-        self.short = self.unspelled = 0
+        self.usable = np.zeros(len(texts), bool)  # The items that a search can find.
         parts = [
             part
             for first in range(0, max(1, len(texts)), ITEMS_AT_ONCE)
@@ -61,7 +61,7 @@ class WordMatcher:
         written = self._words("".join(text.replace(END, " ") + END for text in texts))
         letters, words = _counts(*written)
         usable = words >= self.fewest
-        self.short += int((~usable).sum())
+        self.usable[first : first + len(texts)] = usable
         yield self._phrases(*written, usable, first)
         # What a tokenizer loses from an item, such as unknown words, it loses from documents too.
         stored = self._words(self._as_stored(texts))
@@ -69,7 +69,7 @@ class WordMatcher:
             letters_left, words_left = _counts(*stored)
             # A small remnant of an item would match documents that have nothing to do with it.
             spelled = (2 * letters_left >= letters) & (words_left >= self.fewest)
-            self.unspelled += int((usable & ~spelled).sum())
+            self.usable[first : first + len(texts)] &= spelled
             yield self._phrases(*stored, usable & spelled, first)
 
     def _phrases(self, letters: Array, opens: Array, used: Array, first: int) -> tuple[Array, ...]:
@@ -133,3 +133,12 @@ def _counts(letters: Array, opens: Array) -> tuple[Array, Array]:
     """The numbers of letters and of words in each text."""
     ends = np.flatnonzero(letters == END_CODE)
     return np.diff(ends, prepend=-1) - 1, np.diff(np.cumsum(opens)[ends], prepend=0) - 1
+
+
+def count_words(texts: list[str]) -> Iterator[int]:
+    normalizer = Normalizer()
+    for first in range(0, len(texts), ITEMS_AT_ONCE):
+        joined = "".join(
+            text.replace(END, " ") + END for text in texts[first : first + ITEMS_AT_ONCE]
+        )
+        yield from _counts(*split_words(normalizer.codes(joined)))[1].tolist()

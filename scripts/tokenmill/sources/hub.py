@@ -2,52 +2,49 @@
 
 import glob
 import re
+from functools import partial
 from itertools import takewhile
 from typing import Any
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, urljoin, urlsplit
 
 from tokenmill import web
 from tokenmill.errors import TokenmillError, UsageError, suggest
 from tokenmill.readers.names import is_data_name, is_packed_name
-from tokenmill.sources.local import is_matched, passed_over_notice
+from tokenmill.sources.local import is_matched
 from tokenmill.sources.lockfile import Listing, Remote, RemoteSource
 
 
+def _on_same_host(following: str, asked: str) -> str:
+    """A mirror may pass on the hub's own link to the next page. Only its query is needed."""
+    return urlsplit(asked)._replace(query=urlsplit(following).query).geturl()
+
+
 def _tree(endpoint: str, repo: str, revision: str, folder: str) -> list[Remote]:
-    web.share_certificates()
-    from huggingface_hub import HfApi, RepoFile
-    from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-
-    api = HfApi(
-        endpoint, token=None if web.is_hub(endpoint) else False
-    )  # No mirror gets the token.
-    place = f"{endpoint}/datasets/{repo}/{folder}".rstrip("/")
-
-    def attempt() -> list[Remote]:
-        try:
-            entries = api.list_repo_tree(
-                repo, folder, recursive=True, revision=revision, repo_type="dataset"
-            )
-            return [_remote(entry) for entry in entries if isinstance(entry, RepoFile)]
-        except HfHubHTTPError as error:
-            raise web.failure(place, error.response.status_code, error.response.headers) from None
-        except OfflineModeIsEnabled:
-            raise TokenmillError(
-                f"{web.redact(place)} is needed, but HF_HUB_OFFLINE is set. Unset it."
-            ) from None
-        except (ValueError, KeyError, TypeError):
-            raise TokenmillError(
-                f"{web.redact(place)} is not a hub listing. Check the mirror."
-            ) from None
-        except Exception as error:  # The kinds depend on the HTTP library that the client uses.
-            raise web.unreached(place, error) from None
-
-    return web.with_retries(attempt)
+    place = f"{endpoint}/api/datasets/{repo}/tree/{quote(revision, safe='')}/{quote(folder)}"
+    url, files = f"{place.rstrip('/')}?recursive=true", []
+    with web.new_session() as session:
+        while url:
+            reply = web.with_retries(partial(web.send, session, "GET", url))
+            try:
+                files += [_remote(entry) for entry in reply.json() if entry["type"] == "file"]
+            except (ValueError, KeyError, TypeError):
+                raise TokenmillError(
+                    f"{web.redact(place)} is not a hub listing. Check the mirror."
+                ) from None
+            following = reply.links.get("next", {}).get("url")
+            url = _on_same_host(following, url) if following else ""
+    return files
 
 
-def _remote(entry: Any) -> Remote:
-    checksum = f"sha256:{entry.lfs.sha256}" if entry.lfs else f"git:{entry.blob_id}"
-    return Remote(entry.path, entry.lfs.size if entry.lfs else entry.size, checksum, checksum)
+def _remote(entry: dict[str, Any]) -> Remote:
+    stored = entry.get("lfs") or entry
+    checksum = f"{'git' if stored is entry else 'sha256'}:{stored['oid']}"
+    return Remote(entry["path"], stored["size"], checksum, checksum)
+
+
+def _stay_on_host(reply: Any) -> None:
+    if following := reply.links.get("next", {}).get("url"):
+        reply.headers["Link"] = f'<{_on_same_host(following, str(reply.url))}>; rel="next"'
 
 
 def _file_url(endpoint: str, repo: str, revision: str, name: str) -> str:
@@ -83,7 +80,7 @@ def _by_patterns(
             example = f" It has files like {trees[folder][-1].name}." if trees[folder] else ""
             raise UsageError(f"{pattern} matches no data file of {repo}. Check it.{example}")
         found |= matched
-    return Listing(list(found.values()), notices=passed_over_notice(seen - found.keys()))
+    return Listing(list(found.values()), passed_over=sorted(seen - found.keys()))
 
 
 def _commit(url: str) -> str | None:
@@ -102,7 +99,14 @@ def _by_name(
     """`datasets` knows how a card maps configs and splits to files. It reads none of them here."""
     web.share_certificates()
     import datasets
+    from huggingface_hub import get_session
 
+    # The client is that of httpx from huggingface_hub 1, and that of requests before.
+    client: Any = get_session()
+    if hasattr(client, "event_hooks"):
+        client.event_hooks["response"] = [_stay_on_host]
+    else:
+        client.hooks["response"] = [lambda reply, **_: _stay_on_host(reply)]
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
     datasets.disable_progress_bars()
     try:

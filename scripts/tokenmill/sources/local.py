@@ -1,14 +1,15 @@
-"""Find a source's files on this machine, from paths, globs and folders."""
+"""Find local files from paths, globs and folders. One walk serves text, tokens and evaluations."""
 
 import glob
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from tokenmill.errors import UsageError, name_some, suggest
+from tokenmill.errors import UsageError, suggest
 from tokenmill.files import SCRATCH_ROOT
 from tokenmill.readers.names import is_data_name, is_packed_name
 from tokenmill.sources.cards import Choice, files_by_card
@@ -27,11 +28,6 @@ class Found:
 def is_matched(name: str, pattern: str) -> bool:
     """Whether a glob's match is read: `*.md` asks for a README, but `data/*` does not."""
     return not pattern.endswith("*") or is_data_name(name, any_format=True)
-
-
-def passed_over_notice(names: Iterable[str]) -> list[str]:
-    listed = sorted(names)
-    return [f"passed over, as not data: {name_some(listed, 40)}"] if listed else []
 
 
 def _saved_dataset(folder: Path, split: str | None) -> list[str] | None:
@@ -53,7 +49,7 @@ def _saved_dataset(folder: Path, split: str | None) -> list[str] | None:
 
 
 def _walk(
-    folder: str, found: Found, any_format: bool, choice: Choice, own_folders: set[str]
+    folder: str, found: Found, is_read: Callable[[str], bool], choice: Choice, own_folders: set[str]
 ) -> None:
     if (real := os.path.realpath(folder)) in own_folders or os.path.basename(real) == SCRATCH_ROOT:
         found.passed_over.append(f"{folder}/")
@@ -62,7 +58,7 @@ def _walk(
         found.has_splits = True
     elif (named := files_by_card(Path(folder), choice)) is not None:
         rest = Found(folder)
-        _walk(folder, rest, any_format, Choice(whole=True), own_folders)
+        _walk(folder, rest, is_read, Choice(whole=True), own_folders)
         found.files += named
         found.not_chosen += sorted(set(map(os.path.normpath, rest.files)) - set(named))
         found.has_splits = found.has_configs = True
@@ -71,12 +67,11 @@ def _walk(
             if entry.is_dir() and not entry.name.startswith("."):
                 # The folder itself is added to those that are passed over, since links may form a
                 # loop.
-                _walk(entry.path, found, any_format, choice, own_folders | {real})
+                _walk(entry.path, found, is_read, choice, own_folders | {real})
             elif entry.is_dir():
                 found.passed_over.append(f"{entry.path}/")
             else:
-                wanted = is_data_name(entry.name, any_format)
-                (found.files if wanted else found.passed_over).append(entry.path)
+                (found.files if is_read(entry.path) else found.passed_over).append(entry.path)
 
 
 def _any_case_ending(pattern: str) -> str:
@@ -97,8 +92,8 @@ def _split_glob(path: str) -> tuple[str, str]:
     return str(Path(folder)), glob.escape(folder) + "/".join(parts[fixed:])
 
 
-def find_files(pattern: str, any_format: bool, choice: Choice, own_folders: set[str]) -> Found:
-    """`own_folders` has the real paths of tokenmill's folders, which are never input."""
+def walk(pattern: str, is_read: Callable[[str], bool], choice: Choice, own: set[str]) -> Found:
+    """`is_read` chooses among a folder's files. tokenmill's `own` folders are no input."""
     path = os.path.expanduser(pattern)
     if os.path.lexists(path):
         matches = [path]
@@ -106,7 +101,7 @@ def find_files(pattern: str, any_format: bool, choice: Choice, own_folders: set[
     else:
         folder, pattern_there = _split_glob(path)
         found = Found(folder)
-        inside = tuple(f"{folder}/" for folder in own_folders)
+        inside = tuple(f"{folder}/" for folder in own)
         if f"{os.path.realpath(found.root)}/".startswith(inside):
             inside = ()
         matches = [
@@ -117,15 +112,23 @@ def find_files(pattern: str, any_format: bool, choice: Choice, own_folders: set[
         ]
     for match in matches:
         if os.path.isdir(match):
-            _walk(match, found, any_format, choice, own_folders - {os.path.realpath(match)})
+            _walk(match, found, is_read, choice, own - {os.path.realpath(match)})
         else:
             (found.files if is_matched(match, path) else found.passed_over).append(match)
-    found.files = found.files or list(filter(is_packed_name, found.passed_over))
+    return found
+
+
+def find_files(pattern: str, any_format: bool, choice: Choice, own_folders: set[str]) -> Found:
+    found = walk(pattern, partial(is_data_name, any_format=any_format), choice, own_folders)
+    # An archive beside other files may be where those came from. Of evaluations, a repeat is fine.
+    if choice.whole or not found.files:
+        found.files += filter(is_packed_name, found.passed_over)
     if not found.files:
         if found.passed_over:
             remedy = "Set `format` to read its other files."
+        elif os.path.isdir(os.path.expanduser(pattern)):
+            remedy = "It is empty: put your files there."
         else:
-            remedy = "It is empty: put your files there." if matches else "Check the path."
+            remedy = "Check the path."
         raise UsageError(f"{pattern} matches no data file in {os.getcwd()}. {remedy}")
-    found.passed_over = sorted(set(found.passed_over) - set(found.files))
     return found

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from requests import Session
 
 LOCK_FILE = Path("tokenmill.lock")
+RELIST = f"If it was changed on purpose, delete {LOCK_FILE} to pin it afresh."
 PROBES_AT_ONCE = 8
 
 
@@ -26,13 +27,14 @@ class Remote(Struct, omit_defaults=True):
     size: int | None = None
     checksum: str | None = None  # It starts with "sha256:" or "git:".
     version: str | None = None  # This is None until the server has been asked.
-    url: str | None = None  # It is stored only if it does not follow from the name.
+    url: str | None = None  # It is stored only if it neither follows from the name nor is secret.
 
 
 class Listing(Struct, omit_defaults=True):
     files: list[Remote]
     revision: str | None = None
     notices: list[str] = []
+    passed_over: list[str] = []  # The other files that were seen.
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class RemoteSource:
     url_of: Callable[[Listing, Remote], str]
     text_field: str = "text"
     root: str | None = None  # The folder that names are relative to, if that is not `folder`.
+    is_list: bool = False  # If set, each file's own folder is a root.
 
 
 class Pins(Record):

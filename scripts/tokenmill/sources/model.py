@@ -12,4 +12,4 @@ class InputFile(Struct, omit_defaults=True):
     stamp: str  # Its size and time, or a remote file's pinned version.
     url: str | None = None
     checksum: str | None = None
-    index_stamp: str = ""  # For the .bin of a Megatron prefix, the stamp of its .idx.
+    index_stamp: str = ""  # For a file of tokens that can be cut in pieces, its index's stamp.

@@ -3,11 +3,12 @@
 import platform
 import re
 from collections import Counter
+from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 from tokenmill import web
 from tokenmill.config.model import Source
-from tokenmill.errors import UsageError, suggest
+from tokenmill.errors import TokenmillError, UsageError, name_some, suggest
 from tokenmill.sources.hub import hub_origin
 from tokenmill.sources.lockfile import Listing, Remote, RemoteSource
 from tokenmill.sources.urls import read_lines
@@ -125,6 +126,15 @@ def _redpajama(domain: str, source: Source) -> RemoteSource:
     )
 
 
+def _broken_documents(base: str) -> set[str]:
+    """Without this list, each of those files still fails by itself, and names `skip`."""
+    hub = f"{web.hub_endpoint()}/datasets/togethercomputer/RedPajama-Data-V2/resolve/main"
+    with web.new_session() as session, suppress(TokenmillError):
+        url = f"{hub if base == REDPAJAMA_V2 else base}/urls/missing-documents.txt"
+        return set(re.findall(r"documents/\S+", web.send(session, "GET", url).text))
+    return set()
+
+
 def _redpajama_v2(language: str, snapshot: str, tail: str | None, source: Source) -> RemoteSource:
     base = _base(REDPAJAMA_V2, source.mirror)
     listing = f"{language}-{snapshot}-{'tail' if tail else 'head_middle'}"
@@ -133,7 +143,11 @@ def _redpajama_v2(language: str, snapshot: str, tail: str | None, source: Source
         keys = read_lines(url := f"{base}/listings/{listing}.txt")
         if not keys or not all(key.startswith(f"{snapshot}/") for key in keys):
             raise UsageError(f"{web.redact(url)} is no list of this snapshot. Check the mirror.")
-        return Listing([Remote(f"documents/{key}.json.gz") for key in keys], "v1.0.0")
+        names, broken = [f"documents/{key}.json.gz" for key in keys], _broken_documents(base)
+        left_out = [name for name in names if name in broken]
+        notice = f"left out, as their publisher lists them as broken: {name_some(left_out)}"
+        files = [Remote(name) for name in names if name not in broken]
+        return Listing(files, "v1.0.0", [notice] if left_out else [])
 
     return RemoteSource(
         f"redpajama-v2/{listing}",

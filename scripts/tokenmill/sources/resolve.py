@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cache
@@ -11,22 +11,24 @@ from urllib.parse import unquote, urlsplit
 
 from tokenmill import web
 from tokenmill.config.model import Source
-from tokenmill.errors import TokenmillError, UsageError, name_some
+from tokenmill.errors import Problems, TokenmillError, UsageError, name_some, suggest
 from tokenmill.files import stamp, text_hash
-from tokenmill.readers.names import held_out_notice
+from tokenmill.readers.names import HELD_OUT, passed_over_in, passed_over_notice
 from tokenmill.sections import listed
+from tokenmill.sources import doubts
 from tokenmill.sources.cards import Choice, held_out_by_card
 from tokenmill.sources.estimates import file_tokens
 from tokenmill.sources.fetched import suspect_path
 from tokenmill.sources.hub import hub_origin
-from tokenmill.sources.local import find_files, passed_over_notice
-from tokenmill.sources.lockfile import PROBES_AT_ONCE, LockFile, Remote, RemoteSource
+from tokenmill.sources.local import Found, find_files
+from tokenmill.sources.lockfile import PROBES_AT_ONCE, Listing, LockFile, Remote, RemoteSource
 from tokenmill.sources.model import InputFile
 from tokenmill.sources.presets import DEMO, preset_origin
 from tokenmill.sources.tokenized import find_tokenized, index_stamp
 from tokenmill.sources.urls import filesystem_origin, list_origins, location, url_origin
 
 AUTO_MARGIN = 1.15
+MOST_SUGGESTED = 5000  # Looking for a near name among more would take seconds.
 
 
 @dataclass
@@ -41,7 +43,9 @@ class Resolved:
     names: dict[str, str] = field(default_factory=dict)  # The name of every path that is listed.
 
 
-def _origins(source: Source, lock: LockFile) -> tuple[list[RemoteSource], list[str]]:
+def _origins(
+    source: Source, lock: LockFile, downloads: str
+) -> tuple[list[RemoteSource], list[str]]:
     """The remote origins, and the local patterns."""
     entries, any_format = listed(source.files), source.format is not None
     if source.preset:
@@ -50,11 +54,9 @@ def _origins(source: Source, lock: LockFile) -> tuple[list[RemoteSource], list[s
         by_name = source.config, source.split, any_format
         return [hub_origin(source.hub, source.revision, source.mirror, entries, *by_name)], []
     if source.url_list:
-        return list_origins(source.url_list, source.mirror, lock), []
+        return list_origins(source.url_list, source.mirror, lock, downloads), []
     if source.tokenized:
-        return [], [
-            path for pattern in listed(source.tokenized) for path in find_tokenized(pattern)
-        ]
+        return [], listed(source.tokenized)
     origins, patterns = [], []
     for entry in entries:
         if hub := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", entry):
@@ -79,37 +81,55 @@ def canonical_path(path: str, here: str) -> str:
     return "." if whole == here else whole.removeprefix(here.rstrip("/") + "/")
 
 
-def resolve(
-    source: Source,
-    lock: LockFile,
-    downloads: str,
-    own_folders: set[str],
-    tokens_wanted: float,
-    every_split: bool = False,
-) -> Resolved:
-    result, here = Resolved(), os.getcwd()
-    candidates: dict[str, tuple[Remote, str] | None] = {}
-    roots = []
-    origins, patterns = _origins(source, lock)
-    for origin in origins:
-        listing = origin.list_files() if origin.key in DEMO else lock.listing(origin)
-        result.revision, result.text_field = listing.revision, origin.text_field
-        result.notices += listing.notices
+@dataclass
+class _Listed:
+    """All that a source's entries lead to, by canonical path."""
+
+    files: dict[str, tuple[Remote, str] | None] = field(default_factory=dict)  # None if local.
+    unread: set[str] = field(default_factory=set)
+    held_by_card: set[str] = field(default_factory=set)
+    roots: set[str] = field(default_factory=set)
+
+    def add_remote(self, origin: RemoteSource, listing: Listing, downloads: str) -> None:
+        here, folder = os.getcwd(), os.path.join(downloads, origin.folder)
         for remote in listing.files:
             relative = os.path.join(origin.folder, remote.name)
             if relative.startswith("/") or ".." in relative.split("/") or "\0" in relative:
                 raise TokenmillError(f"the listed name {remote.name!r} leaves the download folder.")
             path, url = os.path.join(downloads, relative), origin.url_of(listing, remote)
-            earlier = candidates.setdefault(canonical_path(path, here), (remote, url))
+            earlier = self.files.setdefault(canonical_path(path, here), (remote, url))
             if earlier and earlier[1] != url:
                 raise UsageError(
                     f"two different URLs would both be saved as {path}: they differ only in "
                     "revision, scheme or signature. List one, or download them and use `files`."
                 )
             root = os.path.join(downloads, origin.root or origin.folder)
-            roots.append(os.path.dirname(path) if remote.url or root == path else root)
-    choice = Choice(source.split, source.config, every_split)
-    local = [find_files(p, source.format is not None, choice, own_folders) for p in patterns]
+            self.roots.add(os.path.dirname(path) if origin.is_list or root == path else root)
+        unread = listing.passed_over or passed_over_in(listing.notices)
+        self.unread.update(canonical_path(f"{folder}/{name}", here) for name in unread)
+
+    def add_local(self, found: Found, source: Source) -> None:
+        here = os.getcwd()
+        self.files |= {canonical_path(path, here): None for path in found.files}
+        self.unread.update(canonical_path(p, here) for p in found.passed_over if p[-1] != "/")
+        self.roots.update(map(os.path.dirname, found.files) if source.tokenized else [found.root])
+        held = [] if source.split else held_out_by_card(found.root, found.files)
+        self.held_by_card.update(canonical_path(path, here) for path in held)
+
+
+def _list(
+    source: Source, lock: LockFile, downloads: str, own: set[str], choice: Choice, result: Resolved
+) -> _Listed:
+    everything, (origins, patterns) = _Listed(), _origins(source, lock, downloads)
+    for origin in origins:
+        listing = origin.list_files() if origin.key in DEMO else lock.listing(origin)
+        result.revision, result.text_field = listing.revision, origin.text_field
+        result.notices += [text for text in listing.notices if not passed_over_in([text])]
+        everything.add_remote(origin, listing, downloads)
+    if source.tokenized:
+        local = [find_tokenized(pattern, own) for pattern in patterns]
+    else:
+        local = [find_files(each, source.format is not None, choice, own) for each in patterns]
     if source.split and not (source.hub or source.preset or any(f.has_splits for f in local)):
         raise UsageError(
             "`split` applies to presets, hub data sets, their clones and save_to_disk folders. "
@@ -118,32 +138,109 @@ def resolve(
     if source.config and not (source.hub or any(found.has_configs for found in local)):
         raise UsageError("`config` belongs to a `hub` data set, or a clone of one. Remove it.")
     for found in local:
-        candidates |= {canonical_path(path, here): None for path in found.files}
-        roots.append(found.root)
-        result.notices += passed_over_notice(found.passed_over)
-        if not source.split and (held := held_out_by_card(found.root, found.files)):
-            result.notices.append(
-                f"test or validation data by its card, but read for training: {name_some(held)}. "
-                "Name the card's own folder, or only the other files"
-            )
+        everything.add_local(found, source)
         if found.not_chosen:
             left = name_some(found.not_chosen)
             result.notices.append(f"left out, as its card puts them in no chosen split: {left}")
+    everything.unread -= everything.files.keys()
+    return everything
 
-    root = os.path.commonpath({os.path.abspath(root) for root in set(roots)})
+
+def _naming(
+    source: Source, root: str, paths: dict[str, str], everything: _Listed
+) -> Callable[[str], bool]:
+    """Tells whether an entry names a file itself, or has a word that asks for test data."""
+    entries = [os.path.expanduser(entry) for entry in listed(source.tokenized or source.files)]
+    literal = {*entries, *(canonical_path(entry, os.getcwd()) for entry in entries)}
+
+    @cache
+    def asked_for() -> set[str]:
+        below = {e: e if source.hub else name_under(root, os.path.abspath(e)) for e in entries}
+        patterns = [
+            entry
+            for entry in entries
+            if HELD_OUT.search(f"{below[entry].lower()}.".replace("*", "."))
+        ]
+        return {name for each in patterns for name in _matched(each, paths, everything.files)}
+
+    def is_named(name: str) -> bool:
+        remote = everything.files[path := paths[name]]
+        spellings = (
+            path,
+            path.removesuffix(".bin"),
+            *((remote[0].name, remote[1]) if remote else ()),
+        )
+        return not literal.isdisjoint(spellings) or name in asked_for()
+
+    return is_named
+
+
+def _doubts(
+    source: Source, root: str, paths: dict[str, str], everything: _Listed
+) -> Iterator[doubts.Doubt]:
+    is_named = _naming(source, root, paths, everything)
+    # A split that the user has chosen may well be one that is named like a test set.
+    found = list(
+        doubts.misread(source, list(paths), (lambda _: True) if source.split else is_named)
+    )
+    yield from found
+    said = {name for doubt in found for name in doubt.names}
+    held = [name for name, path in paths.items() if path in everything.held_by_card]
+    is_mixed = source.weight != 0 and len(held) < len(paths)
+    if is_mixed and (held := [name for name in held if name not in said and not is_named(name)]):
+        cause = f"its card calls these test or validation data: {name_some(held)}"
+        yield doubts.Doubt(cause, held, "name the card's own folder")
+
+
+def _take(
+    source: Source,
+    names: list[str],
+    wanted: float,
+    describe: Callable[[list[str]], list[InputFile]],
+) -> list[InputFile]:
+    # Ranking by hash spreads a subset over the source, and a larger subset holds a smaller one.
+    ranked = sorted(names, key=text_hash)
+    if source.max_files != "auto":
+        return describe(ranked[: source.max_files])
+    files, needed = [], wanted * AUTO_MARGIN
+    for start in range(0, len(ranked), PROBES_AT_ONCE):
+        for file in describe(ranked[start : start + PROBES_AT_ONCE]) if needed > 0 else []:
+            if needed > 0:
+                files.append(file)
+                needed -= file_tokens(file)
+    return files
+
+
+def resolve(
+    source: Source,
+    lock: LockFile,
+    downloads: str,
+    own_folders: set[str],
+    tokens_wanted: float,
+    is_evaluation: bool = False,
+) -> Resolved:
+    """Evaluation files are read with all their splits, and no harm is done by reading one twice."""
+    result, here, problems = Resolved(), os.getcwd(), Problems()
+    choice = Choice(source.split, source.config, is_evaluation)
+    everything = _list(source, lock, downloads, own_folders, choice, result)
+    root = os.path.commonpath({os.path.abspath(root) for root in everything.roots})
     if source.root is not None:
-        root = _stated_root(source.root, downloads, candidates)
+        root = _stated_root(source.root, downloads, everything.files)
     result.root = canonical_path(root, here)
-    paths = {name_under(root, os.path.join(here, path)): path for path in candidates}
-    repeats = _second_names({name: path for name, path in paths.items() if not candidates[path]})
+    paths, unread = (
+        {name_under(root, os.path.join(here, path)): path for path in some}
+        for some in (everything.files, sorted(everything.unread))
+    )
+    repeats = _second_names({n: path for n, path in paths.items() if not everything.files[path]})
     result.names = {path: repeats.get(name, name) for name, path in paths.items()}
+    every_path = paths | unread
     for pattern in source.skip:
-        gone = _skipped(pattern, paths, candidates)
-        if not gone:
-            result.notices.append(f"`skip` names {pattern!r}, which matches no file")
-        result.skipped += sorted(gone)
-        for name in gone:
-            del paths[name]
+        if not (gone := _matched(pattern, every_path, everything.files)):
+            remedy = suggest(os.path.basename(pattern), list(every_path)[:MOST_SUGGESTED])
+            problems.append(
+                f"`skip` names {web.redact(pattern)!r}, which matches no file. {remedy}"
+            )
+        result.skipped += sorted(name for name in gone if paths.pop(name, 0) or unread.pop(name, 0))
     if pairs := [
         f"{paths.pop(name)} is {first}" for name, first in repeats.items() if name in paths
     ]:
@@ -151,25 +248,19 @@ def resolve(
     if not paths:
         raise UsageError("no file is left to read. Check `skip`.")
     result.available = len(paths)
-    if not (source.preset or source.split):
-        result.notices += held_out_notice(sorted(paths))
+    result.notices += passed_over_notice(unread)
 
-    def take(names: list[str]) -> list[InputFile]:
-        return _describe({name: paths[name] for name in names}, candidates, lock)
+    def describe(names: list[str]) -> list[InputFile]:
+        return _describe({name: paths[name] for name in names}, everything.files, lock)
 
-    # Ranking by hash spreads a subset over the source, and a larger subset holds a smaller one.
-    ranked = sorted(paths, key=text_hash)
-    if source.max_files == "auto":
-        needed = tokens_wanted * AUTO_MARGIN
-        for start in range(0, len(ranked), PROBES_AT_ONCE):
-            for file in take(ranked[start : start + PROBES_AT_ONCE]) if needed > 0 else []:
-                if needed > 0:
-                    result.files.append(file)
-                    needed -= file_tokens(file)
-    else:
-        result.files = take(ranked[: source.max_files])
+    result.files = _take(source, list(paths), tokens_wanted, describe)
     # Files outside `root` were added later, so they must not come before the others.
     result.files.sort(key=lambda file: (file.name.startswith("../"), file.name))
+    found = list(doubts.unread(source, list(unread)))
+    if not (is_evaluation or source.preset):
+        found += [*_doubts(source, root, paths, everything), *doubts.merges(result.files)]
+    problems += [doubts.refusal(doubt, source.skip, every_path) for doubt in found]
+    problems.raise_any()
     for file in result.files if source.tokenized else ():
         file.index_stamp = index_stamp(file.path)
     if empty := [file.name for file in result.files if file.size == 0]:
@@ -215,19 +306,28 @@ def _links_in(path: str) -> int:
     return sum(step.is_symlink() for step in (Path(path), *Path(path).parents))
 
 
-def _skipped(
+def _matched(
     pattern: str, paths: dict[str, str], remotes: dict[str, tuple[Remote, str] | None]
 ) -> list[str]:
-    """A file can be named as any message spells it: by its name, its path or its URL."""
+    """The names of the files that a pattern, a folder, the end of a path or a URL stands for."""
     if web.is_url(pattern):
-        urls = {name: found[1] for name, path in paths.items() if (found := remotes[path])}
+        urls = {name: found[1] for name, path in paths.items() if (found := remotes.get(path))}
         exact = [name for name, url in urls.items() if url == pattern]
         return exact or [name for name, url in urls.items() if web.redact(url) == pattern]
-    matches, ending = re.compile(translate(pattern)).match, f"/{pattern.removeprefix('./')}"
-    return [
+    whole = canonical_path(os.path.expanduser(pattern), os.getcwd())
+    matches = re.compile(f"{translate(pattern)}|{translate(whole)}").match
+    ending = f"/{pattern.removeprefix('./').rstrip('/')}"
+    files = [
         name
         for name, path in paths.items()
-        if path == pattern or f"/{path}".endswith(ending) or matches(name) or matches(path)
+        if path in (pattern, whole) or f"/{path}".endswith(ending) or matches(name) or matches(path)
+    ]
+    return files or [
+        name
+        for name, path in paths.items()
+        if path.startswith(f"{whole}/")
+        or f"{ending}/" in f"/{name}"
+        or f"/{path}".endswith(f"{ending}.bin")  # This is how a Megatron prefix is named.
     ]
 
 

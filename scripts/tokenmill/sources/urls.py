@@ -4,16 +4,20 @@ import glob
 import json
 import os
 import re
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from msgspec.structs import replace
+
 from tokenmill import web
 from tokenmill.errors import UsageError
-from tokenmill.files import digest
+from tokenmill.files import Record, digest, find_record, to_json, write_bytes
 from tokenmill.readers.names import is_data_name, is_packed_name
-from tokenmill.sources.local import is_matched, passed_over_notice
+from tokenmill.sources.local import is_matched
 from tokenmill.sources.lockfile import (
+    RELIST,
     Listing,
     LockFile,
     Remote,
@@ -78,7 +82,15 @@ def url_origin(url: str, mirror: str | None, lock: LockFile) -> RemoteSource:
     )
 
 
-def list_origins(place: str, mirror: str | None, lock: LockFile) -> list[RemoteSource]:
+class SignedUrls(Record, kw_only=True):
+    """The URLs of a remote list that must stay out of the lock file, by their files' names."""
+
+    urls: dict[str, str]
+
+
+def list_origins(
+    place: str, mirror: str | None, lock: LockFile, downloads: str
+) -> list[RemoteSource]:
     def urls(source: str) -> list[str]:
         found = read_lines(source)
         for line in found or [""]:
@@ -92,19 +104,34 @@ def list_origins(place: str, mirror: str | None, lock: LockFile) -> list[RemoteS
     if not web.is_http(place):
         return [url_origin(url, mirror, lock) for url in urls(os.path.expanduser(place))]
 
-    def list_files() -> Listing:
-        return Listing(
-            [Remote(_own_location(url, lock), url=url) for url in urls(mirrored(place, mirror))]
-        )
+    key = f"list {_own_location(place, lock)}"
+    hidden = Path(downloads, ".signed", f"{digest(key)}.json")
 
-    return [
-        RemoteSource(
-            f"list {_own_location(place, lock)}",
-            "",
-            list_files,
-            lambda listing, file: mirrored(file.url or "", mirror),
-        )
-    ]
+    def hide_secrets(listing: Listing) -> Listing:
+        if secret := {f.name: f.url for f in listing.files if f.url and web.has_secret(f.url)}:
+            write_bytes(hidden, to_json(SignedUrls(urls=secret)), private=True)
+            listing.files = [replace(f, url=None) if f.name in secret else f for f in listing.files]
+            lock.changed = True
+        return listing
+
+    def list_files() -> Listing:
+        found = urls(mirrored(place, mirror))
+        return hide_secrets(Listing([Remote(_own_location(url, lock), url=url) for url in found]))
+
+    @cache
+    def signed() -> dict[str, str]:
+        if not hidden.exists():  # The lock file has come from another machine.
+            list_files()
+        return record.urls if (record := find_record(hidden, SignedUrls)) else {}
+
+    def url_of(_: Listing, file: Remote) -> str:
+        if (url := file.url or signed().get(file.name)) is None:
+            raise UsageError(f"{web.redact(place)} no longer lists {file.name}. {RELIST}")
+        return mirrored(url, mirror)
+
+    if key in lock.pins.listings:  # Up to e90833e, the lock file held signatures too.
+        hide_secrets(lock.pins.listings[key])
+    return [RemoteSource(key, "", list_files, url_of, is_list=True)]
 
 
 def filesystem_origin(url: str, any_format: bool) -> RemoteSource:
@@ -136,7 +163,7 @@ def filesystem_origin(url: str, any_format: bool) -> RemoteSource:
             raise UsageError(f"{web.redact(url)} matches no data file. Check the URL.")
         return Listing(
             [Remote(n, files[n]["size"], version=describe_object(files[n])) for n in kept],
-            notices=passed_over_notice(files.keys() - set(kept)),
+            passed_over=sorted(files.keys() - set(kept)),
         )
 
     return RemoteSource(

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from tokenmill.formats.shard import Array, narrowest
-from tokenmill.readers.model import Block, Drop, ReadOptions
+from tokenmill.readers.model import Block, Drop, ReadOptions, Records
 from tokenmill.readers.reader import parse
 from tokenmill.tokenizer.reference import Engine
 from tokenmill.tokenizer.vocabulary import SpecialIds
@@ -40,6 +40,8 @@ class Encoded(msgspec.Struct, array_like=True):
     drops: list[Drop]
     repaired: int
     notices: list[str]
+    doubts: list[str]
+    seen: set[str]
     text_bytes: int
     tokens: memoryview
     columns: dict[str, memoryview]  # Each column is an array of int64.
@@ -96,7 +98,8 @@ class Encoder:
                 "which is past the limit"
             )
             keep([not has_long_run(text) for text in texts], "bad_record", cause)
-        notices = records.notices + (self._spelled_out(texts) if records.plain else [])
+        if records.plain:
+            self._look_for_marks(records)
         sentences: list[list[int]] = []
         if self.language is None:
             ids = self.engine.encode(texts)
@@ -125,20 +128,33 @@ class Encoder:
             records.unit,
             drops,
             records.repaired,
-            notices,
+            records.notices,
+            records.doubts,
+            records.seen,
             sum(map(len, encoded)),
             self._joined(ids).view(np.uint8).data,
             columns,
             samples,
         )
 
-    def _spelled_out(self, texts: list[str]) -> list[str]:
-        return [
-            f"it holds {mark}, which is tokenized as plain text, not as a special token. If it "
-            f"ends documents there, set `separator: {json.dumps(mark, ensure_ascii=False)}`"
-            for mark in sorted(self.end_marks())
-            if any(mark in text for text in texts)
-        ]
+    def _look_for_marks(self, records: Records) -> None:
+        """A mark that is alone on a line, or at the edge of several, is meant to end documents."""
+        for mark in sorted(self.end_marks()):
+            if not (texts := [text for text in records.texts if mark in text]):
+                continue
+            lines = [line.strip() for text in texts for line in text.split("\n") if mark in line]
+            at_edges = sum(line.startswith(mark) or line.endswith(mark) for line in lines)
+            setting = f"`separator: {json.dumps(mark, ensure_ascii=False)}`"
+            if (mark in lines or at_edges > 1) and not self.options.trusts_marks:
+                records.doubts.append(
+                    f"{mark} seems to end its documents, but would be tokenized as plain text. Set "
+                    f"{setting}, or state `document` if it is plain text here"
+                )
+            else:
+                records.notices.append(
+                    f"it holds {mark}, which is tokenized as plain text, not as a special token. "
+                    f"If it ends documents there, set {setting}"
+                )
 
     def _by_sentence(self, text: str, language: str, sentences: list[list[int]]) -> Array:
         ids = [some for some in self.engine.encode(split_sentences(text, language)) if len(some)]

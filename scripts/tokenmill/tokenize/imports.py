@@ -17,10 +17,14 @@ from tokenmill.formats.receipt import RULES, Input, Receipt, receipt_path, sidec
 from tokenmill.formats.shard import Array, shard_writer
 from tokenmill.formats.sidecar import SidecarWriter
 from tokenmill.readers.model import Piece
-from tokenmill.readers.tokens import read_tokens
+from tokenmill.readers.tokens import UNPACKED, read_tokens
 from tokenmill.tokenize.write import ShardJob, finish_receipt, spool_folder
-from tokenmill.tokenizer.reference import decode_documents, load_reference
+from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
 from tokenmill.tokenizer.vocabulary import DataTokenizer
+
+TELLING = 8  # That so many documents are alike is no chance.
+SHORTEST_ROW = 64
+ENDS_LINES = (".", "?", "。", "ãĢĤ", "Ċ", "<0x0A>", "\n")  # As tokenizers spell them.
 
 
 class Importer:
@@ -41,21 +45,59 @@ class Importer:
                 f"{size:,}. Name the tokenizer that made these ids in `tokenizer.source`."
             )
 
-    def _refuse_another_mark(self, path: str, role: str, mark: int, found: Array) -> None:
+    def _refuse_another_mark(
+        self, path: str, role: str, mark: int, found: Array, tokens: Array
+    ) -> None:
         """Documents that end in ordinary text only lack their mark. These have another one."""
         ids, counts = np.unique(found, return_counts=True)
         usual = int(ids[counts.argmax()])
-        if usual != mark and 2 * counts.max() > len(found):
-            name = self.tokenizer.name_of(usual) or ""
-            if len(name) > 2 and name[0] + name[-1] in ("<>", "[]") and not name.startswith("<0x"):
-                raise InputError(
-                    f"{path}: its documents' {role.upper()} is {self._named(usual)}, but this "
-                    f"run's is {self._named(mark)}. "
-                    f'Set `tokenizer.{role}_token: "{name}"`.'
-                )
+        if usual == mark or 2 * counts.max() <= len(found):
+            return
+        name = self.tokenizer.name_of(usual) or ""
+        if len(name) > 2 and name[0] + name[-1] in ("<>", "[]") and not name.startswith("<0x"):
+            raise InputError(
+                f"{path}: its documents' {role.upper()} is {self._named(usual)}, but this "
+                f"run's is {self._named(mark)}. "
+                f'Set `tokenizer.{role}_token: "{name}"`.'
+            )
+        # An id that ends every document, and is in none of them, is a mark too.
+        only_ends = len(found) == counts.max() == np.count_nonzero(tokens == usual)
+        if (
+            role == "eos"
+            and only_ends
+            and len(found) >= TELLING
+            and name.strip("▁Ġ") not in ENDS_LINES
+        ):
+            raise InputError(
+                f"{path}: every document ends in {self._named(usual)}, which is nowhere else in "
+                f"them. That looks like the EOS of another tokenizer; this run's is "
+                f"{self._named(mark)}. Name the one that made these ids in `tokenizer.source`."
+            )
+
+    def _refuse_packed(self, path: str, lengths: Array, tokens: Array) -> None:
+        """An EOS after each of such rows would fall in the middle of a text."""
+        ends, is_eos = np.cumsum(lengths), tokens == self.special.eos
+        is_inner = is_eos.copy()
+        is_inner[ends - 1] = is_inner[ends - lengths] = False
+        has_inner = np.add.reduceat(is_inner, ends - lengths)
+        is_open = ~is_eos[ends - 1] & ~is_eos[ends - lengths]
+        are_even = len(lengths) > 2 and (lengths[:-1] == lengths[0]).all()
+        are_long = are_even and len(lengths) >= TELLING and lengths[0] >= SHORTEST_ROW
+        if (
+            (are_even and has_inner.any())
+            or (are_long and is_open.any())
+            or (has_inner & is_open).mean() > 0.5
+        ):
+            raise InputError(f"{path}: it holds packed or padded rows, not documents. {UNPACKED}")
 
     def with_marks(self, path: str, lengths: Array, tokens: Array) -> tuple[Array, Array]:
-        """Give each document the run's BOS and EOS, where it lacks them."""
+        """Give each document the run's BOS and EOS where it lacks them, and no EOS at its start."""
+        if len(lengths):
+            self._refuse_packed(path, lengths, tokens)
+        if self.special.bos != self.special.eos:
+            starts = np.cumsum(lengths) - lengths
+            opens = (tokens[starts] == self.special.eos) & (lengths > 1)
+            tokens, lengths = np.delete(tokens, starts[opens]), lengths - opens
         for role, mark in ("eos", self.special.eos), ("bos", self.special.bos):
             if mark is not None and len(lengths):
                 edges = np.cumsum(lengths) - lengths * (role == "bos")
@@ -64,7 +106,7 @@ class Importer:
                 if role == "bos":  # One token cannot be both marks, even if they are the same id.
                     lacks |= (lengths == 1) & (self.special.eos is not None)
                 if lacks.any():
-                    self._refuse_another_mark(path, role, mark, found)
+                    self._refuse_another_mark(path, role, mark, found, tokens)
                     self.added[path, f"{role.upper()} {self._named(mark)}"] += int(lacks.sum())
                     tokens, lengths = np.insert(tokens, edges[lacks], mark), lengths + lacks
         return lengths, tokens
@@ -103,20 +145,24 @@ def import_shard(job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
     ):
         sidecar = SidecarWriter(draft, with_sentences=False)
         for file, (piece, read) in enumerate(zip(job.pieces, receipt.inputs, strict=True)):
-            for first, all_lengths, ids in read_tokens(piece):
+            fingerprint = xxhash.xxh3_128()
+            for first, all_lengths, ids in read_tokens(piece, special.vocab_size, special.eos):
                 importer.check_ids(piece.path, first, all_lengths, ids)
                 lines = read.span + 1 + np.flatnonzero(all_lengths)
                 lengths, tokens = importer.with_marks(
                     piece.path, all_lengths[all_lengths > 0], ids.astype(np.int64)
                 )
                 texts = [t.encode() for t in decode_documents(reference, special, lengths, tokens)]
-                hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+                known_by = spelled_with_specials(texts, importer.tokenizer, lengths, tokens)
+                hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, known_by), np.uint64, len(texts))
+                fingerprint.update(hashes.data)
                 shard.append(lengths, tokens)
                 sidecar.append(
                     hash=hashes, tokens=lengths, file=np.full(len(lines), file), line=lines
                 )
                 read.span += len(all_lengths)
                 receipt.text_bytes += sum(map(len, texts))
+            read.fingerprint = fingerprint.hexdigest()
         sidecar.close()
         receipt.records = sum(read.span for read in receipt.inputs)
         receipt.documents, receipt.tokens = shard.documents, shard.tokens
@@ -127,6 +173,4 @@ def import_shard(job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
         stored = shard.save(tokens_at, job.dtype)
         receipt.size, receipt.checksum = stored.size, stored.checksum
         receipt.sidecar_checksum, receipt.notices = checksum(draft), importer.notices()
-    for read in receipt.inputs:
-        read.fingerprint = receipt.checksum
     return finish_receipt(receipt, path, started)

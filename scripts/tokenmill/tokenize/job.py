@@ -6,6 +6,7 @@ from pathlib import Path
 from tokenmill.errors import InputError
 from tokenmill.files import checksum, find_record, link, write_json
 from tokenmill.formats.receipt import (
+    RULES,
     Receipt,
     ReceiptHeader,
     kept_path,
@@ -13,7 +14,7 @@ from tokenmill.formats.receipt import (
     set_aside_path,
     sidecar_path,
 )
-from tokenmill.plan.inspections import fault_of
+from tokenmill.plan.faults import fault_of, unseen_in
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.plan.work import require_inputs
@@ -64,6 +65,7 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
         shard.stamp,
         refetched(shard.files),
         engines,
+        is_whole_source=False,
     )
     header = find_record(receipt_path(path), ReceiptHeader)
     redo = f"tokenize/{name}" in plan.forced or (header and fault_of(plan, name, header))
@@ -74,6 +76,7 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
             print(f"imported: {documents:,} documents", file=sys.stderr)
         elif receipt := None if redo else _reusable(plan, job, shard, path):
             receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
+            receipt.unseen, receipt.rules = sorted(unseen_in(receipt)), RULES
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)
         else:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -26,7 +27,8 @@ from tokenmill.formats.receipt import (
 from tokenmill.formats.shard import narrowest, shard_writer
 from tokenmill.formats.sidecar import SidecarWriter
 from tokenmill.progress import Advance, progress
-from tokenmill.readers.model import Piece, ReadOptions
+from tokenmill.readers.fields import outer_of
+from tokenmill.readers.model import SEPARATOR, Piece, ReadOptions, found_nowhere
 from tokenmill.readers.reader import fingerprint, looks_foreign, read, records_before
 from tokenmill.tokenize.encode import Encoded, Encoder, Task
 from tokenmill.tokenize.workers import encode_in_order
@@ -83,6 +85,7 @@ class ShardJob:
     stamp: str = ""
     refetched: str = ""
     loaded: Engines | None = None
+    is_whole_source: bool = True  # If not, another shard may have what this one lacks.
 
     @cached_property
     def engines(self) -> Engines:
@@ -155,6 +158,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
     )
     stamps = [stamp(piece.path) for piece in job.pieces]
     total = sum((piece.stop or getsize(piece.path)) - piece.start for piece in job.pieces)
+    seen: list[set[str]] = [set() for _ in job.pieces]
     encoder = Encoder(engine, special, job.options, job.language, lambda: job.end_marks)
     with (
         drafted(sidecar_path(path)) as draft,
@@ -174,6 +178,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
                 sidecar.append(file=np.full(len(columns["line"]), block.file), **columns)
                 _compare(engine, job, receipt, block)
                 _count(job, receipt, block)
+                seen[block.file] |= block.seen
         sidecar.close()
         receipt.documents, receipt.tokens = shard.documents, shard.tokens
         if lost := receipt.records - shard.documents - sum(receipt.dropped.values()):
@@ -184,6 +189,7 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
         whole = all(piece == Piece(piece.path) for piece in job.pieces)
         if whole and 1 < receipt.records == receipt.dropped.get("bad_record"):
             raise _bad_record(job, receipt, receipt.drops[0], "No record of this file is good.")
+        receipt.unseen = _unseen(job, receipt, seen)
         for piece, found, before in zip(job.pieces, receipt.inputs, stamps, strict=True):
             found.fingerprint = fingerprint(piece, job.options)
             if looks_foreign(piece.path, job.options):
@@ -198,6 +204,27 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
         receipt.size, receipt.checksum = stored.size, stored.checksum
         receipt.sidecar_checksum = checksum(draft)
     return receipt
+
+
+def _unseen(job: ShardJob, receipt: Receipt, seen: list[set[str]]) -> list[str]:
+    """The text fields, or the separator, that no input had.
+
+    A field within a chat's turns may be rare. Any other that a whole file lacks has another name.
+    """
+    fields = job.options.text_fields if job.options.more_fields else ()
+    outers = Counter(map(outer_of, fields))
+    for piece, found in zip(receipt.inputs, seen, strict=True):
+        for field in fields if piece.span > 1 and found - {SEPARATOR} else ():
+            if field not in found and outers[outer_of(field)] == 1:
+                raise InputError(
+                    f"{piece.path}: none of its records has the field {field!r}. Check "
+                    "`text_field`, or give the file a source of its own."
+                )
+    asked = [*fields, *([SEPARATOR] if job.options.separator else [])]
+    unseen = [name for name in asked if not any(name in found for found in seen)]
+    if unseen and job.is_whole_source and receipt.documents:
+        raise InputError(f"{job.pieces[0].path}: {found_nowhere(unseen, job.options)}")
+    return unseen
 
 
 def _compare(engine: Engine, job: ShardJob, receipt: Receipt, block: Encoded) -> None:
@@ -219,6 +246,8 @@ def _compare(engine: Engine, job: ShardJob, receipt: Receipt, block: Encoded) ->
 def _count(job: ShardJob, receipt: Receipt, block: Encoded) -> None:
     source = receipt.inputs[block.file]
     source.unit = block.unit
+    for doubt in block.doubts:
+        raise InputError(f"{source.path}: {doubt}.")
     for text in block.notices:
         if len(receipt.notices) < MOST_NOTICES and not any(
             said.endswith(text) for said in receipt.notices

@@ -113,7 +113,9 @@ def _llama(spec: Spec, settings: Settings) -> None:
 
 def _splitting(spec: Spec, settings: Settings, main: str) -> None:
     config, family = settings.config, settings.family
-    prefix = config.get("add_prefix_space", False if settings.named_class else None)
+    # transformers 4 turns the prefix space off unless it is stated. Release 5's own class does not.
+    keeps_own = not settings.named_class or family == "tokenizersbackend"
+    prefix = config.get("add_prefix_space", None if keeps_own else False)
     if (
         family in LLAMA
         and (config.get("add_prefix_space") is not None or config.get("from_slow"))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.errors import UsageError, notice
+from tokenmill.errors import UsageError
 from tokenmill.files import symlink
 from tokenmill.tokenizer.folder import apply_settings
 from tokenmill.tokenizer.ranks import from_rank_file, from_tekken, is_rank_file
@@ -128,9 +128,6 @@ def fetch_from_hub(source: str, commit: str | None = None) -> Path:
     try:
         folder = str(snapshot_download(repo, revision=revision or None, allow_patterns=HUB_FILES))
     except Exception as error:  # The client raises many kinds, and they may quote signed URLs.
-        if older.is_dir():
-            notice(f"the hub did not answer, so any added_tokens.json of {source} is not read")
-            return older.resolve()
         raise UsageError(
             f"the tokenizer {source} is not a path here, and the hub did not give it "
             f"({type(error).__name__}). Check the name, the network and HF_TOKEN."

@@ -130,13 +130,16 @@ def _as_vocabulary(
 
 def from_rank_file(path: Path, data: bytes, pattern: str | None) -> Vocabulary:
     pairs = map(bytes.split, filter(None, data.splitlines()))
-    ids = {b64decode(token, validate=True): int(rank) for token, rank in pairs}
+    # Whisper's last token is empty. No text gives it, but it has an id.
+    ids = {b"" if t == b"=" else b64decode(t, validate=True): int(rank) for t, rank in pairs}
     scheme = _scheme(path, pattern, len(ids))
     # A gap in the ranks, as in p50k, was left for the one special token.
     first = next(id for id, rank in enumerate([*sorted(ids.values()), None]) if id != rank)
     special = {name: first + place for name, place in scheme.special.items()}
     if not set(special.values()).isdisjoint(ids.values()):
         raise ValueError("ranks are missing")
+    if b"" in ids:
+        special = {"<|empty|>": ids.pop(b"")} | special
     return _as_vocabulary(path, ids, special, scheme)
 
 

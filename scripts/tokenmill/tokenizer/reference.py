@@ -12,7 +12,7 @@ import numpy as np
 from tokenmill.errors import UsageError
 from tokenmill.formats.shard import Array
 from tokenmill.tokenizer.specs import steps_of, vocab_of
-from tokenmill.tokenizer.vocabulary import SpecialIds, Vocabulary
+from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, Vocabulary
 
 LONG_TEXT = 1 << 16
 BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
@@ -125,6 +125,28 @@ def decode_documents(
     first, last = special.bos is not None, special.eos is not None
     documents = np.split(tokens, np.cumsum(lengths)[:-1]) if len(lengths) else []
     return [engine.decode(ids[first : len(ids) - last]) for ids in documents]
+
+
+def spelled_with_specials(
+    texts: list[bytes], tokenizer: DataTokenizer, lengths: Array, tokens: Array
+) -> list[bytes]:
+    """Add to each decoded text the special tokens within its document, which decoding leaves out.
+
+    Documents are known by these bytes, so two that differ only in such tokens are no duplicates.
+    """
+    ends = np.cumsum(lengths)
+    inner = np.isin(tokens, tokenizer.special_ids)
+    inner[ends - 1] &= tokens[ends - 1] != tokenizer.special.eos
+    opening = tokenizer.ids.get(tokenizer.vocabulary.usual_name("bos", tokenizer.ids) or "")
+    inner[ends - lengths] &= ~np.isin(
+        tokens[ends - lengths], [n for n in (opening, tokenizer.special.bos) if n is not None]
+    )
+    texts, places = list(texts), np.flatnonzero(inner)
+    documents, firsts = np.unique(np.searchsorted(ends, places, "right"), return_index=True)
+    for document, own in zip(documents.tolist(), np.split(places, firsts)[1:], strict=True):
+        pairs = np.column_stack([tokens[own], ends[document] - own])
+        texts[document] += b"\0" + " ".join(map(str, pairs.ravel().tolist())).encode()
+    return texts
 
 
 def load_reference(vocabulary: Vocabulary) -> SentencePiece | Tokenizers:

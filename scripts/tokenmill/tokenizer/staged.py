@@ -50,7 +50,10 @@ def staged_settings(tokenizer: DataTokenizer) -> dict[str, bytes]:
     vocabulary = tokenizer.vocabulary
     main, own = vocabulary.main, vocabulary.settings
     # Megatron asks transformers for a slow class, and those cannot open a tokenizer.json.
-    generic = {"tokenizer_class": CLASSES[main]} if main == "tokenizer.json" else {}
+    generic: dict[str, Any] = {"tokenizer_class": CLASSES[main]} if main == "tokenizer.json" else {}
+    splitter = vocabulary.spec().get("pre_tokenizer") or {} if generic else {}
+    if splitter.get("type") == "ByteLevel" and splitter.get("add_prefix_space"):
+        generic["add_prefix_space"] = True  # transformers 4 would turn it off.
     opens = all(own.get(key, value) == value for key, value in generic.items())
     if opens and keeps_own_eos(tokenizer) and not main.startswith("vocab."):
         return {}

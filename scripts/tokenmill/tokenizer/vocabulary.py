@@ -172,6 +172,18 @@ class DataTokenizer:
     def ids(self) -> dict[str, int]:
         return self.vocabulary.ids() | self.vocabulary.extra
 
+    @cached_property
+    def special_ids(self) -> list[int]:
+        """The ids that stand for no text, which the unknown token does."""
+        vocabulary = self.vocabulary
+        if vocabulary.is_sentencepiece:
+            ids = set(filter(vocabulary.processor.is_control, range(len(vocabulary.processor))))
+        else:
+            added = (token for token in vocabulary.spec()["added_tokens"] if token.get("special"))
+            ids = {t["id"] for t in added if t["content"].strip("<>[]|").lower() != "unk"}
+        marks = {self.special.bos, self.special.eos, *vocabulary.extra.values()}
+        return sorted(ids | {id for id in marks if id is not None})
+
     def name_of(self, id: int | None) -> str | None:
         return next((name for name, found in self.ids.items() if found == id), None)
 

@@ -66,20 +66,6 @@ def hash_words(codes: Array, alphabet: Alphabet, words: Array) -> int:
 
 
 @kernel
-def level_numbers(words: Array) -> None:
-    """Make all numbers one word, unless they are over a quarter of the words.
-
-    Dates and counters should not tell two pages apart, but a table consists of its numbers.
-    """
-    numbers = 0
-    for index in range(len(words)):
-        numbers += words[index] & ONE == ONE
-    if 4 * numbers <= len(words):
-        for index in range(len(words)):
-            words[index] = ONE if words[index] & ONE else words[index]
-
-
-@kernel
 def hash_shingles(words: Array, shingles: Array) -> None:
     for index in range(len(shingles)):
         digest = ODD
@@ -119,7 +105,6 @@ def sign_batch(
         count = hash_words(batch[bounds[index] : bounds[index + 1]], alphabet, words)
         if count < SHINGLE:
             continue
-        level_numbers(words[1 : count + 1])
         found = count - SHINGLE + 1
         hash_shingles(words[1:], shingles[:found])
         # Copies of a shingle fill the last group, and change no minimum.

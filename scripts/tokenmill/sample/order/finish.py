@@ -1,5 +1,6 @@
 """The job behind the rule finish_order: write order.json, and the catalogs that `trace` follows."""
 
+from itertools import product
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -7,12 +8,16 @@ from msgspec.structs import replace
 from tokenmill.bundle.manifest import File
 from tokenmill.bundle.order import ORDER, Phase, Segment
 from tokenmill.bundle.origins import Catalog, CatalogShard, InputName, as_origin
+from tokenmill.config.rules import unmasked_exports
+from tokenmill.errors import TokenmillError
 from tokenmill.files import Stored, read_record, write_json
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
 from tokenmill.plan.attributes import ShardColumns
 from tokenmill.plan.model import Plan
 from tokenmill.plan.records import Checked, Ordered, Queued, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
+
+MOST_UNMASKED = 0.03
 
 
 class _Finisher:
@@ -78,5 +83,12 @@ def finish(plan: Plan) -> Ordered:
         eos=tokenizer.special.eos,
         held_out=list(dict.fromkeys(plan.order.held_out + held)),
     )
+    for phase, name in product(order.phases, unmasked_exports(plan.config)):
+        if phase.padding > MOST_UNMASKED:
+            raise TokenmillError(
+                f"{phase.padding:.0%} of the phase {phase.name} is padding, and export.{name} has "
+                "no mask, so it would be trained on. Use `packing: concat` or a greater length, "
+                "or export.parquet, which marks it."
+            )
     stored = write_json(plan.paths.sample / ORDER, order)
     return Ordered(order=order, files=[stored, *finisher.origins.values()])

@@ -1,20 +1,18 @@
 """Which source gives each row of a phase: the one that is furthest behind its share.
 
-Shares are rounded to whole parts of one period, so the pattern repeats exactly. Any job can then
-find its place in it, and no row depends on the phase's length.
+Rows are dealt a period at a time, and each period makes up for the rounding of those before it. Any
+job can then find its place, and no row depends on the phase's length.
 """
 
 import math
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 
 from tokenmill.bundle.order import Phase
 from tokenmill.compiled import compiled_if_worth_it
 from tokenmill.formats.shard import Array
-from tokenmill.units import apportion
-
-PERIOD = 630_000  # Thirds, sevenths, ninths and four decimal places all divide it.
+from tokenmill.plan.mix import PERIOD, rows_after
 
 
 def _pick_loop(parts: Array, period: int, picks: Array) -> None:
@@ -25,27 +23,32 @@ def _pick_loop(parts: Array, period: int, picks: Array) -> None:
         behind[best] -= period
 
 
+@lru_cache(8)
+def _pattern(parts: tuple[int, ...], rows: int) -> Array:
+    """The first `rows` picks of a period that gives each source its part."""
+    lowest = np.array(parts) // math.gcd(*parts)
+    picks = np.empty(min(int(lowest.sum()), rows), np.uint32)
+    loop = compiled_if_worth_it(8 * len(picks), _pick_loop) or _pick_loop
+    loop(lowest, int(lowest.sum()), picks)
+    return np.tile(picks, -(-rows // len(picks)))[:rows]
+
+
 class Schedule:
     def __init__(self, phase: Phase) -> None:
-        self.rows = phase.stop - phase.start
-        parts = [max(1, part) for part in apportion(PERIOD, phase.mix).values()]
-        self.parts = np.array(parts) // math.gcd(*parts)
-        self.period = int(self.parts.sum())
+        self.rows, self.mix = phase.stop - phase.start, phase.mix
 
-    @cached_property
-    def _pattern(self) -> Array:
-        picks = np.empty(min(self.period, self.rows), np.uint32)
-        loop = compiled_if_worth_it(8 * len(picks), _pick_loop) or _pick_loop
-        loop(self.parts, self.period, picks)
-        return picks
+    def _period(self, number: int) -> Array:
+        parts = np.subtract(rows_after(self.mix, number + 1), rows_after(self.mix, number))
+        return _pattern(tuple(parts.tolist()), min(PERIOD, self.rows))
 
     def sources(self, start: int, stop: int) -> Array:
         """For these rows of the phase, indices into its mix."""
-        picks: Array = self._pattern[np.arange(start, stop) % self.period]
-        return picks
+        numbers = range(start // PERIOD, (stop - 1) // PERIOD + 1)
+        cuts = ((n, slice(max(0, start - n * PERIOD), stop - n * PERIOD)) for n in numbers)
+        return np.concatenate([self._period(number)[cut] for number, cut in cuts])
 
     def counts(self, rows: int) -> list[int]:
         """How many of the phase's first `rows` each source gives."""
-        periods, rest = divmod(rows, self.period)
-        extra = np.bincount(self._pattern[:rest], minlength=len(self.parts))
-        return [int(count) for count in periods * self.parts + extra]
+        periods, rest = divmod(rows, PERIOD)
+        extra = np.bincount(self._period(periods)[:rest], minlength=len(self.mix))
+        return [int(count) for count in extra + rows_after(self.mix, periods)]
