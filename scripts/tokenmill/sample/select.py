@@ -84,7 +84,8 @@ def choose(plan: Plan, checked: Checked, pins: Pins) -> Selection:
         Selection(vocab_size=checked.vocab_size, budget=None, sources={}),
         effects_of(plan),
     )
-    Problems(verdicts.misapplied(plan, effects)).raise_any(TokenmillError)
+    refusals = *verdicts.misapplied(plan, effects), *verdicts.overfiltered(plan, effects, checked)
+    Problems(refusals).raise_any(TokenmillError)
     with new_fates(plan.paths.fates, places.documents) as fates:
         _first_fates(fates, places)
         if settings.dedup:
@@ -102,7 +103,7 @@ def choose(plan: Plan, checked: Checked, pins: Pins) -> Selection:
             name: SelectedSource(places.first_of(source.shards), tally(fates, places, name))
             for name, source in plan.sources.items()
         }
-        problems = Problems(verdicts.emptied(plan, effects, sources))
+        problems = Problems(verdicts.emptied(effects, sources))
         Problems([*problems, *oversized_holdouts(fates, places, sources)]).raise_any(TokenmillError)
         result.notices += [*verdicts.notices(plan, effects, sources), *_empty_splits(plan, sources)]
         result.notices += drifted_holdouts(plan, sources, pins)

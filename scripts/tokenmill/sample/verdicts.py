@@ -8,7 +8,7 @@ from tokenmill.config.curation import at_defaults
 from tokenmill.errors import name_some
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Effect, SelectedSource
+from tokenmill.plan.records import Checked, Effect, SelectedSource
 from tokenmill.sample.budgets import describe_fates
 
 MOST_AT_DEFAULTS = 0.9
@@ -56,14 +56,11 @@ def no_document_left(name: str, source: SelectedSource) -> str:
     )
 
 
-def emptied(plan: Plan, effects: Effects, sources: Sources) -> Iterator[str]:
-    for name, source in sources.items():
+def overfiltered(plan: Plan, effects: Effects, checked: Checked) -> Iterator[str]:
+    for name, source in checked.sources.items():
         usual = at_defaults(plan.config.sources[name].filters)
         rules = [effect for effect in effects.get(name, []) if effect.fate in usual]
-        removed, total = (
-            sum(e.removed for e in rules),
-            sum(t.documents for t in source.fates.values()),
-        )
+        removed, total = sum(effect.removed for effect in rules), source.documents
         if rules and removed >= MOST_AT_DEFAULTS * total:
             worst = max(rules, key=lambda effect: effect.removed)
             setting = f"{worst.fate}: {{{worst.setting.partition(' (')[0]}}}"
@@ -73,7 +70,11 @@ def emptied(plan: Plan, effects: Effects, sources: Sources) -> Iterator[str]:
                 f"{worst.removed:,} by `{worst.setting}`. Remove that filter, or state the "
                 f"threshold that you mean, as in `{setting}`."
             )
-        elif not any(source.fates[fate].documents for fate in PLACED):
+
+
+def emptied(effects: Effects, sources: Sources) -> Iterator[str]:
+    for name, source in sources.items():
+        if not any(source.fates[fate].documents for fate in PLACED):
             unmatched = (text for lead, text in _unmatched(effects) if lead == f"sources.{name}:")
             yield " ".join(
                 [no_document_left(name, source), *(f"{t[0].upper()}{t[1:]}." for t in unmatched)]
