@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from support import make_texts, prepare, write_jsonl
+from tokenmill.base.errors import exit_on_error
 from tokenmill.cli.main import parse
-from tokenmill.errors import exit_on_error
 
 NULL = "--tokenizer-type NullTokenizer --vocab-size 1000"
 SMALL = "--seq-length 32 --global-batch-size 4 --train-iters 50 --eval-iters 2 --eval-interval 10"

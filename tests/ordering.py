@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from support import prepare
 from tokenmill.bundle.order import find_order
-from tokenmill.bundle.rows import StoredRows
+from tokenmill.bundle.stored_rows import StoredRows
 
 EOS = 0
 SPAN = 12_000  # Source N's ids start at N * SPAN + 1.

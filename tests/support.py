@@ -15,11 +15,11 @@ import yaml
 
 from tokenmill.config.load import parse_config
 from tokenmill.formats.indexed import Indexed
-from tokenmill.plan.build import build_plan
-from tokenmill.plan.steps import steps_through
 from tokenmill.plan.tokenizer import freeze_tokenizer
-from tokenmill.runner.head import freeze, frozen_path
-from tokenmill.runner.jobs import run_job
+from tokenmill.runner.jobs.head import freeze, frozen_path
+from tokenmill.runner.jobs.main import run_job
+from tokenmill.steps.planning import plan_run
+from tokenmill.steps.table import steps_through
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
@@ -94,14 +94,14 @@ def prepare(folder, config):
     """
     with contextlib.chdir(folder):
         settings = parse_config(json.loads(json.dumps({"name": "t", **config}, default=str)))
-        plan, tokenizer, _ = build_plan(settings)
+        plan, tokenizer, _ = plan_run(settings)
         if tokenizer:
             freeze_tokenizer(tokenizer.vocabulary, Path(plan.tokenizer.folder))
         freeze(plan, frozen_path(plan))
         for step in plan.named("download"):
             run_job(plan, *step.split("/"))
         if not tokenizer and not plan.tokenizer.path.exists():
-            run_job(plan, "train")
+            run_job(plan, "train_tokenizer")
         for shard in plan.shards:
             run_job(plan, "tokenize", shard, "1")
         for step in [*steps_through(plan, "index"), "summary/index"]:

@@ -13,10 +13,10 @@ import pytest
 
 import tokenmill
 from staging import FLAGS, contents, make_bundle, started, wait_for
-from tokenmill import locks
-from tokenmill.errors import TokenmillError
-from tokenmill.files import write_bytes
-from tokenmill.locks import exclusive, is_held
+from tokenmill.base import locks
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import write_bytes
+from tokenmill.base.locks import exclusive, is_held
 
 ELSEWHERE = "node9:1:1:00000000+000000"
 
@@ -26,7 +26,7 @@ RANKS = """
 import errno, fcntl, os, signal, sys, threading, time, traceback
 import psutil, tokenmill.api, tokenmill.publish.command
 from tokenmill.cli.main import main
-from tokenmill.trainers.megatron import portable
+from tokenmill.trainers.megatron.caches import portable
 from tokenmill.publish.store import Store
 
 flock, fate, *words = sys.argv[1:]
@@ -139,7 +139,7 @@ def test_a_builder_may_change_directory(tmp_path, monkeypatch):
 
 
 def dead_owner():
-    ask = "from tokenmill.locks import this_process; print(this_process())"
+    ask = "from tokenmill.base.locks import this_process; print(this_process())"
     return subprocess.check_output([sys.executable, "-c", ask], text=True).strip()
 
 
@@ -163,7 +163,7 @@ def test_threads_that_break_one_dead_lock_never_overlap(tmp_path):
 
 
 def test_an_unreaped_owner_and_a_reused_process_id_count_as_dead(tmp_path):
-    hold = "from tokenmill.locks import *\nwith exclusive(Path('lock')): input()"
+    hold = "from tokenmill.base.locks import *\nwith exclusive(Path('lock')): input()"
     with started(sys.executable, "-c", hold, cwd=tmp_path, stdin=subprocess.PIPE) as owner:
         wait_for(lambda: is_held(tmp_path / "lock"))
         owner.kill()
@@ -235,7 +235,8 @@ def test_a_lock_that_cannot_be_made_is_named(tmp_path):
 # host's process, so a waiter can go only by its heartbeat.
 BUILDER = """
 import ctypes, os, sys
-from tokenmill import locks, once
+from tokenmill.base import locks
+from tokenmill import once
 locks.LEASE_SECONDS, locks._view = 1.0, lambda: "00000000"
 with once("built") as draft:
     print("building", flush=True)

@@ -6,7 +6,7 @@ import shlex
 import pytest
 import yaml
 
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 from tokenmill.publish.command import prepare_command
 from tokenmill.publish.stage import staging
 from tokenmill.trainers.interface import ResumeOptions

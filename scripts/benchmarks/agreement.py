@@ -11,8 +11,8 @@ from measure import heading, row
 
 from tokenmill.annotate.minhash import signatures
 from tokenmill.annotate.quality import count
-from tokenmill.filters import COUNTS, FILTERS
-from tokenmill.sample.near import least_equal
+from tokenmill.config.filters import COUNTS, FILTERS
+from tokenmill.curate.near import least_equal
 
 GOLDEN = Path(__file__).parents[2] / "tests/annotate/curation-verdicts.json"
 

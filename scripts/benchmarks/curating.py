@@ -13,10 +13,10 @@ from isal import igzip
 from measure import TOKENMILL, alternate, heading, measure, row
 
 import tokenmill
-from tokenmill.files import read_record, write_json
+from tokenmill.base.files import read_record, write_json
+from tokenmill.curate.near import search_band
 from tokenmill.formats.attributes import SIGNATURE_COLUMNS, AttributeWriter, read_integers
 from tokenmill.plan.model import Plan
-from tokenmill.sample.near import search_band
 from tokenmill.tokenizer.load import load_vocabulary
 
 HERE = Path(__file__).resolve().parent

@@ -63,11 +63,11 @@ def megatron_builder():
 
 
 def tokenmill_builder():
-    from tokenmill import compiled
-    from tokenmill.trainers.megatron.build import write_in_place
-    from tokenmill.trainers.megatron.data_paths import parse_data_paths
-    from tokenmill.trainers.megatron.flags import parse_trainer, pick_flags
-    from tokenmill.trainers.megatron.layout import lay_out
+    from tokenmill.base import compiled
+    from tokenmill.trainers.megatron.caches.build import write_in_place
+    from tokenmill.trainers.megatron.caches.layout import lay_out
+    from tokenmill.trainers.megatron.command.data_paths import parse_data_paths
+    from tokenmill.trainers.megatron.command.flags import parse_trainer, pick_flags
 
     def build(blend, samples, cache):
         flags = f"--seq-length {LENGTH} --seed {SEED} --global-batch-size 1 --train-iters {samples}"

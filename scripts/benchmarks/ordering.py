@@ -9,7 +9,7 @@ from pathlib import Path
 from measure import TOKENMILL, alternate, heading, measure, row
 
 import tokenmill
-from tokenmill.files import read_record, write_json
+from tokenmill.base.files import read_record, write_json
 from tokenmill.plan.model import Plan
 
 LAUNCH = Path(tokenmill.__file__).with_name("launch.py")

@@ -15,10 +15,10 @@ import numpy as np
 from measure import TOKENMILL, heading, measure, row
 
 import tokenmill
-from tokenmill.files import read_record
-from tokenmill.plan.costs import Costs
+from tokenmill.base.files import read_record
 from tokenmill.plan.model import Plan
-from tokenmill.plan.steps import steps_through
+from tokenmill.steps.costs import Costs
+from tokenmill.steps.table import steps_through
 
 LAUNCH = [sys.executable, "-P", Path(tokenmill.__file__).with_name("launch.py")]
 SIZES = 1_000_000, 10_000_000  # In documents.

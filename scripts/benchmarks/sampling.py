@@ -9,14 +9,14 @@ import numpy as np
 from measure import heading, measure, row
 
 import tokenmill
+from tokenmill.base.files import write_json
 from tokenmill.config.load import parse_config
-from tokenmill.files import write_json
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.sidecar import ROW_GROUP, SidecarWriter
-from tokenmill.plan.build import build_plan
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Selection
 from tokenmill.plan.tokenizer import freeze_tokenizer
+from tokenmill.steps.planning import plan_run
+from tokenmill.steps.records import Checked, CheckedShard, CheckedSource, Selection
 
 ROWS_PER_SHARD = 2_500_000
 MEAN_TOKENS = 500
@@ -32,7 +32,7 @@ def plan_for(rows: int, sample: dict[str, object], **more: object) -> Plan:
         "sources": {"text": {"files": "data"}},
         "sample": {"holdout": {"valid": 0.001}, **sample},
     }
-    plan, tokenizer, _ = build_plan(parse_config(config | more))
+    plan, tokenizer, _ = plan_run(parse_config(config | more))
     freeze_tokenizer(tokenizer.vocabulary, Path(plan.tokenizer.folder))
     return plan
 

@@ -19,9 +19,9 @@ import yaml
 from measure import TOKENMILL, measure
 
 from tokenmill.config.load import parse_config
-from tokenmill.plan.build import build_plan
 from tokenmill.plan.tokenizer import freeze_tokenizer
-from tokenmill.runner.jobs import run_job
+from tokenmill.runner.jobs.main import run_job
+from tokenmill.steps.planning import plan_run
 
 ROOT = Path(__file__).resolve().parents[2]
 CPU_SECONDS, PEAK_MB, MOST_JOBS = 30, 400, 400
@@ -89,7 +89,7 @@ def status(folder: Path, tokenizer: str) -> None:
     config |= {"sources": {"many": {"files": "many"}}, "shards": {"size": 30}}
     (folder / "many.yaml").write_text(yaml.safe_dump(config))
     with chdir(folder), redirect_stderr(io.StringIO()):
-        plan, loaded, _ = build_plan(parse_config(config))
+        plan, loaded, _ = plan_run(parse_config(config))
         freeze_tokenizer(loaded.vocabulary, Path(plan.tokenizer.folder))
         for shard in plan.shards:
             run_job(plan, "tokenize", shard, "1")

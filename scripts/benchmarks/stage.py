@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tokenmill.base.files import atomic
 from tokenmill.bundle.assemble import assemble, fill_bundle
-from tokenmill.files import atomic
 
 FILES = 4
 BLOCK = 1 << 20

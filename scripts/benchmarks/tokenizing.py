@@ -15,7 +15,7 @@ from isal import igzip
 from measure import TOKENMILL, alternate, heading, measure, row
 
 import tokenmill
-from tokenmill.files import read_record
+from tokenmill.base.files import read_record
 from tokenmill.plan.model import Plan
 from tokenmill.tokenizer.load import load_vocabulary
 

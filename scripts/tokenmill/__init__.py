@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.api import Batches, once, open, rows, stage

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager
 from os import PathLike, fspath
 from pathlib import Path
 
-from tokenmill import locks
-from tokenmill.bundle.batches import Batches as Batches
-from tokenmill.bundle.documents import Documents
-from tokenmill.bundle.loader import Rows
+from tokenmill.base import locks
 from tokenmill.bundle.manifest import data_folder
 from tokenmill.bundle.users import hold_data
 from tokenmill.formats.shard import Array
+from tokenmill.loader.batches import Batches as Batches
+from tokenmill.loader.documents import Documents
+from tokenmill.loader.rows import Rows
 from tokenmill.publish.stage import Staged, staging
 
 AnyPath = str | PathLike[str]

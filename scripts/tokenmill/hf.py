@@ -15,10 +15,10 @@ import transformers
 from torch.utils.data import DataLoader
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
-from tokenmill.bundle.batches import Batches, require_whole_steps
-from tokenmill.bundle.loader import Rows
-from tokenmill.errors import UsageError, notice, require
-from tokenmill.files import Record, find_record, write_json
+from tokenmill.base.errors import UsageError, notice, require
+from tokenmill.base.files import Record, find_record, write_json
+from tokenmill.loader.batches import Batches, require_whole_steps
+from tokenmill.loader.rows import Rows
 
 STATE = "tokenmill.json"
 

@@ -10,5 +10,5 @@ if __name__ == "__main__":
     assert spec is not None and spec.loader is not None
     sys.modules["tokenmill"] = package = util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    import_module("tokenmill.process").trim_overhead()
-    import_module("tokenmill.runner.jobs").main()
+    import_module("tokenmill.base.process").trim_overhead()
+    import_module("tokenmill.runner.jobs.main").main()

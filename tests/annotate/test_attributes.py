@@ -16,10 +16,10 @@ from curating import scored, write_records
 from hosts import Host
 from staging import identities
 from support import make_texts, read_summary, snakemake, tokenmill, write_config, write_jsonl
+from tokenmill.base.errors import TokenmillError
 from tokenmill.config.curation import Condition
-from tokenmill.errors import TokenmillError
+from tokenmill.curate.conditions import judge
 from tokenmill.formats.attributes import AttributeWriter, Values, read_values
-from tokenmill.sample.conditions import judge
 
 RECORDS = scored(60)
 TEXTS = [record["text"] for record in RECORDS]

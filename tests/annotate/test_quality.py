@@ -19,7 +19,7 @@ from tokenmill.annotate.characters import code_points, kind_table
 from tokenmill.annotate.kernels.hashing import find_firsts, hash_codes, scratch_for
 from tokenmill.annotate.kernels.tokens import read_token
 from tokenmill.annotate.quality import STOP_WORDS, count
-from tokenmill.filters import COUNTS, FILTERS, SHORT_LINE
+from tokenmill.config.filters import COUNTS, FILTERS, SHORT_LINE
 
 PARTS = [
     *"abIé字🙂17 .,:/'’-—…#•!。_(=\n\r\t\xa0\u2028",
@@ -224,11 +224,15 @@ def test_every_count_serves_a_rule_and_every_measure_is_finite():
 
 
 def test_filters_load_without_numpy():
-    run(sys.executable, "-c", "import sys, tokenmill.filters; assert 'numpy' not in sys.modules")
+    run(
+        sys.executable,
+        "-c",
+        "import sys, tokenmill.config.filters; assert 'numpy' not in sys.modules",
+    )
 
 
 def write_inner(folder, answer):
-    head = "from tokenmill.compiled import kernel\n"
+    head = "from tokenmill.base.compiled import kernel\n"
     (folder / "inner.py").write_text(f"{head}@kernel\ndef inner(): return {answer}\n")
 
 

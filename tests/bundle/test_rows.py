@@ -12,7 +12,7 @@ import tokenmill
 from ordering import EOS, Mill, read_rows, source_of
 from support import prepare, run
 from tokenmill import Batches, TokenmillError
-from tokenmill.bundle import loader
+from tokenmill.loader import rows as loader
 
 MIX = {"a": 0.7, "b": 0.3}
 PHASES = [(40, MIX), (24, MIX, 16, "best-fit"), (12, MIX, 64, "best-fit")]

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from support import make_texts, prepare, read_shard, tokenmill, write_jsonl
 from texts import shard_of
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import checksum, read_record
 from tokenmill.check.verify import verify_shard
-from tokenmill.errors import TokenmillError
-from tokenmill.files import checksum, read_record
 from tokenmill.formats import shard as shard_format
 from tokenmill.formats.indexed import Indexed, indexed_writer
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from ordering import EOS, Mill, read_rows
 from support import ROOT, VOCAB_SIZE, make_texts, prepare, tokenmill, write_jsonl
 from tokenmill import stage
+from tokenmill.base.errors import TokenmillError
 from tokenmill.check import prefixes
 from tokenmill.check.command import check_paths
 from tokenmill.check.prefixes import verify_prefix
-from tokenmill.errors import TokenmillError
 from tokenmill.formats.indexed import HEADER, indexed_writer
 
 MIX = {"a": 0.7, "b": 0.3}

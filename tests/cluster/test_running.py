@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from support import ROOT, make_texts, oracle, read_shard, run, write_config
-from tokenmill.plan.slices import SLICED_FROM
+from tokenmill.steps.slices import SLICED_FROM
 
 pytestmark = pytest.mark.cluster
 SNAKEMAKE = ("snakemake", "--profile", "slurm")

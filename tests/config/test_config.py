@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from support import ROOT, make_texts, prepare, tokenmill, write_jsonl
+from tokenmill.base.errors import UsageError
 from tokenmill.config import model as settings
 from tokenmill.config.load import config_schema, load_config
-from tokenmill.errors import UsageError
 
 BASE = "name: t\ntokenizer: {source: t.model}\nsources: {a: {files: a}}\n"
 GPT = "trainers: {g: {kind: megatron-core, args: --seq-length 8 --global-batch-size 2 %s}}"

@@ -11,9 +11,9 @@ import pytest
 
 from hosts import Host, Reply, sha256
 from support import run
-from tokenmill import progress, web
+from tokenmill.base import progress, web
+from tokenmill.base.errors import TokenmillError
 from tokenmill.download.fetch import fetch
-from tokenmill.errors import TokenmillError
 from tokenmill.sources.model import InputFile
 
 DATA, OTHER = (random.Random(seed).randbytes(10_000) for seed in (0, 1))

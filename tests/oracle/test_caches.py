@@ -21,7 +21,7 @@ from indexing import (
     write_prefix,
 )
 from support import ROOT, oracle, tokenmill
-from tokenmill import compiled
+from tokenmill.base import compiled
 
 pytestmark = pytest.mark.oracle
 

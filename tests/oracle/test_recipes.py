@@ -9,8 +9,8 @@ import pytest
 from ordering import Mill, require_no_replay_or_skip, served
 from staging import started
 from support import ORACLE_PYTHON, ROOT
-from tokenmill.errors import UsageError
-from tokenmill.trainers.megatron.releases import NEWEST
+from tokenmill.base.errors import UsageError
+from tokenmill.trainers.megatron.command.releases import NEWEST
 from training import FLAGS, MIX, Training, execute, pasted_order
 
 pytestmark = pytest.mark.releases

@@ -14,8 +14,8 @@ from indexing import NULL, SMALL, files_in, index, write_documents
 from ordering import Mill
 from staging import make_bundle
 from support import ORACLE_PYTHON, ROOT, oracle, tokenmill
-from tokenmill.trainers.megatron.flags import FLAGS
-from tokenmill.trainers.megatron.releases import NEWEST
+from tokenmill.trainers.megatron.command.flags import FLAGS
+from tokenmill.trainers.megatron.command.releases import NEWEST
 
 pytestmark = pytest.mark.releases
 

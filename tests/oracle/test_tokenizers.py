@@ -12,7 +12,7 @@ from staging import FLAGS, make_bundle
 from support import ROOT, make_texts, oracle, tokenmill
 from texts import shard_of
 from tokenmill.tokenizer.load import load_vocabulary
-from tokenmill.tokenizer.ranks import LLAMA3, QWEN
+from tokenmill.tokenizer.rank_files import LLAMA3, QWEN
 from vocabularies import (
     NORMAL,
     random_ranks,

@@ -9,8 +9,8 @@ import pytest
 from curating import write_records
 from support import prepare
 from tokenmill.config.load import parse_config
-from tokenmill.plan.build import build_plan
-from tokenmill.plan.staleness import Survey
+from tokenmill.steps.planning import plan_run
+from tokenmill.steps.staleness import Survey
 
 TURNS = [{"role": "user", "content": "Where?"}, {"role": "bot", "content": "Here."}]
 
@@ -22,7 +22,7 @@ def faults(folder, model, source, **receipt):
     for path in folder.rglob("*.receipt.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"rules": 1} | receipt))
     with contextlib.chdir(folder):
-        return " ".join(Survey(build_plan(parse_config(config)).plan).mended_faults())
+        return " ".join(Survey(plan_run(parse_config(config)).plan).mended_faults())
 
 
 @pytest.mark.parametrize(

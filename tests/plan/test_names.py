@@ -7,8 +7,8 @@ import pytest
 
 from hosts import Host
 from support import make_texts, prepare, split_documents, tokenmill, write_config, write_jsonl
-from tokenmill.errors import TokenmillError
-from tokenmill.files import digest
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import digest
 from tokenmill.plan import build
 from tokenmill.plan.shards import cut_shards, name_downloads
 from tokenmill.sources.model import InputFile

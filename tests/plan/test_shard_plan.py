@@ -24,7 +24,7 @@ from support import (
     write_config,
     write_jsonl,
 )
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.plan.shards import cut_shards
 from tokenmill.sources.model import InputFile
 

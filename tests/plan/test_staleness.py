@@ -14,18 +14,18 @@ import changes
 from staging import contents, identities
 from support import make_texts, prepare, write_jsonl
 from tokenmill.config.load import parse_config
-from tokenmill.plan.build import build_plan
-from tokenmill.plan.staleness import Survey
-from tokenmill.plan.steps import steps_through
 from tokenmill.plan.tokenizer import freeze_tokenizer
-from tokenmill.runner.head import freeze, frozen_path
-from tokenmill.runner.jobs import run_job
+from tokenmill.runner.jobs.head import freeze, frozen_path
+from tokenmill.runner.jobs.main import run_job
+from tokenmill.steps.planning import plan_run
+from tokenmill.steps.staleness import Survey
+from tokenmill.steps.table import steps_through
 
 
 def catch_up(folder, config, stage, until=None):
     """Do the stale steps up to the end of `stage`, and return them."""
     with contextlib.chdir(folder):
-        plan, tokenizer, _ = build_plan(parse_config(json.loads(json.dumps(config, default=str))))
+        plan, tokenizer, _ = plan_run(parse_config(json.loads(json.dumps(config, default=str))))
         freeze_tokenizer(tokenizer.vocabulary, Path(plan.tokenizer.folder))
         freeze(plan, frozen_path(plan))
         shards, survey = [f"tokenize/{shard}" for shard in plan.shards], Survey(plan)

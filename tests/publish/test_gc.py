@@ -17,15 +17,15 @@ from staging import (
     started,
 )
 from support import BIN, make_texts, run, tokenmill, write_config, write_jsonl
-from tokenmill import slurm
+from tokenmill.base import slurm
+from tokenmill.base.files import write_json
+from tokenmill.base.locks import boot_id
 from tokenmill.bundle.users import User
 from tokenmill.config.load import parse_config
-from tokenmill.files import write_json
-from tokenmill.locks import boot_id
-from tokenmill.plan.build import build_plan
 from tokenmill.publish.gc import unused_on_scratch
 from tokenmill.publish.scratch import root_in
 from tokenmill.publish.stage import staging
+from tokenmill.steps.planning import plan_run
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +150,7 @@ def test_gc_in_results_keeps_all_that_any_run_or_trainer_needs(tmp_path, model):
         bundle = make_bundle(tmp_path, model, **changes)
         write_config(tmp_path, config := small_config(str(model), **changes))
         with contextlib.chdir(tmp_path):
-            plan = build_plan(parse_config(config))[0]
+            plan = plan_run(parse_config(config))[0]
         return bundle, {tmp_path / plan.paths.shard(shard) for shard in plan.shards}
 
     results = tmp_path / "results"

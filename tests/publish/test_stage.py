@@ -23,9 +23,9 @@ from staging import (
     require_cache_hit,
 )
 from support import make_texts, run, tokenmill, write_jsonl
+from tokenmill.base.errors import TokenmillError, UsageError
+from tokenmill.base.files import checksum, draft_of
 from tokenmill.bundle.manifest import read_manifest
-from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.files import checksum, draft_of
 from tokenmill.publish import store
 from tokenmill.publish.gc import unused_on_scratch
 from tokenmill.publish.scratch import expand, root_in

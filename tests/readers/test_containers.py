@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import make_texts
-from tokenmill.errors import InputError
+from tokenmill.base.errors import InputError
 from tokenmill.readers import reader, text_records
 from tokenmill.readers.model import Piece, ReadOptions
 

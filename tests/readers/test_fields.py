@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from curating import write_records
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.readers.model import ReadOptions
 from tokenmill.readers.reader import read_texts
 

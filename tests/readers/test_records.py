@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import SAMPLES, make_texts, needs_samples
-from tokenmill.errors import InputError
+from tokenmill.base.errors import InputError
 from tokenmill.readers import reader, streams
 from tokenmill.readers.model import Piece, ReadOptions
 

@@ -148,7 +148,7 @@ def record(commit, code):
     kept = sorted(set(os.listdir()) - {"served", "logs", ".snakemake"})
     # The POSIX format keeps times to the nanosecond, and the records compare them.
     tar = ["tar", "--format=posix", "--numeric-owner", "-czf", HERE / f"{commit}.tar.gz"]
-    subprocess.run([*tar, *kept, "-C", code, "workflow", "envs"], check=True)
+    subprocess.run([*tar, *kept], check=True)
 
 
 if __name__ == "__main__":

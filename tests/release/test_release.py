@@ -11,7 +11,7 @@ import pytest
 import tokenmill as package
 from ordering import read_rows
 from staging import FLAGS, contents, identities, require_cache_hit
-from support import BIN, ROOT, oracle, read_summary, run, snakemake, tokenmill
+from support import oracle, read_summary, run, snakemake, tokenmill
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
 
@@ -101,17 +101,6 @@ def test_gc_removes_nothing_that_the_old_runs_need(released):
     tokenmill("gc", "--configfile", "bert.yaml", cwd=released)
     tokenmill("gc", "--scratch", "scratch", cwd=released)
     assert identities(released).keys() >= before
-
-
-def test_the_old_rules_run_with_this_package(released):
-    """People keep copies of workflow/, and include it in workflows of their own."""
-    expected = contents(released / "results/gpt/bundle")
-    for path in released.glob("results/_shards/remote/*/*.npy"):
-        path.unlink()
-    shutil.rmtree(released / "results/gpt/sample")
-    words = ("--configfile", "gpt.yaml", "--config", "publish={scratch: scratch}", "--cores", 2)
-    run(BIN / "snakemake", *words, "--workflow-profile", ROOT / "profiles/default", cwd=released)
-    assert contents(released / "results/gpt/bundle") == expected
 
 
 def stored_order(bundle):

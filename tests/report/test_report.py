@@ -12,13 +12,13 @@ import pytest
 
 from curating import scored, write_records
 from support import make_texts, oracle, prepare, run, tokenmill, write_config, write_jsonl
-from tokenmill.errors import TokenmillError
-from tokenmill.files import read_record
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import read_record
 from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.records import Checked
 from tokenmill.report import page
 from tokenmill.report.trace import Tracer
+from tokenmill.steps.records import Checked
 
 HOSTILE = "</pre><script>document.title='ran'</script><img src=x onerror=alert(1)> & more"
 TEXTS = {"big": make_texts(600, 1), "small": [*make_texts(60, 2), " "]}

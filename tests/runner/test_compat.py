@@ -1,4 +1,4 @@
-"""The private names in runner/compat.py, against Snakemake's and its SLURM executor's real classes.
+"""The private names in runner/snakemake/private.py, against Snakemake's and its SLURM executor's real classes.
 
 The hooks on the graph of jobs are exercised by every test in test_truth.py.
 """
@@ -20,13 +20,13 @@ from snakemake_executor_plugin_slurm.utils import get_job_wildcards
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from support import ROOT
-from tokenmill.plan.logs import read_log
-from tokenmill.plan.steps import KINDS, SHARED_KINDS
-from tokenmill.runner import compat_slurm
-from tokenmill.runner.executor import POLLS_PER_AUDIT, watch
+from tokenmill.runner.snakemake import private_slurm as compat_slurm
+from tokenmill.runner.snakemake.executor import POLLS_PER_AUDIT, watch
+from tokenmill.steps.logs import read_log
+from tokenmill.steps.table import KINDS, SHARED_KINDS
 
 SNAKEFILE = """
-from tokenmill.runner import compat
+from tokenmill.runner.snakemake import private as compat
 rule make:
     output: "out/{name}.txt"
     log: "{name}.log"

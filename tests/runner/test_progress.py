@@ -11,7 +11,7 @@ import pytest
 from hosts import Host
 from staging import small_config
 from support import BIN, make_texts, read_summary, tokenmill, write_config, write_jsonl
-from tokenmill.units import format_count
+from tokenmill.base.units import format_count
 
 
 @pytest.fixture

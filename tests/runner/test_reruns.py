@@ -164,7 +164,6 @@ def test_a_killed_head_and_a_config_edited_mid_run_change_nothing(finished, tmp_
 
 @pytest.mark.slow
 def test_a_head_killed_just_as_the_tokenizer_is_trained_carries_on(tmp_path):
-    """Snakemake, if made to redo an ancient() input, skips all that follows and reports success."""
     write_inputs(tmp_path)
     config = small_config(None, tokenizer={"train": {"vocab_size": 400}})
     write_config(tmp_path, config | {"sources": {"b": {"files": ["b.jsonl"]}}})

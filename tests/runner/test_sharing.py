@@ -23,12 +23,12 @@ from support import (
     write_jsonl,
 )
 from tokenmill.config.load import parse_config
-from tokenmill.plan import slices
-from tokenmill.plan.build import build_plan
-from tokenmill.plan.costs import Costs
-from tokenmill.plan.sharing import _cut_evenly, jobs_left, only_shared
-from tokenmill.plan.staleness import Survey
-from tokenmill.runner.head import freeze, frozen_path
+from tokenmill.runner.jobs.head import freeze, frozen_path
+from tokenmill.steps import slices
+from tokenmill.steps.costs import Costs
+from tokenmill.steps.planning import plan_run
+from tokenmill.steps.sharing import _cut_evenly, jobs_left, only_shared
+from tokenmill.steps.staleness import Survey
 
 NAMES = "abcdef"
 
@@ -159,7 +159,7 @@ def large_plan(folder, config, files, size=2 * 10**9):
     for number in range(files):
         with (folder / f"data/{number}.jsonl.gz").open("wb") as sparse:
             sparse.truncate(size)
-    return build_plan(parse_config(config)).plan
+    return plan_run(parse_config(config)).plan
 
 
 def test_a_job_of_a_large_run_reads_only_its_own_shards(tmp_path, config, monkeypatch):

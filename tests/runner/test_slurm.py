@@ -5,10 +5,10 @@ import json
 import pytest
 
 from support import make_texts, snakemake, tokenmill, write_config, write_jsonl
-from tokenmill import slurm
+from tokenmill.base import slurm
+from tokenmill.base.errors import UsageError
 from tokenmill.config.model import Publish
-from tokenmill.errors import UsageError
-from tokenmill.plan.nodes import find_nodes
+from tokenmill.steps.nodes import find_nodes
 
 
 def test_nodes_are_sorted_by_state(answer):

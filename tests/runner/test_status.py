@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from support import BIN, ROOT, make_texts, prepare, tokenmill, write_config, write_jsonl
+from tokenmill.base.errors import TokenmillError
 from tokenmill.config.load import load_config
-from tokenmill.errors import TokenmillError
-from tokenmill.plan.build import build_plan
-from tokenmill.runner.jobs import run_job
+from tokenmill.runner.jobs.main import run_job
+from tokenmill.steps.planning import plan_run
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_a_node_is_failed_then_done_then_behind(tmp_path, config):
     prepare(tmp_path, config)
     (tmp_path / "disk").touch()
     with contextlib.chdir(tmp_path), pytest.raises((OSError, TokenmillError)):
-        run_job(build_plan(load_config([Path("config/config.yaml")], {}))[0], "stage", "marker")
+        run_job(plan_run(load_config([Path("config/config.yaml")], {}))[0], "stage", "marker")
     (node,) = status(tmp_path, "nodes").values()
     assert node["state"] == "failed" and str(tmp_path / "disk") in node["cause"]
 

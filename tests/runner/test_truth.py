@@ -21,7 +21,7 @@ from support import (
     write_config,
     write_jsonl,
 )
-from tokenmill import locks
+from tokenmill.base import locks
 
 
 @pytest.fixture(scope="module")

@@ -18,13 +18,14 @@ import sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from support import make_texts, prepare, split_documents, write_jsonl
+from tokenmill.base.errors import TokenmillError
 from tokenmill.config.load import parse_config
-from tokenmill.errors import TokenmillError
-from tokenmill.plan.build import build_plan
-from tokenmill.plan.overlaps import evaluation_hits
+from tokenmill.curate.overlap import job as overlap
+from tokenmill.curate.overlap import words
 from tokenmill.readers.evaluations import read_evaluations
 from tokenmill.readers.model import ReadOptions
-from tokenmill.sample import overlap, words
+from tokenmill.steps.overlaps import evaluation_hits
+from tokenmill.steps.planning import plan_run
 from tokenmill.tokenizer.load import load_vocabulary
 from tokenmill.tokenizer.reference import load_reference
 
@@ -237,7 +238,7 @@ def run(tmp_path, model):
         config["sample"]["decontaminate"] |= {"min_words": 4} | settings
         summary = prepare(tmp_path, config)
         with contextlib.chdir(tmp_path):
-            plan = build_plan(parse_config(config)).plan
+            plan = plan_run(parse_config(config)).plan
             return summary, json.loads(json.dumps(evaluation_hits(plan))), plan
 
     return run

@@ -21,7 +21,7 @@ from support import (
     tokenmill,
     write_jsonl,
 )
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.formats import mds
 
 TEXTS = {"arxiv": make_texts(300, 1, (5, 200)), "wiki": make_texts(200, 2, (5, 200))}

@@ -7,7 +7,7 @@ import pytest
 
 from curating import scored, write_records
 from support import make_texts, write_jsonl
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 
 A, B = make_texts(400, 1), make_texts(60, 2)
 HOLDOUT = {"holdout": {"valid": {"tokens": "2k"}, "test": {"tokens": 500}}}

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from curating import edited, write_records
 from support import make_texts, write_jsonl
-from tokenmill.sample import dedup, duplicates, near
+from tokenmill.curate import duplicates, near
+from tokenmill.curate import repeats as dedup
 
 TEXTS = make_texts(80, words=(300, 400))
 COPIES = [edited(text, n, 0.003) for n, text in enumerate(TEXTS[:30])]

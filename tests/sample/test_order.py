@@ -13,11 +13,11 @@ import tokenmill as package
 from ordering import EOS, Mill, require_no_replay_or_skip, served, source_of
 from staging import identities
 from support import SAMPLES, needs_samples, prepare, tokenmill, write_config
+from tokenmill.base.errors import TokenmillError
 from tokenmill.bundle.order import Phase, find_order
-from tokenmill.errors import TokenmillError
 from tokenmill.formats import partitions
-from tokenmill.sample.order import cursor, segments
-from tokenmill.sample.order.schedule import Schedule
+from tokenmill.order import cursor, segments
+from tokenmill.order.schedule import Schedule
 
 MIX = {"a": 0.7, "b": 0.3}
 PHASES = st.lists(

@@ -7,7 +7,7 @@ import pytest
 
 from ordering import EOS, Mill
 from support import oracle
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.formats import mds
 
 MIX = {"a": 0.7, "b": 0.3}

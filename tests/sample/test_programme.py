@@ -17,7 +17,7 @@ import tokenmill as library
 from indexing import command
 from ordering import EOS, NAMES, SPAN, Mill, read_rows, served
 from support import write_config
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 from training import MIX, TRACKER, TRAINERS, Training, pasted_order
 
 MOVES = {"train": 6, "edit": 6, "change_batch": 2, "roll_back": 1, "collect_garbage": 1}

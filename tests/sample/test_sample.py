@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import make_texts, prepare, split_documents, write_jsonl
+from tokenmill.base.errors import TokenmillError
 from tokenmill.config.load import parse_config
-from tokenmill.errors import TokenmillError
-from tokenmill.plan.build import build_plan
-from tokenmill.plan.staleness import Survey
-from tokenmill.sample import dedup, export
-from tokenmill.sample.overlap import run_hashes
+from tokenmill.curate import repeats as dedup
+from tokenmill.curate.overlap.job import run_hashes
+from tokenmill.sample import parts as export
+from tokenmill.steps.planning import plan_run
+from tokenmill.steps.staleness import Survey
 
 HOLDOUT = {"valid": 0.1, "test": 0.1}
 A, B = make_texts(400, 1), make_texts(150, 2)
@@ -233,7 +234,7 @@ def test_export_verifies_checksums_again(run, tmp_path, monkeypatch):
     copy, plans = export._copy_shard, []
 
     def corrupt_first(plan, found, *rest):
-        before = (path := plan.paths.checked_shard(found)).stat()
+        before = (path := plan.paths.checked_shard(found.path)).stat()
         np.load(path, mmap_mode="r+")[-2] += 1
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         plans.append(plan)
@@ -257,7 +258,7 @@ def test_all_of_redpajama_makes_few_enough_prefixes(tmp_path, model, monkeypatch
     monkeypatch.chdir(tmp_path)
     sources = {name: {"files": f"{name}.jsonl.zst"} for name in gibibytes}
     config = parse_config({"name": "t", "tokenizer": {"source": str(model)}, "sources": sources})
-    assert 50 < len(build_plan(config)[0].named("export")) <= 200 // 3
+    assert 50 < len(plan_run(config)[0].named("export")) <= 200 // 3
 
 
 def test_megatrons_own_phases_are_refused_since_each_would_replay(run):

@@ -7,7 +7,7 @@ import yaml
 
 from curating import scored, write_records
 from support import make_texts, write_jsonl
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.plan.user_code import code_checksum
 
 PROSE = "The people of the town have built a bridge over the river, and walk with pride to work."

@@ -1,7 +1,7 @@
 import pytest
 
 from hosts import Host, Hub
-from tokenmill import web
+from tokenmill.base import web
 
 
 @pytest.fixture

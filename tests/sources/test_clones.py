@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from listing import listed, names, touch
+from tokenmill.base.errors import UsageError
 from tokenmill.config.load import parse_config
-from tokenmill.errors import UsageError
-from tokenmill.plan.build import build_plan
+from tokenmill.steps.planning import plan_run
 
 CARD = """---
 license: mit
@@ -60,7 +60,7 @@ def test_without_a_card_metadata_is_passed_over():
 
 def test_decontamination_reads_every_split(model):
     settings = {"name": "t", "tokenizer": {"source": str(model)}, "sources": {"s": {"files": "c"}}}
-    plan = build_plan(parse_config(settings | {"sample": {"decontaminate": {"files": "c"}}})).plan
+    plan = plan_run(parse_config(settings | {"sample": {"decontaminate": {"files": "c"}}})).plan
     assert "data/test-0.jsonl" in [file.name for file in plan.evaluation_files]
 
 

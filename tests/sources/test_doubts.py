@@ -10,7 +10,7 @@ import yaml
 from curating import scored, write_records
 from listing import RECORD, listed, names, touch
 from support import make_texts, tokenmill, write_config, write_jsonl
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.base.errors import TokenmillError, UsageError
 
 pytestmark = pytest.mark.usefixtures("hub")
 # The files that are meant, those that raise a doubt, and a part of its message.

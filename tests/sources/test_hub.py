@@ -12,10 +12,10 @@ import pytest
 from hosts import Hub, Reply
 from listing import RECORD, listed, names
 from support import ROOT, run, tokenmill, write_config
-from tokenmill import web
+from tokenmill.base import web
+from tokenmill.base.errors import TokenmillError, UsageError
 from tokenmill.config.model import Source
 from tokenmill.download.fetch import fetch
-from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.sources.lockfile import LockFile
 from tokenmill.sources.resolve import resolve
 
@@ -105,7 +105,7 @@ configs:
 WITH_DATASETS = """
 import datasets, json
 from tokenmill.config.model import Source
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 from tokenmill.readers.model import ReadOptions
 from tokenmill.readers.reader import read_texts
 from tokenmill.sources.lockfile import LockFile

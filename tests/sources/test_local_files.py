@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from listing import listed, names, touch
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import pytest
 from hosts import Hub, sha256
 from listing import listed, names
 from support import make_texts, prepare, source_documents
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.base.errors import TokenmillError, UsageError
 
 DUMPS = ["data/CC-MAIN-2013-20/000_00000.parquet", "data/CC-MAIN-2024-10/000_00000.parquet"]
 SAMPLES = [f"sample/{size}BT/000_00000.parquet" for size in (10, 100, 350)]

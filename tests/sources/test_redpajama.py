@@ -11,8 +11,8 @@ import pytest
 from hosts import V1, V2, Reply, mirror_redpajama, redpajama_sizes, sha256
 from listing import RECORD, listed, names
 from support import make_texts, prepare, source_documents
-from tokenmill import web
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.base import web
+from tokenmill.base.errors import TokenmillError, UsageError
 
 pytestmark = pytest.mark.usefixtures("hub")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import make_texts, source_documents, tokenmill, write_config, write_jsonl
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.formats.indexed import indexed_writer
 from tokenmill.readers import tokens
 

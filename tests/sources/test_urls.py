@@ -9,8 +9,8 @@ import pytest
 from hosts import S3
 from listing import RECORD, listed, names
 from support import prepare
+from tokenmill.base.errors import TokenmillError, UsageError
 from tokenmill.download.fetch import fetch
-from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.sources.fetched import suspect_path
 
 pytestmark = pytest.mark.usefixtures("hub")

@@ -17,9 +17,9 @@ from support import (
     write_jsonl,
 )
 from texts import shard_of
-from tokenmill.errors import InputError, TokenmillError, UsageError
+from tokenmill.base.errors import InputError, TokenmillError, UsageError
 from tokenmill.tokenizer.load import load_vocabulary
-from tokenmill.tokenizer.ranks import LLAMA3
+from tokenmill.tokenizer.rank_files import LLAMA3
 from vocabularies import NORMAL, random_ranks, rank_file, sentencepiece_model
 
 

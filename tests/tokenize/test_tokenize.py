@@ -24,8 +24,8 @@ from support import (
     write_jsonl,
 )
 from texts import awkward_texts, busy_threads, shard_of
-from tokenmill import progress
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.base import progress
+from tokenmill.base.errors import TokenmillError, UsageError
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.sidecar import read_sentences

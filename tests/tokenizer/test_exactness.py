@@ -11,7 +11,7 @@ import tokenizers
 from support import SAMPLES, needs_samples
 from tokenmill.tokenizer.engines import fastest_engine
 from tokenmill.tokenizer.load import load_vocabulary
-from tokenmill.tokenizer.ranks import LLAMA3
+from tokenmill.tokenizer.rank_files import LLAMA3
 from tokenmill.tokenizer.reference import load_reference
 from tokenmill.tokenizer.vocabulary import Vocabulary
 from vocabularies import (

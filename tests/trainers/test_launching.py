@@ -14,7 +14,7 @@ from ordering import Mill
 from staging import FLAGS, after, make_bundle, require_cache_hit
 from support import tokenmill
 from tokenmill import stage
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 from tokenmill.publish.command import prepare_command
 from tokenmill.publish.stage import staging
 from tokenmill.trainers.launchers import require_data_passed, unstaged_nodes

@@ -1,8 +1,8 @@
 # RUN gives each rule its paths and inputs, NODES the nodes to publish to, and NEEDS its resources.
 
-from tokenmill.runner.needs import Needs
-from tokenmill.runner.publishing import Publishing
-from tokenmill.runner.run import Run
+from tokenmill.runner.snakemake.needs import Needs
+from tokenmill.runner.snakemake.publishing import Publishing
+from tokenmill.runner.snakemake.run import Run
 
 RUN = Run(workflow, config)
 NODES = Publishing(RUN)

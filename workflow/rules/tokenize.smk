@@ -16,7 +16,7 @@ rule train_tokenizer:
     params:
         job=RUN.job,
     shell:
-        "{params.job:q} train 2> {log:q}"
+        "{params.job:q} train_tokenizer 2> {log:q}"
 
 
 rule tokenize_shard:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from tokenmill.filters import COUNTS
+from tokenmill.config.filters import COUNTS
 from tokenmill.formats.attributes import SIGNATURE_COLUMNS, Columns, Values
 from tokenmill.plan.model import Attribute
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 
+from tokenmill.base.errors import TokenmillError
 from tokenmill.config.curation import FUNCTION
-from tokenmill.errors import TokenmillError
 from tokenmill.formats.attributes import JSON, Values
 from tokenmill.plan.attributes import function_attribute
 from tokenmill.plan.model import Attribute

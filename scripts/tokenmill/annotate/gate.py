@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from tokenmill.errors import about
-from tokenmill.plan.attributes import missing_everywhere
+from tokenmill.base.errors import about
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Annotated, FoundFields
+from tokenmill.steps.attributes import missing_everywhere
+from tokenmill.steps.records import Annotated, FoundFields
 
 
 def gate(plan: Plan) -> Annotated:

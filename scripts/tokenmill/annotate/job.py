@@ -9,8 +9,8 @@ import xxhash
 from msgspec import structs
 
 from tokenmill.annotate.columns import Batch, annotator
-from tokenmill.errors import TokenmillError, about
-from tokenmill.files import Stored, checksum, drafted, read_record, write_json
+from tokenmill.base.errors import TokenmillError, about
+from tokenmill.base.files import Stored, checksum, drafted, read_record, write_json
 from tokenmill.formats.attributes import AttributeWriter
 from tokenmill.formats.receipt import (
     AttributeReceipt,
@@ -23,19 +23,19 @@ from tokenmill.formats.receipt import (
 )
 from tokenmill.formats.shard import Shard
 from tokenmill.formats.sidecar import read_sidecar
-from tokenmill.plan.attributes import (
+from tokenmill.plan.model import Attribute, Plan
+from tokenmill.plan.tokenizer import frozen_tokenizer
+from tokenmill.readers.model import BLOCK, Piece, ReadOptions
+from tokenmill.readers.reader import parse, read
+from tokenmill.steps.attributes import (
     annotated_from,
     attributes_of,
     is_misspelled,
     missing_everywhere,
     stored_attributes,
 )
-from tokenmill.plan.model import Attribute, Plan
-from tokenmill.plan.records import Annotated, FoundFields
-from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.plan.work import require_inputs
-from tokenmill.readers.model import BLOCK, Piece, ReadOptions
-from tokenmill.readers.reader import parse, read
+from tokenmill.steps.records import Annotated, FoundFields
+from tokenmill.steps.reuse import require_inputs
 from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
 
 MOST_KEYS = 200

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.files import Stored, checksum, temporary_folder
+from tokenmill.base.files import Stored, checksum, temporary_folder
+from tokenmill.corpus.parts import kept_path
+from tokenmill.corpus.past import HELD, count_kept_pieces, kept_pieces
+from tokenmill.corpus.places import Places
 from tokenmill.formats.fates import Fates, new_fates
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.partitions import Partitions, spill_by_hash, take_sorted
@@ -18,13 +21,10 @@ from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.formats.shard import BLOCK_TOKENS, Array
 from tokenmill.formats.tables import Table, table_writer
 from tokenmill.plan.model import Plan
-from tokenmill.plan.parts import kept_path
-from tokenmill.plan.past import HELD, count_kept_pieces, kept_pieces
-from tokenmill.plan.places import Places
-from tokenmill.plan.records import Checked, Recalled
-from tokenmill.plan.staleness import Survey
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.plan.work import reuse_or_build
+from tokenmill.steps.records import Checked, Recalled
+from tokenmill.steps.reuse import reuse_or_build
+from tokenmill.steps.staleness import Survey
 from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
 
 # An entry is a text's hash, and its number << 8 | its mark. The documents are numbered first, by

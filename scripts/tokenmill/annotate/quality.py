@@ -8,7 +8,7 @@ from tokenmill.annotate.characters import batches, code_points, kind_table
 from tokenmill.annotate.kernels.counts import count_batch
 from tokenmill.annotate.kernels.hashing import scratch_for
 from tokenmill.annotate.kernels.tokens import read_token
-from tokenmill.filters import COUNTS, SHORT_LINE
+from tokenmill.config.filters import COUNTS, SHORT_LINE
 from tokenmill.formats.shard import Array
 
 STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")

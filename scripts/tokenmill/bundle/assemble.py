@@ -6,6 +6,8 @@ from pathlib import Path
 import xxhash
 from msgspec import UNSET
 
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Stored, digest, link, to_json, write_bytes
 from tokenmill.bundle.manifest import (
     CONTENTS,
     MANIFEST,
@@ -17,8 +19,6 @@ from tokenmill.bundle.manifest import (
     data_digest,
 )
 from tokenmill.bundle.order import ORDER
-from tokenmill.errors import TokenmillError
-from tokenmill.files import Stored, digest, link, to_json, write_bytes
 
 
 def assemble(

@@ -6,14 +6,21 @@ and `exec` need not read them again while GPUs wait.
 
 from pathlib import Path
 
+from tokenmill.base.errors import yaml_path
+from tokenmill.base.files import Record, find_record, write_json
 from tokenmill.bundle.order import require_order
-from tokenmill.bundle.rows import StoredRows
-from tokenmill.errors import yaml_path
-from tokenmill.files import Record, find_record, write_json
+from tokenmill.bundle.stored_rows import StoredRows
 
 
 class Comparison(Record, kw_only=True):
     sample: int | None
+
+
+class Divergence(Record, kw_only=True):
+    """The last time that a run's order changed samples which a checkpoint may have read."""
+
+    before: str  # The name of the bundle that has them as they were.
+    sample: int
 
 
 def continue_setting(bundle: object, samples: object) -> str:

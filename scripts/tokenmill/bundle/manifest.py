@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from tokenmill.errors import TokenmillError, UsageError, suggest
-from tokenmill.files import Record, digest, read_record
+from tokenmill.base.errors import TokenmillError, UsageError, suggest
+from tokenmill.base.files import Record, digest, read_record
 
 # Placeholders for a node's own folders, in flags and descriptions.
 DATA = "<tokenmill:data>"

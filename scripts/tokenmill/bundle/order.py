@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from tokenmill.base.errors import UsageError
+from tokenmill.base.files import Record, read_record
 from tokenmill.bundle.manifest import File
-from tokenmill.errors import UsageError
-from tokenmill.files import Record, read_record
 
 ORDER = "order.json"
 ROWS = ".rows.npy"  # Beside a segment: each row's source, and how many of its tokens are padding.

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Record, Stored, checksum, read_record
 from tokenmill.bundle.manifest import File
-from tokenmill.errors import TokenmillError
-from tokenmill.files import Record, Stored, checksum, read_record
 
 NEAR_SETTING = "origins/near.json"
 PIECE = np.dtype(

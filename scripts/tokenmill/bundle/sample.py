@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tokenmill.base.files import Stored
 from tokenmill.bundle.manifest import SPLITS, Part
 from tokenmill.bundle.order import Order
-from tokenmill.files import Stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
 

@@ -10,10 +10,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from tokenmill import slurm
-from tokenmill.errors import describe_os_error, notice
-from tokenmill.files import HOST, SCRATCH_ROOT, Record, digest, find_record, write_json
-from tokenmill.locks import boot_id, is_running, this_process
+from tokenmill.base import slurm
+from tokenmill.base.errors import describe_os_error, notice
+from tokenmill.base.files import HOST, SCRATCH_ROOT, Record, digest, find_record, write_json
+from tokenmill.base.locks import boot_id, is_running, this_process
 
 RECORD = re.compile(r"[0-9a-f]{16}\.json")
 

@@ -5,15 +5,15 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import checksum, read_record
 from tokenmill.bundle.manifest import CONTENTS, MANIFEST, Contents, File, data_digest, read_manifest
 from tokenmill.bundle.order import Order, find_order
 from tokenmill.bundle.origins import files_in_catalog
-from tokenmill.bundle.rows import StoredRows
+from tokenmill.bundle.stored_rows import StoredRows
 from tokenmill.check.prefixes import CheckedPrefix, verify_prefix
 from tokenmill.check.reading import CheckTokenizer, own_tokenizer
 from tokenmill.check.verify import MOST_IDS
-from tokenmill.errors import TokenmillError
-from tokenmill.files import checksum, read_record
 from tokenmill.tokenizer.vocabulary import MALFORMED
 
 STAGED_NAME = re.compile(r"data-([0-9a-f]{16})")

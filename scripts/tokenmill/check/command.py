@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tokenmill.base.errors import TokenmillError, UsageError, notice, say
+from tokenmill.base.table import table
 from tokenmill.bundle.manifest import CONTENTS, MANIFEST
 from tokenmill.check.bundles import Findings, verify_bundle
 from tokenmill.check.prefixes import CheckedPrefix, sample_ids
 from tokenmill.check.reading import CheckTokenizer
 from tokenmill.check.verify import MOST_IDS, verify_shard
-from tokenmill.errors import TokenmillError, UsageError, notice, say
 from tokenmill.formats.receipt import receipt_path, shards_with_receipts
-from tokenmill.plan.records import CheckedShard
-from tokenmill.table import table
+from tokenmill.steps.records import CheckedShard
 
 # Megatron's caches and an order's tables lie beside prefixes, and are not shards.
 INDEX_ARRAY = re.compile(r".*_indexmap_.*|[0-9a-f]{32}.*_(index|idx)\.npy|.*\.(rows|pieces)\.npy")

@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from tokenmill.base.errors import Problems, TokenmillError, name_some
+from tokenmill.base.files import Stored, read_record, write_bytes
 from tokenmill.config.curation import comparisons_in
-from tokenmill.errors import Problems, TokenmillError, name_some
-from tokenmill.files import Stored, read_record, write_bytes
 from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path
-from tokenmill.plan.faults import unseen_in
 from tokenmill.plan.model import Plan, PlannedShard
-from tokenmill.plan.records import Checked, CheckedShard, CheckedSource, Example, Scan
 from tokenmill.readers.model import found_nowhere
+from tokenmill.steps.faults import unseen_in
+from tokenmill.steps.records import Checked, CheckedShard, CheckedSource, Example, Scan
 
 NOTICES_PER_SOURCE = 8
 EXAMPLES_PER_REASON = 5
@@ -29,7 +29,7 @@ def _set_aside(plan: Plan, shards: Iterable[CheckedShard]) -> None:
     for shard in shards:
         if shard.problem:
             problems.append(shard.problem)
-            path = plan.paths.checked_shard(shard)
+            path = plan.paths.checked_shard(shard.path)
             with suppress(FileNotFoundError):
                 path.replace(set_aside_path(path))
             for stale in kept_path(path), receipt_path(path):

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from tokenmill.base.errors import TokenmillError
 from tokenmill.bundle.order import ROWS
-from tokenmill.errors import TokenmillError
 from tokenmill.formats.indexed import HEADER, Indexed
 from tokenmill.formats.shard import BLOCK_DOCUMENTS, BLOCK_TOKENS, Array
 

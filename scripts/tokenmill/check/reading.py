@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tokenmill.errors import notice
+from tokenmill.base.errors import notice
 from tokenmill.tokenizer.load import load_stored, load_vocabulary
 from tokenmill.tokenizer.reference import SentencePiece, Tokenizers, load_reference
 from tokenmill.tokenizer.vocabulary import (

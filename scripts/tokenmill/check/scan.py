@@ -5,11 +5,11 @@ It succeeds even if shards are bad, so that gate.py can report all of them at on
 
 from pathlib import Path
 
+from tokenmill.base.files import Stored
 from tokenmill.check.verify import verify_shard
-from tokenmill.files import Stored
 from tokenmill.formats.receipt import receipt_path, sidecar_path
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Scan
+from tokenmill.steps.records import Scan
 
 
 def scan(plan: Plan, batch: str) -> Scan:

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.errors import TokenmillError
-from tokenmill.files import checksum, read_record
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import checksum, read_record
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, BadShard, Shard
-from tokenmill.plan.records import CheckedShard
+from tokenmill.steps.records import CheckedShard
 
 LENGTH_BINS = 33
 MOST_IDS = 1 << 31

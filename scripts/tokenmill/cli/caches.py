@@ -3,15 +3,15 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tokenmill.errors import TokenmillError, UsageError, notice, say, suggest
-from tokenmill.trainers.megatron.build import refuse_overdraw, write_in_place
-from tokenmill.trainers.megatron.commands import ONE_PATH, require_interval
-from tokenmill.trainers.megatron.data_paths import DataPaths, parse_data_paths
-from tokenmill.trainers.megatron.doctor import cached_empty_maps, examine, label
-from tokenmill.trainers.megatron.flags import KINDS, Trainer, parse_trainer, pick_flags
-from tokenmill.trainers.megatron.installed import with_installed
-from tokenmill.trainers.megatron.layout import lay_out
-from tokenmill.trainers.megatron.tokenizer_object import read_pasted
+from tokenmill.base.errors import TokenmillError, UsageError, notice, say, suggest
+from tokenmill.trainers.megatron.caches.build import refuse_overdraw, write_in_place
+from tokenmill.trainers.megatron.caches.layout import lay_out
+from tokenmill.trainers.megatron.command.data_paths import DataPaths, parse_data_paths
+from tokenmill.trainers.megatron.command.flags import KINDS, Trainer, parse_trainer, pick_flags
+from tokenmill.trainers.megatron.command.installed import with_installed
+from tokenmill.trainers.megatron.command.recognition import ONE_PATH, require_interval
+from tokenmill.trainers.megatron.command.tokenizer_object import read_pasted
+from tokenmill.trainers.megatron.tools.doctor import cached_empty_maps, examine, label
 
 
 def _command_line(args: Namespace) -> tuple[Trainer, DataPaths]:
@@ -30,7 +30,7 @@ def _command_line(args: Namespace) -> tuple[Trainer, DataPaths]:
 def index_command(args: Namespace) -> None:
     trainer, paths = _command_line(args)
     if args.bundle:
-        from tokenmill.trainers.megatron.wrap import wrap_as_bundle
+        from tokenmill.trainers.megatron.tools.wrap import wrap_as_bundle
 
         wrap_as_bundle(trainer, paths, Path(args.bundle).absolute())
         say(f"Wrote the bundle {args.bundle}")

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
-from tokenmill.errors import exit_on_error
-from tokenmill.process import trim_overhead
+from tokenmill.base.errors import exit_on_error
+from tokenmill.base.process import trim_overhead
 
 RECIPES = ("demo", "files", "c4", "fineweb", "anneal", "redpajama", "cepe", "bert")
 TRAINERS = (

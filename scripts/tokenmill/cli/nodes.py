@@ -7,7 +7,7 @@ import signal
 from argparse import Namespace
 from contextlib import AbstractContextManager
 
-from tokenmill.errors import UsageError, require
+from tokenmill.base.errors import UsageError, require
 from tokenmill.publish.stage import Stager, staging
 from tokenmill.trainers.interface import ResumeOptions
 

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from tokenmill.base.errors import TokenmillError, UsageError, notice, require, say, suggest
+from tokenmill.base.files import find_record, remove, to_json
+from tokenmill.base.locks import exclusive
+from tokenmill.base.units import format_bytes
 from tokenmill.config.load import default_config_file, load_config, parse_overlay
 from tokenmill.config.model import Config
-from tokenmill.errors import TokenmillError, UsageError, notice, require, say, suggest
-from tokenmill.files import find_record, remove, to_json
-from tokenmill.locks import exclusive
-from tokenmill.plan.build import build_plan
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.staleness import Survey
-from tokenmill.units import format_bytes
+from tokenmill.steps.planning import plan_run
+from tokenmill.steps.staleness import Survey
 
 if TYPE_CHECKING:
     from tokenmill.report.trace import BundleTracer
@@ -45,7 +45,7 @@ def _config(args: Namespace) -> Config:
 def plan_command(args: Namespace) -> None:
     from tokenmill.report.forecast import Forecast
 
-    plan, tokenizer, changes = build_plan(_config(args))
+    plan, tokenizer, changes = plan_run(_config(args))
     for text in *changes, *Survey(plan).mended_faults(), *plan.notices:
         notice(text)
     print((forecast := Forecast(plan, tokenizer)).text(), flush=True)
@@ -76,9 +76,9 @@ def _rerun(args: Namespace, plan: Plan, target: str, force: bool) -> str:
 
 
 def status_command(args: Namespace) -> None:
-    from tokenmill.runner.status import STATES, inspect
+    from tokenmill.runner.monitor.status import STATES, inspect
 
-    plan = build_plan(_config(args)).plan
+    plan = plan_run(_config(args)).plan
     if last := find_record(plan.paths.last_plan, Plan):
         plan.profile_flags, plan.shared = last.profile_flags, last.shared
     sections = msgspec.to_builtins(inspect(plan, last.steps if last else {}, args.verify))
@@ -174,7 +174,7 @@ def gc_command(args: Namespace) -> None:
     scratch = args.scratch
     require(not (scratch and args.release), "--release is for the results. Leave out --scratch.")
     if scratch is None:
-        plan = build_plan(_config(args)).plan
+        plan = plan_run(_config(args)).plan
         scratch = plan.config.publish and plan.config.publish.scratch
         if os.path.isdir(plan.paths.results):
             with exclusive(plan.paths.head_lock, "the run in this folder to finish"):

@@ -5,10 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import get_args
 
-from tokenmill.errors import UsageError, notice, require, say, suggest
+from tokenmill.base.errors import UsageError, notice, require, say, suggest
+from tokenmill.base.units import BYTE_UNITS, parse_amount
 from tokenmill.formats.receipt import receipt_path
 from tokenmill.readers.model import MAX_RECORD_SIZE, Format, Piece, ReadOptions, check_encoding
-from tokenmill.units import BYTE_UNITS, parse_amount
 
 
 def _read_options(args: Namespace) -> ReadOptions:

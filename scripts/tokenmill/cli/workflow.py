@@ -7,9 +7,9 @@ from argparse import ArgumentParser, Namespace
 from itertools import pairwise
 from pathlib import Path
 
+from tokenmill.base.errors import UsageError, say
+from tokenmill.base.files import write_bytes
 from tokenmill.config.load import bundled, parse_overlay, read_settings
-from tokenmill.errors import UsageError, say
-from tokenmill.files import write_bytes
 
 PROFILE = Path("profiles/slurm/profile.yaml")
 # With these flags, the user has chosen what Snakemake is to print.
@@ -54,7 +54,7 @@ def run_command(args: Namespace) -> None:
     if not any(map(OWN_OUTPUT.match, words)):
         defaults["--logger"] = "tokenmill"
     options = [f"{name}={value}" for name, value in defaults.items()]
-    command = [sys.executable, "-P", "-m", "tokenmill.runner.start", *options, *words]
+    command = [sys.executable, "-P", "-m", "tokenmill.runner.snakemake.start", *options, *words]
     os.execve(sys.executable, command, args.environment)
 
 

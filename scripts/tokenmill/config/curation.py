@@ -5,11 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from tokenmill.errors import about, require, suggest
-from tokenmill.filters import FILTERS, Rule
+from tokenmill.base.errors import about, require, suggest
+from tokenmill.base.sections import Section, Value, listed
+from tokenmill.base.units import COUNT_UNITS, parse_amount
+from tokenmill.config.filters import FILTERS, Rule
 from tokenmill.readers.where import NUMBER
-from tokenmill.sections import Section, Value, listed
-from tokenmill.units import COUNT_UNITS, parse_amount
 
 MOST_CONDITIONS = 200  # Each needs a fate of its own, and a fate is one byte.
 FUNCTION = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<name>\w+)(@(?P<version>.+))?")

@@ -11,12 +11,12 @@ import msgspec
 import yaml
 from msgspec import inspect
 
+from tokenmill.base.errors import UsageError, about, notice, suggest
+from tokenmill.base.sections import AMOUNT, NAME_PATTERN
+from tokenmill.base.units import BYTE_UNITS, COUNT_UNITS, parse_amount
 from tokenmill.config.model import Config
 from tokenmill.config.rules import check_config
 from tokenmill.config.yaml_text import StrictLoader, TextLoader, read_yaml
-from tokenmill.errors import UsageError, about, notice, suggest
-from tokenmill.sections import AMOUNT, NAME_PATTERN
-from tokenmill.units import BYTE_UNITS, COUNT_UNITS, parse_amount
 
 UNITS = {"bytes": (BYTE_UNITS, "2GB or 256MiB"), "count": (COUNT_UNITS, "4096, 500M or 2B")}
 UNSET = (None, "null")  # Snakemake's --config gives every nested value as text.

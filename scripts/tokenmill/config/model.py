@@ -5,11 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field, structs
 
-from tokenmill.config.curation import Condition, Filters, NearDuplicates
-from tokenmill.config.order import OrderSettings
-from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions
-from tokenmill.readers.where import as_text
-from tokenmill.sections import (
+from tokenmill.base.sections import (
     NAME_PATTERN,
     Count,
     Fraction,
@@ -20,6 +16,10 @@ from tokenmill.sections import (
     Weight,
     listed,
 )
+from tokenmill.config.curation import Condition, Filters, NearDuplicates
+from tokenmill.config.order import OrderSettings
+from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions
+from tokenmill.readers.where import as_text
 from tokenmill.trainers.settings import TrainerSettings
 
 Epochs = Annotated[float, Meta(ge=1, lt=1e9)]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tokenmill.sections import NAME_PATTERN, Count, Positive, Section
+from tokenmill.base.sections import NAME_PATTERN, Count, Positive, Section
 
 Packing = Literal["concat", "best-fit"]
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 import msgspec
 
+from tokenmill.base.errors import about, require, suggest
+from tokenmill.base.sections import listed
+from tokenmill.base.slurm import expand_hostlist
+from tokenmill.base.web import is_http
 from tokenmill.config.curation import check_curation
 from tokenmill.config.model import Config, Reading, Source
 from tokenmill.config.order import OrderSettings, PhaseSettings
-from tokenmill.errors import about, require, suggest
 from tokenmill.readers.model import ReadOptions, check_encoding
-from tokenmill.sections import listed
-from tokenmill.slurm import expand_hostlist
 from tokenmill.trainers.interface import Configured, DataSettings, backend_of
-from tokenmill.web import is_http
 
 LONGEST_ROW = 1 << 24
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 
 DEEPEST = 32
 MOST_FROM_ALIASES = 4_000_000  # In characters. Anchors that name each other multiply.

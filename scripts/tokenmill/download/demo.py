@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokenmill.files import write_bytes
+from tokenmill.base.files import write_bytes
 from tokenmill.sources.presets import DEMO_FILES
 
 

@@ -8,12 +8,12 @@ from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
-from tokenmill import web
+from tokenmill.base import web
+from tokenmill.base.errors import TokenmillError, notice
+from tokenmill.base.files import BLOCK, checksum, find_record, give_name, read_blocks, write_json
+from tokenmill.base.locks import exclusive, lock_beside
+from tokenmill.base.progress import progress
 from tokenmill.download.demo import demo_file
-from tokenmill.errors import TokenmillError, notice
-from tokenmill.files import BLOCK, checksum, find_record, give_name, read_blocks, write_json
-from tokenmill.locks import exclusive, lock_beside
-from tokenmill.progress import progress
 from tokenmill.sources.fetched import Fetched, fetched_path, is_fetched, suspect_path
 from tokenmill.sources.lockfile import (
     LOCK_FILE,

@@ -1,10 +1,9 @@
 """The job behind the rule download_files: fetch the remote files of a shard."""
 
+from tokenmill.base.errors import TokenmillError, name_some
+from tokenmill.base.web import Refused
 from tokenmill.download.fetch import fetch
-from tokenmill.errors import TokenmillError, name_some
-from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Step
-from tokenmill.web import Refused
+from tokenmill.plan.model import Plan, Step
 
 
 def download(plan: Plan, name: str) -> Step:

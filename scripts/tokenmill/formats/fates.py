@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tokenmill.files import Writer, drafted
+from tokenmill.base.files import Writer, drafted
 from tokenmill.formats.shard import Array, write_npy_header
 
 BLOCK = 1 << 22

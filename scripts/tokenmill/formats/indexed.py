@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.errors import TokenmillError
-from tokenmill.files import Stored, Writer, atomic, read_blocks
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Stored, Writer, atomic, read_blocks
 from tokenmill.formats.shard import Array, document_blocks
 
 MAGIC = b"MMIDIDX\0\0"

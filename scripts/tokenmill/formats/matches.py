@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.files import Stored
+from tokenmill.base.files import Stored
 from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import table_writer
 

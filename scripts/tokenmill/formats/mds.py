@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.files import Stored, atomic, write_bytes
+from tokenmill.base.files import Stored, atomic, write_bytes
 from tokenmill.formats.shard import Array
 
 SHARD_SIZE = 64 << 20

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
-from tokenmill.files import Record, Stored
+from tokenmill.base.files import Record, Stored
 
 RECEIPT_ENDING = ".receipt.json"
-# This rises when a fault is mended that made only some shards wrong. plan/faults.py then finds
+# This rises when a fault is mended that made only some shards wrong. steps/faults.py then finds
 # those among the older ones, and the others are kept.
 RULES = 2
 SIGNATURE_BYTES = 112  # The size of a document's MinHash signature, among its attributes.

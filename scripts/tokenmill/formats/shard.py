@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tokenmill.errors import TokenmillError
-from tokenmill.files import Stored, Writer, atomic, read_blocks
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Stored, Writer, atomic, read_blocks
 
 Array = NDArray[Any]
 BLOCK_TOKENS = 1 << 18  # A block this small stays in the CPU's cache between passes.

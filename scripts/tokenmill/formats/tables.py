@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tokenmill.files import Stored, checksum, drafted
+from tokenmill.base.files import Stored, checksum, drafted
 from tokenmill.formats.shard import Array
 
 BLOCK_ROWS = 1 << 20

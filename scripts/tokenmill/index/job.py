@@ -1,11 +1,11 @@
 """The job behind the rule build_index: have one trainer's backend build its caches."""
 
-from tokenmill.errors import about
+from tokenmill.base.errors import about
+from tokenmill.corpus.parts import exported_content, prepare_trainer
 from tokenmill.plan.model import Plan
-from tokenmill.plan.parts import exported_content, prepare_trainer
-from tokenmill.plan.records import Indexes
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.plan.work import reuse_or_build
+from tokenmill.steps.records import Indexes
+from tokenmill.steps.reuse import reuse_or_build
 
 
 def index(plan: Plan, name: str) -> Indexes:

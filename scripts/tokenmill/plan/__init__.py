@@ -1,1 +1,1 @@
-"""Decide what a run will do, and tell what it has done: its shards, steps, paths and records."""
+"""Decide what a run will do, and freeze that for its jobs: its files, shards, phases and paths."""

@@ -6,33 +6,38 @@ from typing import NamedTuple
 
 import msgspec
 
+from tokenmill.base.errors import Problems, UsageError, about
+from tokenmill.base.files import digest
+from tokenmill.base.sections import listed
+from tokenmill.base.web import is_url
 from tokenmill.bundle.order import Order
 from tokenmill.config.curation import comparisons_in
 from tokenmill.config.model import Config, Source
 from tokenmill.config.rules import configure_trainers
-from tokenmill.errors import Problems, UsageError, about
-from tokenmill.files import digest
 from tokenmill.plan.attributes import plan_attributes
 from tokenmill.plan.changes import changes_since_last_run
-from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
+from tokenmill.plan.mix import (
+    overlap_refusal,
+    tokens_read,
+    tokens_wanted,
+    trained_sources,
+    weight_shares,
+)
 from tokenmill.plan.model import Plan, PlannedShard, SourcePlan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.probe import probe_evaluations, probe_fields, read_twice
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
-from tokenmill.plan.steps import KINDS, step_keys
 from tokenmill.plan.timeline import later_drops, plan_order, require_same_tokenizer
 from tokenmill.plan.tokenizer import missing_engine, plan_tokenizer
 from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions, nothing_to_filter
 from tokenmill.readers.names import format_by_name
-from tokenmill.sections import listed
 from tokenmill.sources.lockfile import LockFile
 from tokenmill.sources.model import InputFile
 from tokenmill.sources.resolve import Resolved, resolve
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import Configured
-from tokenmill.web import is_url
 
 MOST_PARTS = 60  # Each part gives up to three prefixes, and Megatron keeps every prefix open.
+SHARD_VERSION = 1  # It is hashed into every shard's path, so raising it tokenizes everything again.
 BATCH_BYTES = 16e9
 BATCH_SHARDS = 64
 
@@ -63,6 +68,20 @@ def _review_trainers(
     return notices
 
 
+def _read_twice(config: Config, resolved: dict[str, Resolved]) -> list[str]:
+    """Sources that plainly draw the same documents. Selecting finds those that thresholds hide."""
+    problems, first_reader = {}, dict[tuple[str, str], str]()
+    for name, found in resolved.items():
+        source = config.sources[name]
+        takes_all = not (source.keep or source.filters or config.sample.dedup or config.order)
+        options = digest(source.read_options())
+        for file in found.files if takes_all and source.weight != 0 and len(resolved) > 1 else ():
+            other = first_reader.setdefault((options, file.path), name)
+            if other != name and max(map(config.max_epochs_of, (other, name))) < 2:
+                problems[other, name] = overlap_refusal([other, name], file.path, 2)
+    return list(problems.values())
+
+
 def _resolve_all(
     config: Config, paths: Paths, trainers: list[Configured]
 ) -> tuple[dict[str, Resolved], list[InputFile]]:
@@ -90,7 +109,7 @@ def _resolve_all(
                 raise UsageError("its `files` must be local. Download them first.")
             source = Source(files=settings.files, skip=settings.skip, format=settings.format)
             evaluations = resolve(source, lock, "", own_folders, 0, is_evaluation=True).files
-    problems += read_twice(config, resolved)
+    problems += _read_twice(config, resolved)
     problems.raise_any()
     return resolved, evaluations
 
@@ -109,7 +128,7 @@ def _shard_key(config: Config, source: Source, tokenizer_key: str, options: Read
     changed = {name: value for name, value in given.items() if value != usual[name]}
     settings = language, config.tokenizer.engine, config.shards.dtype
     changed |= {"tokenized": True} if source.tokenized else {}
-    return digest(KINDS["tokenize"].version, tokenizer_key, *settings, changed, length=10)
+    return digest(SHARD_VERSION, tokenizer_key, *settings, changed, length=10)
 
 
 def _plain_text_among(files: list[InputFile], options: ReadOptions) -> str | None:
@@ -194,14 +213,6 @@ def build_plan(config: Config) -> Planned:
         continued=continued,
         notices=notices,
     )
-    plan.steps = step_keys(plan)
     changes = changes_since_last_run(plan, resolved, tokenizer)
     changes += missing_engine(config.tokenizer, tokenizer)
-    problems = Problems()
-    for name in sources:
-        with problems.about(f"sources.{name}"):
-            changes += probe_fields(plan, name)
-    with problems.about("sample.decontaminate"):
-        probe_evaluations(plan)
-    problems.raise_any()
     return Planned(plan, tokenizer, changes)

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from tokenmill.errors import UsageError, yaml_path
-from tokenmill.files import DamagedRecord
+from tokenmill.base.errors import UsageError, yaml_path
+from tokenmill.base.files import DamagedRecord
 from tokenmill.plan.model import Plan, last_plan
 from tokenmill.plan.tokenizer import special_ids_of
 from tokenmill.sources.resolve import Resolved

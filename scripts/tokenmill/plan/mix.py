@@ -2,9 +2,9 @@
 
 import math
 
+from tokenmill.base.units import apportion
 from tokenmill.config.model import Config
 from tokenmill.trainers.interface import Configured
-from tokenmill.units import apportion
 
 # An order's mix is dealt out this many rows at a time. Thirds, sevenths, ninths and four decimal
 # places all divide it.

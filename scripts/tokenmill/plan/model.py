@@ -8,17 +8,29 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct, structs
 
+from tokenmill.base.files import Record, Stored, find_record, read_record
 from tokenmill.bundle.manifest import File, Part, TrainerFlags
 from tokenmill.bundle.order import Order
 from tokenmill.config.model import Config
-from tokenmill.files import Record, find_record, read_record
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.records import Step
 from tokenmill.readers.model import Piece, ReadOptions
 from tokenmill.sources.estimates import text_bytes
 from tokenmill.sources.model import InputFile
 from tokenmill.tokenizer.vocabulary import SpecialIds
 from tokenmill.trainers.interface import Configured
+
+
+class Step(Record, kw_only=True):
+    """What every step's record holds, from which a survey tells whether the step is current."""
+
+    format: int = 2
+    settings: str = ""  # The plan's key for this step.
+    made_from: str = ""  # A digest of the results of the steps that it read.
+    result: str = ""  # A digest of this record, without its files' times.
+    content: str = ""  # A digest of just what decides its files' bytes, so that they can be reused.
+    files: list[Stored] = []  # On disk, their paths are relative to the results folder.
+    notices: list[str] = []
+
 
 S = TypeVar("S", bound=Step)
 
@@ -111,11 +123,9 @@ class Plan(Record, kw_only=True, dict=True):
     continued: Continued | None = None
     steps: dict[str, str] = {}  # Each step's key, which is a digest of its version and settings.
     forced: set[str] = set()  # The steps that must be redone, whatever work they could reuse.
-    # The jobs of this start that do several steps, each with its steps. See plan/sharing.py.
+    # The jobs of this start that do several steps, each with its steps. See steps/sharing.py.
     shared: dict[str, list[str]] = {}
-    # Copies of the first release's rules have no convert_part, so there `convert` does its parts.
-    converts_whole: bool = False
-    is_slice: bool = False  # If set, it lists only the shards of one job. See plan/slices.py.
+    is_slice: bool = False  # If set, it lists only the shards of one job. See steps/slices.py.
     notices: list[str] = []
     profile_flags: list[str] = []  # As the run was started, for the commands that `status` offers.
 

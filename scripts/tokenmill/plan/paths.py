@@ -5,9 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from tokenmill.base.files import Stored
 from tokenmill.config.model import Config
-from tokenmill.files import Stored
-from tokenmill.plan.records import Bundled, CheckedShard
 
 
 class Paths(Struct):
@@ -96,15 +95,15 @@ class Paths(Struct):
         """The text that the head prints last."""
         return self.run / "outcome.txt"
 
-    def bundle_of(self, record: Bundled) -> Path:
-        return self.bundles / Path(record.folder).name
+    def bundle_of(self, recorded: str) -> Path:
+        return self.bundles / Path(recorded).name
 
     def shard(self, shard: str) -> Path:
         return Path(f"{self.results}/_shards/{shard}.npy")
 
-    def checked_shard(self, found: CheckedShard) -> Path:
+    def checked_shard(self, recorded: str) -> Path:
         """Where a shard of a record is now. The results may have moved since it was checked."""
-        return self.shards.joinpath(*Path(found.path).parts[-3:])
+        return self.shards.joinpath(*Path(recorded).parts[-3:])
 
     def shard_log(self, shard: str) -> Path:
         return Path(self.logs, "tokenize", f"{shard}.log")

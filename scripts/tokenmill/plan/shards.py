@@ -12,8 +12,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tokenmill.errors import UsageError, about
-from tokenmill.files import digest, find_record, text_hash
+from tokenmill.base.errors import UsageError, about
+from tokenmill.base.files import digest, find_record, text_hash
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path
 from tokenmill.plan.model import PlannedShard
 from tokenmill.readers.names import format_by_name, is_compressed_name

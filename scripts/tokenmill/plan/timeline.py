@@ -8,18 +8,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tokenmill.base.errors import UsageError, about, require
+from tokenmill.base.files import find_record, read_record
+from tokenmill.bundle.compare import Divergence
 from tokenmill.bundle.manifest import CONTENTS, Contents, read_manifest
 from tokenmill.bundle.order import SEGMENT_ENDINGS, Order, Phase, Segment, require_order
 from tokenmill.bundle.origins import NEAR_SETTING, NearSetting
 from tokenmill.config.curation import NearDuplicates
 from tokenmill.config.model import Config
 from tokenmill.config.order import ContinueFrom, OrderSettings
-from tokenmill.errors import UsageError, about, require
-from tokenmill.files import find_record, read_record
 from tokenmill.plan.mix import trained_sources, weight_shares
 from tokenmill.plan.model import Continued
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.records import Divergence
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 

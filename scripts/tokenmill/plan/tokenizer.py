@@ -6,10 +6,10 @@ from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import DamagedRecord, digest, stamp, write_bytes
 from tokenmill.bundle.users import trainings
 from tokenmill.config.model import Config, Tokenizer
-from tokenmill.errors import TokenmillError
-from tokenmill.files import DamagedRecord, digest, stamp, write_bytes
 from tokenmill.plan.model import Plan, TokenizerPlan, last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.sources.lockfile import LockFile

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from tokenmill.errors import UsageError
-from tokenmill.files import checksum, digest
+from tokenmill.base.errors import UsageError
+from tokenmill.base.files import checksum, digest
 
 INSTALLED = {"site-packages", "dist-packages"}
 

@@ -10,21 +10,21 @@ import numpy as np
 from msgspec import structs
 
 from tokenmill.annotate.columns import Batch, annotator
+from tokenmill.base.errors import InputError, TokenmillError, about
 from tokenmill.config.curation import filter_limits
 from tokenmill.config.model import Config
-from tokenmill.errors import InputError, TokenmillError, about
+from tokenmill.curate.conditions import describe, judge
 from tokenmill.formats.attributes import Values
 from tokenmill.formats.shard import Array
-from tokenmill.plan.build import build_plan
 from tokenmill.plan.model import Plan
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.preview.excerpt import fetch_start
 from tokenmill.readers.model import Piece
 from tokenmill.readers.reader import parse, read
 from tokenmill.readers.tokens import read_tokens
-from tokenmill.sample.conditions import describe, judge
 from tokenmill.sources.fetched import is_fetched
 from tokenmill.sources.model import InputFile
+from tokenmill.steps.planning import plan_run
 from tokenmill.tokenize.encode import split_sentences
 from tokenmill.tokenize.imports import Importer
 from tokenmill.tokenizer.reference import decode_documents, load_reference
@@ -207,7 +207,7 @@ class SourcePreview:
 
 
 def preview(config: Config, sources: list[str], count: int) -> Iterator[str]:
-    plan, tokenizer, changes = build_plan(config)
+    plan, tokenizer, changes = plan_run(config)
     yield from (f"notice: {text}" for text in (*changes, *plan.notices))
     if tokenizer is None and plan.tokenizer.path.exists():
         tokenizer = frozen_tokenizer(plan)

@@ -3,9 +3,9 @@
 from contextlib import closing
 from pathlib import Path
 
-from tokenmill import web
+from tokenmill.base import web
+from tokenmill.base.errors import TokenmillError
 from tokenmill.download.demo import demo_file
-from tokenmill.errors import TokenmillError
 from tokenmill.readers.model import ReadOptions
 from tokenmill.sources.lockfile import filesystem_error, open_filesystem
 from tokenmill.sources.model import InputFile

@@ -2,24 +2,24 @@
 
 from pathlib import Path
 
-from tokenmill.bundle.assemble import assemble, fill_bundle
-from tokenmill.bundle.origins import NEAR_SETTING, NearSetting, as_origin
-from tokenmill.errors import TokenmillError
-from tokenmill.files import (
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import (
     Stored,
     checksum,
     drafted,
     symlink,
     to_json,
 )
+from tokenmill.bundle.assemble import assemble, fill_bundle
+from tokenmill.bundle.origins import NEAR_SETTING, NearSetting, as_origin
+from tokenmill.corpus.parts import exported_parts, prepare_trainer, sample_files
 from tokenmill.plan.mix import repeatable_sources
-from tokenmill.plan.model import Plan
-from tokenmill.plan.parts import exported_parts, prepare_trainer, sample_files
-from tokenmill.plan.records import Bundled, Indexes, Step
+from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.publish.divergence import compare_with_earlier
+from tokenmill.steps.records import Bundled, Indexes
 from tokenmill.tokenizer.staged import staged_settings
-from tokenmill.trainers.megatron.data_paths import per_split_flags
+from tokenmill.trainers.megatron.command.data_paths import per_split_flags
 
 
 def _origins(plan: Plan) -> dict[str, Stored | bytes]:

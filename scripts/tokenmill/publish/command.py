@@ -1,10 +1,10 @@
 """What `tokenmill exec` does before it becomes the trainer: judge, stage, and add the flags."""
 
+from tokenmill.base.errors import notice, require
+from tokenmill.base.files import digest, find_record, write_json
 from tokenmill.bundle.manifest import Prepared
 from tokenmill.bundle.order import find_order
 from tokenmill.bundle.users import record_training
-from tokenmill.errors import notice, require
-from tokenmill.files import digest, find_record, write_json
 from tokenmill.publish.stage import Stager
 from tokenmill.trainers import USUAL_KIND
 from tokenmill.trainers.interface import (

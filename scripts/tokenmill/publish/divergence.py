@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from tokenmill.bundle.compare import compare_and_store, continue_setting
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import write_json
+from tokenmill.bundle.compare import Divergence, compare_and_store, continue_setting
 from tokenmill.bundle.order import find_order
 from tokenmill.bundle.users import trainings
-from tokenmill.errors import TokenmillError
-from tokenmill.files import write_json
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Divergence
-from tokenmill.trainers.megatron.launches import latest_progress, training_digest
+from tokenmill.trainers.megatron.command.launches import latest_progress, training_digest
 
 TRAININGS_SHOWN = 3
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from tokenmill.base.errors import UsageError, notice
+from tokenmill.base.files import DRAFT, find_record
+from tokenmill.bundle.compare import Divergence
 from tokenmill.bundle.users import folders_in_use, records_in, trainings
-from tokenmill.errors import UsageError, notice
-from tokenmill.files import DRAFT, find_record
-from tokenmill.plan.model import Plan, last_plan
+from tokenmill.plan.model import Plan, Step, last_plan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.records import Divergence, Step
 from tokenmill.publish.stage import Latest
 
 STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")

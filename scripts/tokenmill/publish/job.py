@@ -5,13 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tokenmill.errors import TokenmillError, describe_os_error
-from tokenmill.files import HOST, write_json
+from tokenmill.base.errors import TokenmillError, describe_os_error
+from tokenmill.base.files import HOST, write_json
 from tokenmill.plan.model import Plan
-from tokenmill.plan.nodes import now, record_failure
-from tokenmill.plan.records import Bundled, NodeResult
 from tokenmill.publish.scratch import lasts_one_job
 from tokenmill.publish.stage import staging
+from tokenmill.steps.nodes import now, record_failure
+from tokenmill.steps.records import Bundled, NodeResult
 
 HOPPED = "TOKENMILL_ON_NODE"
 
@@ -25,7 +25,7 @@ def _stage(plan: Plan, node: str) -> NodeResult:
             "Remove `publish`, and start the trainer with `tokenmill exec`, which stages "
             "in its job."
         )
-    bundle = plan.paths.bundle_of(plan.read("bundle", Bundled))
+    bundle = plan.paths.bundle_of(plan.read("bundle", Bundled).folder)
     with staging(bundle, scratch, verify="stage" in plan.forced) as stager:
         trainers = stager.manifest.trainers
         stager.stage_data(list(trainers.values()))

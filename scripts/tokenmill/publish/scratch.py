@@ -6,8 +6,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.files import SCRATCH_ROOT
+from tokenmill.base.errors import TokenmillError, UsageError
+from tokenmill.base.files import SCRATCH_ROOT
 
 VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
 

@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.bundle.manifest import File, Manifest, Prepared, fill, read_manifest, to_words
-from tokenmill.bundle.users import hold_data, record_use
-from tokenmill.errors import UsageError, describe_os_error, notice, require
-from tokenmill.files import (
+from tokenmill.base.errors import UsageError, describe_os_error, notice, require
+from tokenmill.base.files import (
     DRAFT,
     Record,
     checksum,
@@ -23,7 +21,9 @@ from tokenmill.files import (
     write_bytes,
     write_json,
 )
-from tokenmill.locks import exclusive
+from tokenmill.base.locks import exclusive
+from tokenmill.bundle.manifest import File, Manifest, Prepared, fill, read_manifest, to_words
+from tokenmill.bundle.users import hold_data, record_use
 from tokenmill.publish.scratch import claim_root, expand, own_folder, own_subfolder
 from tokenmill.publish.store import Store, damaged, require_source
 from tokenmill.trainers.interface import backend_of

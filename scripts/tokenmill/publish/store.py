@@ -8,9 +8,8 @@ from pathlib import Path
 
 import xxhash
 
-from tokenmill.bundle.manifest import File
-from tokenmill.errors import TokenmillError
-from tokenmill.files import (
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import (
     BLOCK,
     HOST,
     Record,
@@ -22,10 +21,11 @@ from tokenmill.files import (
     stamp,
     to_json,
 )
-from tokenmill.locks import boot_id
-from tokenmill.progress import Advance, progress
+from tokenmill.base.locks import boot_id
+from tokenmill.base.progress import Advance, progress
+from tokenmill.base.units import format_bytes
+from tokenmill.bundle.manifest import File
 from tokenmill.publish.scratch import own_folder
-from tokenmill.units import format_bytes
 
 STREAMS = 4  # This many files are copied at once.
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from tokenmill.progress import Advance
+from tokenmill.base.progress import Advance
 from tokenmill.readers.model import BLOCK, damaged
 from tokenmill.readers.streams import Chunks, as_file
 

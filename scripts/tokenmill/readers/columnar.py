@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill.errors import InputError
-from tokenmill.progress import Advance
+from tokenmill.base.errors import InputError
+from tokenmill.base.progress import Advance
 from tokenmill.readers.fields import MissingField, match_key, missing_field
 from tokenmill.readers.model import BLOCK, Batcher, Piece, ReadOptions, Records, damaged, too_large
 

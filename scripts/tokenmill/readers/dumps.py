@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from tokenmill.errors import InputError
-from tokenmill.files import read_blocks
+from tokenmill.base.errors import InputError
+from tokenmill.base.files import read_blocks
 from tokenmill.readers.model import Batcher, ReadOptions, Records, damaged, too_large
 from tokenmill.readers.streams import HEAD, Chunks, as_file
 from tokenmill.readers.text_records import lines_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tokenmill.errors import InputError, Problems, name_some
+from tokenmill.base.errors import InputError, Problems, name_some
 from tokenmill.readers.fields import missing_field
 from tokenmill.readers.model import SURROGATE, Piece, ReadOptions
 from tokenmill.readers.reader import parse, read

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from tokenmill.errors import name_some
+from tokenmill.base.errors import name_some
 
 JOINER = "\n\n"
 DEEPEST_LIST = 8

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.errors import InputError
+from tokenmill.base.errors import InputError
 from tokenmill.readers.model import (
     Batcher,
     Block,

@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from tokenmill.errors import InputError
+from tokenmill.base.errors import InputError
 from tokenmill.readers import streams
 from tokenmill.readers.model import ReadOptions, damaged
 from tokenmill.readers.names import format_by_name, is_compressed_name

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from tokenmill.errors import InputError, UsageError
+from tokenmill.base.errors import InputError, UsageError
 from tokenmill.readers.fields import (
     MissingField,
     NotText,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
-from tokenmill.errors import name_some
+from tokenmill.base.errors import name_some
 from tokenmill.readers.model import Format
 
 COMPRESSED = {".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz"}

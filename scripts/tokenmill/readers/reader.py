@@ -13,9 +13,9 @@ from urllib.parse import unquote
 import xxhash
 from msgspec.structs import replace
 
-from tokenmill.errors import InputError, blamed_on, name_some
-from tokenmill.files import read_blocks
-from tokenmill.progress import Advance
+from tokenmill.base.errors import InputError, blamed_on, name_some
+from tokenmill.base.files import read_blocks
+from tokenmill.base.progress import Advance
 from tokenmill.readers import dumps, json_records, streams, text_records
 from tokenmill.readers.layout import COLUMNAR, Layout, sniff
 from tokenmill.readers.model import (

@@ -9,8 +9,8 @@ from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 
-from tokenmill.errors import InputError
-from tokenmill.files import read_blocks
+from tokenmill.base.errors import InputError
+from tokenmill.base.files import read_blocks
 from tokenmill.readers.model import BLOCK, damaged
 
 Chunks = Iterator[bytes]

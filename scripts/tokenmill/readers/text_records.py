@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
 
-from tokenmill.errors import InputError
+from tokenmill.base.errors import InputError
 from tokenmill.readers.fields import MissingField, match_key, missing_field
 from tokenmill.readers.model import (
     SEPARATOR,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.errors import InputError
+from tokenmill.base.errors import InputError
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.shard import (
     BLOCK_DOCUMENTS,

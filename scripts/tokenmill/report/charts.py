@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from tokenmill.plan.records import CheckedSource
+from tokenmill.steps.records import CheckedSource
 
 
 @dataclass

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from tokenmill.errors import TokenmillError
-from tokenmill.files import read_record, write_bytes, write_json
-from tokenmill.plan.model import Plan
-from tokenmill.plan.nodes import node_results
-from tokenmill.plan.records import NodeResult, Step
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import read_record, write_bytes, write_json
+from tokenmill.plan.model import Plan, Step
 from tokenmill.report.page import write_report
 from tokenmill.report.summary import describe_published
+from tokenmill.steps.nodes import node_results
+from tokenmill.steps.records import NodeResult
 
 
 def confirm(plan: Plan, marker: str, *nodes: str) -> None:

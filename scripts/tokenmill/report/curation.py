@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tokenmill.plan.effects import effects_of
-from tokenmill.plan.records import Effect
 from tokenmill.report.charts import Bar
 from tokenmill.report.excerpts import Shown, Viewer
+from tokenmill.steps.effects import effects_of
+from tokenmill.steps.records import Effect
 
 MOST_BARS = 24
 MOST_CATEGORIES = 12

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Checked
 from tokenmill.report.origins import Origin, find_origin, kept_fields
+from tokenmill.steps.records import Checked
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
 

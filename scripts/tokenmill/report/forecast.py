@@ -4,19 +4,19 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from tokenmill.errors import name_some
-from tokenmill.files import find_record
+from tokenmill.base.errors import name_some
+from tokenmill.base.files import find_record
+from tokenmill.base.table import table
+from tokenmill.base.units import format_bytes
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Selection
-from tokenmill.plan.staleness import Survey
-from tokenmill.plan.steps import SHARED_KINDS, split_step
 from tokenmill.report.timeline import estimated_epochs, timeline
 from tokenmill.sources import estimates
-from tokenmill.table import table
+from tokenmill.steps.records import Selection
+from tokenmill.steps.staleness import Survey
+from tokenmill.steps.table import SHARED_KINDS, split_step
 from tokenmill.tokenizer.vocabulary import DataTokenizer
-from tokenmill.units import format_bytes
 
 # No text has more than a token a byte, but a compressed file may hold any amount of text.
 MOST_OVER_ESTIMATE = 20

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.errors import TokenmillError
-from tokenmill.files import find_record
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import find_record
 from tokenmill.formats.attributes import value_at
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, Shard
 from tokenmill.formats.sidecar import file_and_line
-from tokenmill.plan.attributes import ShardColumns
 from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.records import Checked
+from tokenmill.steps.attributes import ShardColumns
+from tokenmill.steps.records import Checked
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def find_origin(paths: Paths, checked: Checked, place: int) -> Origin:
             if place >= shard.documents:
                 place -= shard.documents
                 continue
-            path = paths.checked_shard(shard)
+            path = paths.checked_shard(shard.path)
             receipt = find_record(receipt_path(path), Receipt)
             if receipt is None or receipt.sidecar_checksum != shard.sidecar_checksum:
                 raise TokenmillError(f"{path} changed after it was sampled. Run `prepare` first.")

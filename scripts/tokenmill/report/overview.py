@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tokenmill.plan.mix import tokens_read
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Selection
 from tokenmill.report.summary import Summary
+from tokenmill.steps.records import Selection
 
 HELD_OUT = ("valid", "test", "retrieval", "held_out_elsewhere", "held_out_earlier")
 # Any other fate is a filter's, an entry of `keep`, or a limit on length.

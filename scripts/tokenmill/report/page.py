@@ -10,25 +10,25 @@ import jinja2
 import msgspec
 import yaml
 
+from tokenmill.base.files import read_record, write_bytes
+from tokenmill.base.units import format_bytes, format_count
+from tokenmill.base.web import redact
 from tokenmill.bundle.manifest import read_manifest
-from tokenmill.files import read_record, write_bytes
+from tokenmill.corpus.parts import written_order
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
 from tokenmill.formats.receipt import Receipt, receipt_path
-from tokenmill.plan.model import Plan
-from tokenmill.plan.nodes import node_results
-from tokenmill.plan.parts import written_order
+from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.paths import Paths
-from tokenmill.plan.records import Checked, Selection, Step
 from tokenmill.report.charts import Bar, length_bars
 from tokenmill.report.curation import charts_by_source
 from tokenmill.report.excerpts import Shown, Viewer
 from tokenmill.report.overview import funnel
 from tokenmill.report.summary import build_summary
 from tokenmill.report.timeline import timeline_rows
+from tokenmill.steps.nodes import node_results
+from tokenmill.steps.records import Checked, Selection
 from tokenmill.tokenizer.load import load_stored
-from tokenmill.units import format_bytes, format_count
-from tokenmill.web import redact
 
 EXAMPLES = 2
 FATES_SHOWN = ("train", "too_short", "too_long", "duplicate", "near_duplicate", "contaminated")
@@ -77,7 +77,7 @@ def _throughput(paths: Paths, checked: Checked) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for name, source in checked.sources.items():
         receipts = {
-            s.path: read_record(receipt_path(paths.checked_shard(s)), Receipt)
+            s.path: read_record(receipt_path(paths.checked_shard(s.path)), Receipt)
             for s in source.shards
         }
         speeds = {path: r.text_bytes / 1e6 / max(r.seconds, 1e-3) for path, r in receipts.items()}

@@ -6,26 +6,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from tokenmill.base.errors import TokenmillError, printable
+from tokenmill.base.files import Stored, checksum, to_json, write_bytes
+from tokenmill.base.table import table
 from tokenmill.bundle.manifest import Part
 from tokenmill.bundle.order import Order
-from tokenmill.errors import TokenmillError, printable
-from tokenmill.files import Stored, checksum, to_json, write_bytes
+from tokenmill.corpus.parts import fresh_parts, kept_path, written_order
 from tokenmill.formats.fate_names import SPLIT_FATES
-from tokenmill.plan.effects import effects_of
 from tokenmill.plan.mix import weight_shares
-from tokenmill.plan.model import Plan
-from tokenmill.plan.overlaps import evaluation_hits
-from tokenmill.plan.parts import fresh_parts, kept_path, written_order
-from tokenmill.plan.records import (
-    Checked,
-    Converted,
-    NodeResult,
-    Selection,
-    Step,
-)
-from tokenmill.plan.staleness import Survey
+from tokenmill.plan.model import Plan, Step
 from tokenmill.report.timeline import timeline
-from tokenmill.table import table
+from tokenmill.steps.effects import effects_of
+from tokenmill.steps.overlaps import evaluation_hits
+from tokenmill.steps.records import Checked, Converted, NodeResult, Selection
+from tokenmill.steps.staleness import Survey
 
 SCHEMA_VERSION = 1
 Summary = dict[str, Any]
@@ -162,7 +156,7 @@ def build_summary(plan: Plan) -> Summary:
                 "files": plan.sources[name].files,
                 "skipped_files": plan.sources[name].skipped,
                 "revision": plan.sources[name].revision,
-                "shards": [str(plan.paths.checked_shard(shard)) for shard in source.shards],
+                "shards": [str(plan.paths.checked_shard(shard.path)) for shard in source.shards],
                 "records": source.records,
                 "documents": source.documents,
                 "tokens": source.tokens,

@@ -1,8 +1,8 @@
 """An order's phases as a table, for `plan`, the end of a run and the report."""
 
+from tokenmill.base.table import table
 from tokenmill.bundle.order import Order
 from tokenmill.plan.model import Plan
-from tokenmill.table import table
 
 
 def estimated_epochs(order: Order, tokens: dict[str, float]) -> list[dict[str, float]]:

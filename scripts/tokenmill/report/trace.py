@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
+from tokenmill.base.errors import TokenmillError, UsageError, require
+from tokenmill.base.files import digest, read_record
 from tokenmill.bundle.manifest import CONTENTS, Contents, File, Prepared, read_manifest
 from tokenmill.bundle.order import find_order
 from tokenmill.bundle.origins import Catalog
-from tokenmill.bundle.rows import StoredRows
-from tokenmill.errors import TokenmillError, UsageError, require
-from tokenmill.files import digest, read_record
+from tokenmill.bundle.stored_rows import StoredRows
 from tokenmill.formats.attributes import value_at
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
@@ -17,10 +17,10 @@ from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import file_and_line
 from tokenmill.formats.tables import Table
-from tokenmill.plan.model import Plan
-from tokenmill.plan.records import Bundled, Checked, Converted, Exported, Step
-from tokenmill.plan.staleness import Survey
+from tokenmill.plan.model import Plan, Step
 from tokenmill.report.origins import Origin, find_origin, kept_fields
+from tokenmill.steps.records import Bundled, Checked, Converted, Exported
+from tokenmill.steps.staleness import Survey
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
 from tokenmill.trainers.interface import Span, backend_of
@@ -131,7 +131,7 @@ class Tracer(BundleTracer):
         bundled = plan.find_at(plan.paths.marker("bundle"), Bundled)
         if bundled is None or not _records_agree(plan, bundled):
             raise TokenmillError(f"{plan.paths.run} has no current bundle. Run `prepare` first.")
-        super().__init__(plan.paths.bundle_of(bundled), trainer)
+        super().__init__(plan.paths.bundle_of(bundled.folder), trainer)
         self.plan, self.checked = plan, plan.read("check", Checked)
         self.exports = list(plan.read_all("export", Exported))
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tokenmill.errors import TokenmillError, require
+from tokenmill.base.errors import TokenmillError, require
 from tokenmill.plan.model import last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.report.trace import BundleTracer, Tracer
-from tokenmill.trainers.megatron.launches import find_bundle, lineage_in
-from tokenmill.trainers.megatron.samples import caches_of_launch
+from tokenmill.trainers.megatron.caches.samples import caches_of_launch
+from tokenmill.trainers.megatron.command.launches import find_bundle, lineage_in
 
 
 def _tracer_of(bundle: Path) -> BundleTracer:

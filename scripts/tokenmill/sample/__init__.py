@@ -1,1 +1,1 @@
-"""Choose documents, and write them in the trainers' formats."""
+"""Give each document its fate, by holdouts and budgets, and copy the chosen ones into parts."""

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tokenmill.corpus.places import Places, Rows
 from tokenmill.formats.fate_names import CODE, fate_codes
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
-from tokenmill.plan.places import Places, Rows
-from tokenmill.plan.records import Tally
+from tokenmill.steps.records import Tally
 
 BUCKET_BITS = 16
 
@@ -22,12 +22,6 @@ def tally(fates: Fates, places: Places, name: str) -> dict[str, Tally]:
         tokens += np.bincount(found, columns["tokens"], 256).astype(np.int64)
     codes = fate_codes(places.plan.config.sources[name].keep)
     return {fate: Tally(int(documents[code]), int(tokens[code])) for fate, code in codes.items()}
-
-
-def describe_fates(fates: dict[str, Tally]) -> str:
-    return ", ".join(
-        f"{fate} ({each.documents:,})" for fate, each in fates.items() if each.documents
-    )
 
 
 def last_rank(fates: Fates, rows: Callable[[], Rows], wanted: int) -> int | None:

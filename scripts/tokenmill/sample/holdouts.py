@@ -6,21 +6,21 @@ from itertools import product
 
 import numpy as np
 
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Record, find_record, write_json
+from tokenmill.base.ranking import mix
 from tokenmill.config.model import Holdout
-from tokenmill.errors import TokenmillError
-from tokenmill.files import Record, find_record, write_json
+from tokenmill.corpus.places import Places, Rows
+from tokenmill.curate.verdicts import describe_fates, no_document_left
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import Table
 from tokenmill.plan.mix import trained_sources
 from tokenmill.plan.model import Plan
-from tokenmill.plan.places import Places, Rows
-from tokenmill.plan.records import SelectedSource, Selection
-from tokenmill.ranks import mix
-from tokenmill.sample.budgets import describe_fates, last_rank, tally
-from tokenmill.sample.verdicts import no_document_left
+from tokenmill.sample.budgets import last_rank, tally
 from tokenmill.sources.lockfile import LockFile
+from tokenmill.steps.records import SelectedSource, Selection
 
 Pins = dict[str, tuple[int, int]]
 EVERY_HASH = 2**64 - 1

@@ -5,20 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from tokenmill.errors import Problems, TokenmillError
-from tokenmill.files import Stored, checksum
+from tokenmill.base.errors import Problems, TokenmillError
+from tokenmill.base.files import Stored, checksum
+from tokenmill.corpus.places import Places
+from tokenmill.curate import verdicts
+from tokenmill.curate.continuing import honour_past
+from tokenmill.curate.duplicates import drop_exact, drop_near
+from tokenmill.curate.screen import fates_by_length
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates, new_fates
-from tokenmill.plan.effects import effects_of
-from tokenmill.plan.model import Plan
-from tokenmill.plan.places import Places
-from tokenmill.plan.records import Checked, SelectedSource, Selection, Step, Tally
-from tokenmill.plan.staleness import Survey
-from tokenmill.plan.work import reuse_or_build
-from tokenmill.sample import verdicts
+from tokenmill.plan.model import Plan, Step
 from tokenmill.sample.budgets import apply_budget, tally
-from tokenmill.sample.continuing import honour_past
-from tokenmill.sample.duplicates import drop_exact, drop_near
 from tokenmill.sample.holdouts import (
     Pins,
     drifted_holdouts,
@@ -28,9 +25,12 @@ from tokenmill.sample.holdouts import (
     split_by_text,
     store_pins,
 )
-from tokenmill.sample.screen import fates_by_length
 from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated
 from tokenmill.sample.twice import drawn_twice
+from tokenmill.steps.effects import effects_of
+from tokenmill.steps.records import Checked, SelectedSource, Selection, Tally
+from tokenmill.steps.reuse import reuse_or_build
+from tokenmill.steps.staleness import Survey
 
 
 def _first_fates(fates: Fates, places: Places) -> None:

@@ -1,11 +1,11 @@
 """Work out how much of each source the sample takes, and refuse a mix that the data cannot fill."""
 
+from tokenmill.base.errors import TokenmillError
 from tokenmill.config.rules import mixed_on_disk
-from tokenmill.errors import TokenmillError
+from tokenmill.curate.verdicts import no_document_left
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
-from tokenmill.plan.records import SelectedSource
-from tokenmill.sample.verdicts import no_document_left
+from tokenmill.steps.records import SelectedSource
 
 ROUNDING = 1 + 1e-9
 

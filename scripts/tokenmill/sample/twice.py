@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.base.ranking import ranks
+from tokenmill.corpus.places import Places
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.receipt import sidecar_path
@@ -15,9 +17,7 @@ from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import read_sidecar
 from tokenmill.plan.mix import overlap_refusal
 from tokenmill.plan.model import Plan
-from tokenmill.plan.places import Places
-from tokenmill.plan.records import SelectedSource
-from tokenmill.ranks import ranks
+from tokenmill.steps.records import SelectedSource
 
 
 class Reader(NamedTuple):

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tokenmill.base.errors import UsageError, name_some, suggest
+from tokenmill.base.sections import listed
 from tokenmill.config.yaml_text import TextLoader, read_yaml
-from tokenmill.errors import UsageError, name_some, suggest
 from tokenmill.readers.names import HELD_OUT, is_data_name
-from tokenmill.sections import listed
 
 FRONT_MATTER = re.compile(rb"(\xef\xbb\xbf)?\s*---\s*\n.*?\n(?=---)", re.DOTALL)
 LONGEST_CARD = 8 << 20

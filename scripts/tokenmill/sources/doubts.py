@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fnmatch import filter as matching
 from pathlib import PurePosixPath
 
+from tokenmill.base.errors import name_some
 from tokenmill.config.model import Source
-from tokenmill.errors import name_some
 from tokenmill.readers.names import (
     format_by_name,
     held_out_among,

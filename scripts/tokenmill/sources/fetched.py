@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tokenmill.files import Record, digest, find_record
+from tokenmill.base.files import Record, digest, find_record
 from tokenmill.sources.model import InputFile
 
 

@@ -7,8 +7,8 @@ from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
-from tokenmill import web
-from tokenmill.errors import TokenmillError, UsageError, suggest
+from tokenmill.base import web
+from tokenmill.base.errors import TokenmillError, UsageError, suggest
 from tokenmill.readers.names import is_data_name, is_packed_name
 from tokenmill.sources.local import is_matched
 from tokenmill.sources.lockfile import Listing, Remote, RemoteSource

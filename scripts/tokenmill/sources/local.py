@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from tokenmill.errors import UsageError, suggest
-from tokenmill.files import SCRATCH_ROOT
+from tokenmill.base.errors import UsageError, suggest
+from tokenmill.base.files import SCRATCH_ROOT
 from tokenmill.readers.names import is_data_name, is_packed_name
 from tokenmill.sources.cards import Choice, files_by_card
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from tokenmill import web
-from tokenmill.errors import TokenmillError, UsageError, name_some
-from tokenmill.files import Record, read_record, write_json
+from tokenmill.base import web
+from tokenmill.base.errors import TokenmillError, UsageError, name_some
+from tokenmill.base.files import Record, read_record, write_json
 
 if TYPE_CHECKING:
     from requests import Session

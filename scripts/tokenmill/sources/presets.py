@@ -6,9 +6,9 @@ from collections import Counter
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
-from tokenmill import web
+from tokenmill.base import web
+from tokenmill.base.errors import TokenmillError, UsageError, name_some, suggest
 from tokenmill.config.model import Source
-from tokenmill.errors import TokenmillError, UsageError, name_some, suggest
 from tokenmill.sources.hub import hub_origin
 from tokenmill.sources.lockfile import Listing, Remote, RemoteSource
 from tokenmill.sources.urls import read_lines

@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tokenmill import web
+from tokenmill.base import web
+from tokenmill.base.errors import Problems, TokenmillError, UsageError, name_some, suggest
+from tokenmill.base.files import stamp, text_hash
+from tokenmill.base.sections import listed
 from tokenmill.config.model import Source
-from tokenmill.errors import Problems, TokenmillError, UsageError, name_some, suggest
-from tokenmill.files import stamp, text_hash
 from tokenmill.readers.names import HELD_OUT, passed_over_in, passed_over_notice
-from tokenmill.sections import listed
 from tokenmill.sources import doubts
 from tokenmill.sources.cards import Choice, held_out_by_card
 from tokenmill.sources.estimates import file_tokens

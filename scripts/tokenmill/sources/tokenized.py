@@ -3,12 +3,12 @@
 import os
 import re
 
-from tokenmill.errors import UsageError
-from tokenmill.files import stamp
+from tokenmill.base.errors import UsageError
+from tokenmill.base.files import stamp
+from tokenmill.base.web import is_url
 from tokenmill.readers.names import format_by_name, is_data_name
 from tokenmill.sources.cards import Choice
 from tokenmill.sources.local import Found, walk
-from tokenmill.web import is_url
 
 ENDINGS = (".bin", ".npy", ".ds")
 KINDS = "Megatron prefixes, .npy shards, datatrove's .ds files and flat files of ids"

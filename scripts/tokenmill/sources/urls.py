@@ -11,9 +11,9 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from tokenmill import web
-from tokenmill.errors import UsageError
-from tokenmill.files import Record, digest, find_record, to_json, write_bytes
+from tokenmill.base import web
+from tokenmill.base.errors import UsageError
+from tokenmill.base.files import Record, digest, find_record, to_json, write_bytes
 from tokenmill.readers.names import is_data_name, is_packed_name
 from tokenmill.sources.local import is_matched
 from tokenmill.sources.lockfile import (

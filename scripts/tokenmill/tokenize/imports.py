@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from tokenmill.errors import InputError
-from tokenmill.files import check_guards, checksum, drafted
+from tokenmill.base.errors import InputError
+from tokenmill.base.files import check_guards, checksum, drafted
 from tokenmill.formats.receipt import RULES, Input, Receipt, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, shard_writer
 from tokenmill.formats.sidecar import SidecarWriter

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from tokenmill.errors import InputError
-from tokenmill.files import checksum, find_record, link, write_json
+from tokenmill.base.errors import InputError
+from tokenmill.base.files import checksum, find_record, link, write_json
 from tokenmill.formats.receipt import (
     RULES,
     Receipt,
@@ -14,12 +14,12 @@ from tokenmill.formats.receipt import (
     set_aside_path,
     sidecar_path,
 )
-from tokenmill.plan.faults import fault_of, unseen_in
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.plan.work import require_inputs
 from tokenmill.readers.reader import fingerprint
 from tokenmill.sources.fetched import refetched, suspect_path
+from tokenmill.steps.faults import fault_of, unseen_in
+from tokenmill.steps.reuse import require_inputs
 from tokenmill.tokenize.imports import import_shard
 from tokenmill.tokenize.write import Engines, ShardJob, write_shard
 from tokenmill.tokenizer.vocabulary import DataTokenizer

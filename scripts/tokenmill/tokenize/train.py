@@ -3,8 +3,8 @@
 import io
 from collections.abc import Iterator
 
-from tokenmill.errors import TokenmillError
-from tokenmill.files import text_hash, write_bytes
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import text_hash, write_bytes
 from tokenmill.plan.model import Plan
 from tokenmill.readers.reader import read_texts
 

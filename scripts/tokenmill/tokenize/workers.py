@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.tokenize.encode import Encoded, Task
 
 # The children get this many blocks to start on, while the parent loads the reference tokenizer.

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.errors import InputError, TokenmillError, notice
-from tokenmill.files import check_guards, checksum, drafted, is_in_memory, stamp, write_json
+from tokenmill.base.errors import InputError, TokenmillError, notice
+from tokenmill.base.files import check_guards, checksum, drafted, is_in_memory, stamp, write_json
+from tokenmill.base.progress import Advance, progress
 from tokenmill.formats.receipt import (
     DETECTED,
     RULES,
@@ -26,7 +27,6 @@ from tokenmill.formats.receipt import (
 )
 from tokenmill.formats.shard import narrowest, shard_writer
 from tokenmill.formats.sidecar import SidecarWriter
-from tokenmill.progress import Advance, progress
 from tokenmill.readers.fields import outer_of
 from tokenmill.readers.model import SEPARATOR, Piece, ReadOptions, found_nowhere
 from tokenmill.readers.reader import fingerprint, looks_foreign, read, records_before

@@ -10,7 +10,7 @@ from collections import Counter
 
 import msgspec
 
-from tokenmill.tokenizer.ranks import reads_alike
+from tokenmill.tokenizer.rank_files import reads_alike
 from tokenmill.tokenizer.specs import Spec, steps_of, vocab_of
 from tokenmill.tokenizer.vocabulary import Vocabulary
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 from tokenmill.tokenizer.exactness import sentencepiece_obstacle, sentencepiece_spec
-from tokenmill.tokenizer.ranks import QWEN
+from tokenmill.tokenizer.rank_files import QWEN
 from tokenmill.tokenizer.specs import MATCHING, Spec, split_then_bytes, steps_of
 from tokenmill.tokenizer.vocabulary import Vocabulary, parse_settings, token_name
 

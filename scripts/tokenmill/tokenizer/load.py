@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.errors import UsageError
-from tokenmill.files import symlink
+from tokenmill.base.errors import UsageError
+from tokenmill.base.files import symlink
+from tokenmill.base.web import share_certificates
 from tokenmill.tokenizer.folder import apply_settings
-from tokenmill.tokenizer.ranks import from_rank_file, from_tekken, is_rank_file
+from tokenmill.tokenizer.rank_files import from_rank_file, from_tekken, is_rank_file
 from tokenmill.tokenizer.vocabulary import FORMS, MALFORMED, SETTINGS, DamagedTokenizer, Vocabulary
-from tokenmill.web import share_certificates
 
 # In a folder, the first of these that is there is the tokenizer.
 MAIN_FILES = (

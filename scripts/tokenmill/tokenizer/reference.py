@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import msgspec
 import numpy as np
 
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 from tokenmill.formats.shard import Array
 from tokenmill.tokenizer.specs import steps_of, vocab_of
 from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, Vocabulary

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import xxhash
 
-from tokenmill.errors import UsageError, suggest
+from tokenmill.base.errors import UsageError, suggest
 from tokenmill.tokenizer.specs import (
     USUAL_NAMES,
     Spec,

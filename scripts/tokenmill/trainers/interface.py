@@ -10,11 +10,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill.base.errors import UsageError, require, suggest
+from tokenmill.base.files import Record, Stored
 from tokenmill.bundle.manifest import File, Manifest, Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
-from tokenmill.errors import UsageError, require, suggest
-from tokenmill.files import Record, Stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers import BACKENDS
 from tokenmill.trainers.settings import TrainerSettings

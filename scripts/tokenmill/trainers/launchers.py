@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenmill.errors import UsageError, require
+from tokenmill.base.errors import UsageError, require
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 LONGEST_SCRIPT = 1 << 20

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from tokenmill.sections import Count, Positive, Section, Value
+from tokenmill.base.sections import Count, Positive, Section, Value
 from tokenmill.trainers import BACKENDS
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from staging import FLAGS, make_bundle, require_cache_hit, small_config
 from support import make_texts, tokenmill, write_config, write_jsonl
+from tokenmill.base.errors import UsageError
 from tokenmill.config.load import parse_config
-from tokenmill.errors import UsageError
-from tokenmill.plan.build import build_plan
+from tokenmill.steps.planning import plan_run
 from vocabularies import write_gpt2_files
 
 GPT2_FILES = "--vocab-file gpt2/vocab.json --merge-file gpt2/merges.txt"
@@ -26,7 +26,7 @@ def eos(tmp_path, monkeypatch):
 def notices(source, flags, **trainer):
     config = small_config(str(source), [*FLAGS, *shlex.split(flags)])
     config["trainers"]["gpt"] |= trainer
-    return " ".join(build_plan(parse_config(config)).plan.notices)
+    return " ".join(plan_run(parse_config(config)).plan.notices)
 
 
 @pytest.mark.parametrize(("version", "more"), [("0.16", 0), ("0.17", 0), ("0.18", 1)])

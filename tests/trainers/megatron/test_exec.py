@@ -7,7 +7,7 @@ import pytest
 
 from staging import FLAGS, after, contents, identities, make_bundle, require_cache_hit
 from support import BIN, ROOT, prepare, run, tokenmill, write_jsonl
-from tokenmill.errors import UsageError
+from tokenmill.base.errors import UsageError
 from tokenmill.publish.command import prepare_command
 from tokenmill.publish.stage import staging
 

@@ -9,7 +9,7 @@ import pytest
 from ordering import Mill
 from staging import after, require_cache_hit
 from support import tokenmill, write_config
-from tokenmill.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError
 from tokenmill.formats.indexed import Indexed
 
 MIX = {"a": 0.7, "b": 0.3}

@@ -8,9 +8,9 @@ import pytest
 
 from indexing import SMALL, doctor, files_in, index, write_documents, write_prefix
 from support import ROOT
-from tokenmill.trainers.megatron.counts import count_samples
-from tokenmill.trainers.megatron.flags import parse_trainer
-from tokenmill.trainers.megatron.tokenizer_object import tokenizer_object
+from tokenmill.trainers.megatron.command.counts import count_samples
+from tokenmill.trainers.megatron.command.flags import parse_trainer
+from tokenmill.trainers.megatron.command.tokenizer_object import tokenizer_object
 
 GOLDEN = ROOT / "tests/golden"
 KINDS = {

@@ -24,12 +24,12 @@ from indexing import (
     write_sentences,
 )
 from support import BIN, run, tokenmill
-from tokenmill import compiled
+from tokenmill.base import compiled
 from tokenmill.formats.indexed import Indexed, write_idx
-from tokenmill.trainers.megatron import build
-from tokenmill.trainers.megatron.arrays import blend, gpt, masked
-from tokenmill.trainers.megatron.caches import BlendRecipe
-from tokenmill.trainers.megatron.flags import CORE, KINDS, MASKED, OLD_BERT
+from tokenmill.trainers.megatron.caches import build
+from tokenmill.trainers.megatron.caches.arrays import blend, gpt, masked
+from tokenmill.trainers.megatron.caches.model import BlendRecipe
+from tokenmill.trainers.megatron.command.flags import CORE, KINDS, MASKED, OLD_BERT
 
 FLAGS = f"{SMALL} {NULL} --decoder-seq-length 32"
 ALWAYS, NEVER = 0, 10**15  # compile

@@ -16,7 +16,7 @@ from indexing import command
 from ordering import Mill, require_no_replay_or_skip
 from staging import make_bundle, started
 from support import BIN, make_texts, write_jsonl
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.base.errors import TokenmillError, UsageError
 from training import FLAGS, MIX, TRACKER, TRAINERS, Training, execute, pasted_order
 
 HALVED = "--global-batch-size 2"

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from indexing import NULL, SMALL, doctor, files_in, index, write_documents, write_sentences
+from tokenmill.base.errors import UsageError
 from tokenmill.config.load import parse_config
-from tokenmill.errors import UsageError
-from tokenmill.plan.build import build_plan
-from tokenmill.trainers.megatron.counts import count_samples, samples_of_iteration
-from tokenmill.trainers.megatron.flags import FLAGS, parse_trainer, replace_data_flags
+from tokenmill.steps.planning import plan_run
+from tokenmill.trainers.megatron.command.counts import count_samples, samples_of_iteration
+from tokenmill.trainers.megatron.command.flags import FLAGS, parse_trainer, replace_data_flags
 
 GPT, DEEPSPEED, BERT = "megatron-core", "megatron-deepspeed", "megatron-core-bert"
 PLAIN = f"{SMALL} {NULL}"
@@ -250,4 +250,4 @@ def test_what_the_config_alone_decides_is_refused_before_any_job(kind, args, wan
         "trainers": {"mine": {"kind": kind, "args": args}},
     }
     with pytest.raises(UsageError, match=f"trainers.mine: .*{wanted}"):
-        build_plan(parse_config(config))
+        plan_run(parse_config(config))

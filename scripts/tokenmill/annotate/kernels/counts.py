@@ -1,4 +1,4 @@
-"""Fill the rows of quality counts, in the order of `tokenmill.filters.COUNTS`."""
+"""Fill the rows of quality counts, in the order of `tokenmill.config.filters.COUNTS`."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tokenmill.annotate.kernels.tokens import (
     count_present,
     split_tokens,
 )
-from tokenmill.compiled import kernel
+from tokenmill.base.compiled import kernel
 from tokenmill.formats.shard import Array
 
 

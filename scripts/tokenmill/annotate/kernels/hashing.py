@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.compiled import kernel
+from tokenmill.base.compiled import kernel
 from tokenmill.formats.shard import Array
 
 ODD = np.uint64(0x9E3779B97F4A7C15)  # This is 2**64 divided by the golden ratio.

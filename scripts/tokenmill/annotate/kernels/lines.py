@@ -1,11 +1,11 @@
-"""Count lines, rows and paragraphs. `tokenmill.filters.COUNTS` says how the three differ."""
+"""Count lines, rows and paragraphs. `tokenmill.config.filters.COUNTS` says how the three differ."""
 
 import numpy as np
 
 from tokenmill.annotate.kernels.hashing import Scratch, find_firsts, hash_codes, length_of
 from tokenmill.annotate.kernels.kinds import LINE_BREAK, SENTENCE_END, SPACE
 from tokenmill.annotate.kernels.tokens import DOT, ELLIPSIS, HYPHEN, count_code
-from tokenmill.compiled import kernel
+from tokenmill.base.compiled import kernel
 from tokenmill.formats.shard import Array
 
 NEWLINE, RETURN, BULLET = map(ord, "\n\r•")

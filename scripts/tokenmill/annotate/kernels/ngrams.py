@@ -7,7 +7,7 @@ candidates that the last one left, and in ordinary prose few are left after n = 
 import numpy as np
 
 from tokenmill.annotate.kernels.hashing import HALF, ODD, Scratch, find_firsts, length_of
-from tokenmill.compiled import kernel
+from tokenmill.base.compiled import kernel
 from tokenmill.formats.shard import Array
 
 LONGEST_TOP = 4

@@ -6,7 +6,7 @@ import numpy as np
 
 from tokenmill.annotate.kernels.hashing import HALF, ODD, absorb
 from tokenmill.annotate.kernels.kinds import ALONE, GAP, IGNORED, NUMERAL, SPELLING
-from tokenmill.compiled import kernel
+from tokenmill.base.compiled import kernel
 from tokenmill.formats.shard import Array
 
 HASHES = 112

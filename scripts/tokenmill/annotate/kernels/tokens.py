@@ -20,7 +20,7 @@ from tokenmill.annotate.kernels.kinds import (
     LETTER,
     SPACE,
 )
-from tokenmill.compiled import inlined_kernel, kernel
+from tokenmill.base.compiled import inlined_kernel, kernel
 from tokenmill.formats.shard import Array
 
 BLANK, DOT, HYPHEN, COMMA, COLON, SLASH, HASH, ELLIPSIS = map(ord, " .-,:/#…")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.compiled import kernel
+from tokenmill.base.compiled import kernel
 from tokenmill.formats.shard import Array
 
 REPLACEMENT = 0xFFFD

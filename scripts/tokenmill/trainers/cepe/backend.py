@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from tokenmill.base.errors import require
+from tokenmill.base.units import apportion
 from tokenmill.bundle.manifest import DATA, Prepared, TrainerFlags
 from tokenmill.bundle.sample import Conversion, ExportedSample
-from tokenmill.errors import require
 from tokenmill.trainers.argv import replace_flags
 from tokenmill.trainers.interface import Configured, DataSettings, Demand, TrainerBackend
 from tokenmill.trainers.settings import TrainerSettings
-from tokenmill.units import apportion
 
 DATA_FLAGS = dict.fromkeys(
     ("--train_file", "--train_domains", "--validation_file", "--validation_domains"), 1

@@ -6,17 +6,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Stored, atomic, text_hash
+from tokenmill.base.ranking import ranks
+from tokenmill.base.units import apportion
 from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.bundle.stream import Stream, streams_by_source
-from tokenmill.errors import TokenmillError
-from tokenmill.files import Stored, atomic, text_hash
 from tokenmill.formats.mds import MdsWriter
 from tokenmill.formats.shard import Array
-from tokenmill.ranks import ranks
 from tokenmill.tokenizer.reference import load_reference
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.settings import TrainerSettings
-from tokenmill.units import apportion
 
 RANKS_AT_ONCE = 1 << 22
 RETRIEVAL_SHARDS = 100

@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from tokenmill.base.errors import UsageError, notice, require
+from tokenmill.base.table import table
 from tokenmill.bundle.manifest import CACHE, DATA, SPLITS, File, Prepared, TrainerFlags, fill
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
-from tokenmill.errors import UsageError, notice, require
-from tokenmill.table import table
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import (
     Admission,
@@ -20,19 +20,20 @@ from tokenmill.trainers.interface import (
     Span,
     TrainerBackend,
 )
-from tokenmill.trainers.megatron import commands, following, mixes
-from tokenmill.trainers.megatron.caches import fill_name
-from tokenmill.trainers.megatron.checkpoints import checkpoint_options, number_in
-from tokenmill.trainers.megatron.counts import (
+from tokenmill.trainers.megatron.caches.model import fill_name
+from tokenmill.trainers.megatron.command import following, mixes
+from tokenmill.trainers.megatron.command import recognition as commands
+from tokenmill.trainers.megatron.command.checkpoints import checkpoint_options, number_in
+from tokenmill.trainers.megatron.command.counts import (
     count_samples,
     iteration_of,
     part_targets,
     samples_of_iteration,
     samples_read,
 )
-from tokenmill.trainers.megatron.data_paths import per_split_flags
-from tokenmill.trainers.megatron.ending import Course, check_end
-from tokenmill.trainers.megatron.flags import (
+from tokenmill.trainers.megatron.command.data_paths import per_split_flags
+from tokenmill.trainers.megatron.command.ending import Course, check_end
+from tokenmill.trainers.megatron.command.flags import (
     CORE,
     MASKED,
     OLD_BERT,
@@ -41,10 +42,10 @@ from tokenmill.trainers.megatron.flags import (
     pick_flags,
     replace_data_flags,
 )
-from tokenmill.trainers.megatron.installed import UNSET
-from tokenmill.trainers.megatron.tokenizer_object import read_pasted, tokenizer_object
-from tokenmill.trainers.megatron.tokenizers import compare_tokenizers, supplied_tokenizer
-from tokenmill.trainers.megatron.validation import check_validation, refuses_valid_weights
+from tokenmill.trainers.megatron.command.installed import UNSET
+from tokenmill.trainers.megatron.command.tokenizer_object import read_pasted, tokenizer_object
+from tokenmill.trainers.megatron.command.tokenizers import compare_tokenizers, supplied_tokenizer
+from tokenmill.trainers.megatron.command.validation import check_validation, refuses_valid_weights
 from tokenmill.trainers.settings import TrainerSettings, WindowCounts
 
 DEFAULTS = {"--seed": "1234", "--eval-iters": "100", "--eval-interval": "1000"}
@@ -173,7 +174,7 @@ class Megatron(TrainerBackend):
         return tokens * width if Trainer.of(trainer.flags).needs_one_path else 0, caches
 
     def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
-        from tokenmill.trainers.megatron import joined
+        from tokenmill.trainers.megatron.caches import joined
 
         write = (
             joined.write_all_splits
@@ -208,7 +209,7 @@ class Megatron(TrainerBackend):
         return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)
 
     def build(self, prepared: Prepared, data: Path, folder: Path) -> Built:
-        from tokenmill.trainers.megatron.portable import build_caches
+        from tokenmill.trainers.megatron.caches.portable import build_caches
 
         return build_caches(prepared, data, folder)
 
@@ -223,7 +224,7 @@ class Megatron(TrainerBackend):
                 yield fill_name(entry.description_name, text), text.encode(errors="surrogateescape")
 
     def admit(self, prepared: Prepared | None, request: Request) -> Admission:
-        from tokenmill.trainers.megatron.admission import admit
+        from tokenmill.trainers.megatron.launch.admission import admit
 
         admission, notices = admit(prepared, request, request.argv)
         for text in notices:
@@ -231,7 +232,7 @@ class Megatron(TrainerBackend):
         return admission
 
     def adapt(self, prepared: Prepared, commanded: Prepared, data: Path) -> Prepared | None:
-        from tokenmill.trainers.megatron.launch import caches_needed_by
+        from tokenmill.trainers.megatron.launch.commanded import caches_needed_by
 
         return caches_needed_by(commanded, prepared, data)
 
@@ -248,7 +249,7 @@ class Megatron(TrainerBackend):
         return samples_of_iteration(flags, iteration)
 
     def spans(self, prepared: Prepared, bundle: Path, split: str, sample: int) -> list[Span]:
-        from tokenmill.trainers.megatron.samples import spans_of
+        from tokenmill.trainers.megatron.caches.samples import spans_of
 
         return spans_of(prepared, bundle, split, sample)
 

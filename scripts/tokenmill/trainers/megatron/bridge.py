@@ -11,15 +11,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tokenmill.base.errors import UsageError, notice, require
 from tokenmill.bundle.manifest import SPLITS, Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.sample import Conversion, ExportedSample
-from tokenmill.errors import UsageError, notice, require
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import Admission, Configured, DataSettings, Request
 from tokenmill.trainers.megatron.backend import Megatron
-from tokenmill.trainers.megatron.data_paths import parse_blend
-from tokenmill.trainers.megatron.flags import BRIDGE, Trainer, pick_flags
+from tokenmill.trainers.megatron.command.data_paths import parse_blend
+from tokenmill.trainers.megatron.command.flags import BRIDGE, Trainer, pick_flags
 from tokenmill.trainers.settings import TrainerSettings
 
 # The flag of Megatron-LM that each key stands for.
@@ -157,7 +157,7 @@ class Bridge(Megatron):
         return replace(prepared, trainer=replace(flags, kind=BRIDGE))
 
     def admit(self, prepared: Prepared | None, request: Request) -> Admission:
-        from tokenmill.trainers.megatron.admission import admit
+        from tokenmill.trainers.megatron.launch.admission import admit
 
         assert prepared is not None
         with _in_bridges_words():

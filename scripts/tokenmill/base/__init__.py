@@ -1,0 +1,1 @@
+"""What every other package needs: errors, files, locks, the web, SLURM, progress and units."""

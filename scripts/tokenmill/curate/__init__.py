@@ -1,0 +1,1 @@
+"""Find the documents to drop: by thresholds, as duplicates, or as copies of evaluations."""

@@ -1,0 +1,1 @@
+"""Find the documents that share words or tokens with evaluation files."""

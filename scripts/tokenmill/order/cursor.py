@@ -1,0 +1,95 @@
+"""Take a source's rows from its queue, phase after phase, going on where the last one ended."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenmill.formats.shard import Array
+from tokenmill.order.packing import Packed, best_fit, concat, concat_rows_in
+from tokenmill.order.queue import SPAN, Queue, joined
+
+ROWS_AT_ONCE = 1 << 18
+SPANS_AT_ONCE = 1 << 18
+# Best-fit chooses from enough documents for this many rows, and at least this many documents.
+WINDOW = 4096
+LARGEST_WINDOW = 1 << 18
+MOST_EPOCHS = 1 << 16
+
+
+class Exhausted(Exception):
+    pass
+
+
+class Cursor:
+    def __init__(self, queue: Queue, max_epochs: float) -> None:
+        self.queue, self.max_epochs = queue, min(max_epochs, MOST_EPOCHS)
+        self.epoch = queue.first_epoch - 1
+        self.blocks: Iterator[Array] = iter(())
+        self.spans = np.empty(0, SPAN)  # The front of the queue.
+        self.served = Counter[int]()  # Tokens, by epoch.
+
+    @property
+    def epochs(self) -> float:
+        """How often the source has been read, counting what an earlier bundle read."""
+        if not self.served:
+            return 0.0
+        last = max(self.served)
+        return last + 1 - (self.queue.unread[last] - self.served[last]) / self.queue.tokens
+
+    def _more_of_epoch(self) -> bool:
+        if (block := next(self.blocks, None)) is not None:
+            self.spans = joined([self.spans, block])
+        return block is not None
+
+    def _more(self) -> None:
+        while not self._more_of_epoch():
+            self.epoch += 1
+            if self.epoch >= self.max_epochs or not self.queue.tokens:
+                raise Exhausted
+            blocks = self.queue.epoch(self.epoch)
+            self.blocks = (
+                b[n:][:SPANS_AT_ONCE] for b in blocks for n in range(0, len(b), SPANS_AT_ONCE)
+            )
+
+    def _concat(self, length: int, rows: int) -> Packed:
+        while not (available := concat_rows_in(self.spans, length)):
+            self._more()
+        return concat(self.spans, length, min(rows, available, ROWS_AT_ONCE))
+
+    def _window(self, length: int) -> int | None:
+        """How many spans best-fit may choose from, or None for all that is left of the epoch."""
+        while True:
+            ends = np.cumsum(self.spans["length"][:LARGEST_WINDOW], dtype=np.int64)
+            size = max(WINDOW, int(np.searchsorted(ends, WINDOW * length)))
+            if size < len(self.spans):
+                return size if self.spans["epoch"][size] == self.spans["epoch"][0] else None
+            if self.spans["epoch"][0] != self.epoch or not self._more_of_epoch():
+                return None
+
+    def _best_fit(self, length: int, rows: int) -> Packed:
+        if len(self.spans) and self.spans["start"][0] == self.spans["length"][0]:
+            self.spans = self.spans[1:]
+        if not len(self.spans):
+            self._more()
+        # No window crosses into the next epoch, which would repeat a text before the source ends.
+        if size := self._window(length):
+            stop = size // 2  # The other half is there to fill gaps from.
+        else:
+            size = stop = int(np.searchsorted(self.spans["epoch"], self.spans["epoch"][0], "right"))
+        pieces, per_row, left = best_fit(self.spans[:size], length, rows, stop)
+        self.spans[size - len(left) : size] = left
+        return Packed(pieces, per_row, self.spans[size - len(left) :])
+
+    def take(self, rows: int, length: int, packing: str) -> Iterator[tuple[Array, Array]]:
+        """Yield the pieces of the next `rows` rows, and how many of them each row has."""
+        pack = self._concat if packing == "concat" else self._best_fit
+        while rows:
+            pieces, per_row, self.spans = pack(length, rows)
+            fresh = (pieces["size"] - pieces["context"]) * (pieces["length"] > 0)
+            for epoch in np.flatnonzero(tokens := np.bincount(pieces["epoch"], fresh)).tolist():
+                self.served[epoch] += int(tokens[epoch])
+            if self.epochs > self.max_epochs + 1e-12:
+                raise Exhausted
+            yield pieces, per_row
+            rows -= len(per_row)

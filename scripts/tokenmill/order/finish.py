@@ -1,0 +1,94 @@
+"""The job behind the rule finish_order: write order.json, and the catalogs that `trace` follows."""
+
+from itertools import product
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Stored, read_record, write_json
+from tokenmill.bundle.manifest import File
+from tokenmill.bundle.order import ORDER, Phase, Segment
+from tokenmill.bundle.origins import Catalog, CatalogShard, InputName, as_origin
+from tokenmill.config.rules import unmasked_exports
+from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
+from tokenmill.plan.model import Plan, Step
+from tokenmill.plan.tokenizer import frozen_tokenizer
+from tokenmill.steps.attributes import ShardColumns
+from tokenmill.steps.records import Checked, Ordered, Queued
+
+MOST_UNMASKED = 0.03
+
+
+class _Finisher:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.checked = plan, plan.read("check", Checked)
+        self.queues = {name: plan.read(f"queue/{name}", Queued) for name in plan.sources}
+        self.origins: dict[str, Stored] = {}
+        self.catalogs: dict[str, File] = {}
+
+    def origin(self, file: Stored) -> File:
+        self.origins[file.checksum] = file
+        return as_origin(file)
+
+    def catalog(self, source: str) -> File:
+        if source not in self.catalogs:
+            plan, shards = self.plan, []
+            pairs = zip(
+                plan.sources[source].shards, self.checked.sources[source].shards, strict=True
+            )
+            for name, found in pairs:
+                columns = ShardColumns(plan, name)
+                inputs = read_record(receipt_path(columns.path), ReceiptHeader).inputs
+                names = [
+                    InputName(i.path, i.unit, b) for i, b in zip(inputs, found.bases, strict=True)
+                ]
+                sidecar = self.origin(Stored.of(sidecar_path(columns.path), found.sidecar_checksum))
+                fields = {column: self.origin(file) for column, file in columns.columns.items()}
+                shards.append(CatalogShard(names, sidecar, fields))
+            path = plan.paths.sample / "queues" / f"{source}.catalog.json"
+            self.catalogs[source] = self.origin(write_json(path, Catalog(shards=shards)))
+        return self.catalogs[source]
+
+    def segment(self, segment: Segment) -> Segment:
+        if segment.checksum:
+            return segment
+        tokens, *_, pieces = self.plan.read(f"segment/{Path(segment.prefix).name}", Step).files
+        catalogs = {source: self.catalog(source) for source in segment.sources}
+        return replace(
+            segment, checksum=tokens.checksum, pieces=self.origin(pieces), catalogs=catalogs
+        )
+
+    def phase(self, phase: Phase) -> Phase:
+        key = str(phase.start)
+        taken = {name: q.phases[key] for name, q in self.queues.items() if key in q.phases}
+        if not taken:
+            return phase
+        padding = sum(each.padding for each in taken.values())
+        epochs = {name: round(each.epochs, 6) for name, each in taken.items()}
+        labels = (phase.stop - phase.start) * phase.length
+        return replace(phase, epochs=epochs, padding=round(padding / labels, 6))
+
+
+def finish(plan: Plan) -> Ordered:
+    assert plan.order is not None
+    finisher, tokenizer = _Finisher(plan), frozen_tokenizer(plan)
+    held = [finisher.origin(queue.files[2]) for queue in finisher.queues.values()]
+    order = replace(
+        plan.order,
+        phases=list(map(finisher.phase, plan.order.phases)),
+        segments=list(map(finisher.segment, plan.order.segments)),
+        tokenizer=tokenizer.vocabulary.digest,
+        bos=tokenizer.special.bos,
+        eos=tokenizer.special.eos,
+        held_out=list(dict.fromkeys(plan.order.held_out + held)),
+    )
+    for phase, name in product(order.phases, unmasked_exports(plan.config)):
+        if phase.padding > MOST_UNMASKED:
+            raise TokenmillError(
+                f"{phase.padding:.0%} of the phase {phase.name} is padding, and export.{name} has "
+                "no mask, so it would be trained on. Use `packing: concat` or a greater length, "
+                "or export.parquet, which marks it."
+            )
+    stored = write_json(plan.paths.sample / ORDER, order)
+    return Ordered(order=order, files=[stored, *finisher.origins.values()])

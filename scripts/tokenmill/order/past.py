@@ -1,0 +1,54 @@
+"""What a run takes from the bundle that it continues: its first rows, and what those have read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.base.files import Stored, link
+from tokenmill.bundle.manifest import File
+from tokenmill.bundle.origins import files_in_catalog, verified
+from tokenmill.corpus.parts import kept_path
+from tokenmill.corpus.past import kept_pieces, kept_segments
+from tokenmill.formats.shard import Array
+from tokenmill.order.queue import GONE_SOURCE, OTHER_SOURCE, SERVED, THIS_SOURCE
+from tokenmill.plan.model import Plan, Step
+from tokenmill.steps.reuse import reuse_or_build
+
+
+def keep(plan: Plan) -> Step:
+    """The job behind the rule keep_past: verify the earlier bundle's files, and link to them."""
+    continued, order = plan.continued, plan.order
+    assert continued is not None and order is not None
+    bundle = Path(continued.bundle)
+
+    def linked(folder: Path, file: File, path: str) -> Stored:
+        link(Path(verified(folder, file).path), plan.paths.sample / path)
+        return Stored.of(plan.paths.sample / path, file.checksum)
+
+    def build() -> Step:
+        segments = kept_segments(plan)
+        catalogs = {file for segment in segments for file in segment.catalogs.values()}
+        origins = {*catalogs, *order.held_out, *filter(None, (s.pieces for s in segments))}
+        origins.update(file for each in catalogs for file in files_in_catalog(bundle, each))
+        files = [linked(bundle / "data", f, kept_path(f.path)) for f in continued.files.values()]
+        return Step(files=files + [linked(bundle, f, f.path) for f in sorted(origins, key=str)])
+
+    return reuse_or_build(plan, "kept", Step, plan.steps["kept"], build)
+
+
+def history(plan: Plan, source: str) -> Iterator[Array]:
+    """Records of what the kept rows have served, as the queue of `source` needs them."""
+    for opened, numbers, pieces in kept_pieces(plan):
+        relations = [
+            THIS_SOURCE if name == source else OTHER_SOURCE if name in plan.sources else GONE_SOURCE
+            for name in opened.segment.sources
+        ]
+        rows = np.searchsorted(opened.indexed.first_sequences, numbers, "right") - 1
+        served = np.empty(len(pieces), SERVED)
+        served["key"], served["tokens"] = pieces["hash"], pieces["size"] - pieces["context"]
+        served["epoch"], served["source"] = (
+            pieces["epoch"],
+            np.take(relations, opened.sources[rows]),
+        )
+        yield served.compress(pieces["length"] > 0)

@@ -1,0 +1,1 @@
+"""Show how far a run has come: live, and in `tokenmill status`."""

@@ -1,0 +1,1 @@
+"""All that knows Snakemake: what the rules import, its logger, and its private names."""

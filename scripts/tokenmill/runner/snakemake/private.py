@@ -1,0 +1,247 @@
+"""Every use of a private name of Snakemake. Those of its SLURM plugins are in compat_slurm.py.
+
+pyproject.toml caps these packages at the minor versions that tests/runner/test_compat.py has passed
+with. To lift a cap, run those tests and the cluster tests with the new version.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from tokenmill.runner.snakemake.private_slurm import SlurmExecutor
+from tokenmill.steps.staleness import MISSING
+
+
+class CommandLine(NamedTuple):
+    profiles: list[str]
+    executor: str | None
+
+
+class FailedJob(NamedTuple):
+    log: Path
+    wildcards: dict[str, str]
+
+
+class Judge(Protocol):
+    """What decides, in Snakemake's place, which of tokenmill's jobs must run."""
+
+    def begin(self) -> None:
+        """Snakemake is about to look at files: for a run, a dry run, a listing or a report."""
+
+    def owns(self, output: str) -> bool: ...
+
+    def cause(self, output: str) -> str | None:
+        """Why the job that makes `output` must run, or None if its work is current."""
+
+    def before_jobs(self) -> None:
+        """Snakemake is about to start some jobs."""
+
+
+@cache
+def _reason_class() -> Any:
+    from snakemake.jobs import Reason
+    from snakemake.persistence import NO_PARAMS_CHANGE
+
+    class JudgedReason(Reason):  # type: ignore[misc]
+        """Snakemake's reasons for a job, with the judge's in place of file times and params."""
+
+        __slots__ = ("cause",)
+        updated_input = property(lambda self: set())
+        params_changed = property(lambda self: NO_PARAMS_CHANGE, lambda self, value: None)
+
+        def clear(self) -> None:
+            super().clear()
+            self.cause: str | None = None
+
+        def get_names(self) -> Iterator[str]:
+            yield from super().get_names()
+            if self.cause:
+                yield "out of date"
+
+        def __bool__(self) -> bool:
+            return bool(super().__bool__() or (self.cause and not self.finished))
+
+        def __str__(self) -> str:
+            if not self.cause or self.forced or self.finished:
+                return str(super().__str__())
+            return "; ".join(filter(None, [f"Out of date: {self.cause}", super().__str__()]))
+
+    return JudgedReason
+
+
+def _is_judged(judge: Judge, job: Any) -> bool:
+    return not job.is_group() and len(job.output) == 1 and judge.owns(str(job.output[0]))
+
+
+def _hand_over(dag: Any, judge: Judge, is_head: bool) -> None:
+    usual_reason, check_times = dag._reason.default_factory, dag.check_output_mtime
+    register_running = dag.register_running
+
+    class Reasons(dict[Any, Any]):
+        def __missing__(self, job: Any) -> Any:
+            if not _is_judged(judge, job):
+                return self.setdefault(job, usual_reason())
+            reason, output = _reason_class()(), job.output[0]
+            if cause := judge.cause(str(output)):
+                reason.cause = None if cause == MISSING else cause
+                if not Path(output).exists():
+                    reason.missing_output.add(output)
+            return self.setdefault(job, reason)
+
+    async def check_output_mtime(job: Any, outputs: Any) -> None:
+        """Snakemake fails a job whose input is dated after its output, as clocks can cause."""
+        if not _is_judged(judge, job):
+            await check_times(job, outputs)
+
+    def start(jobs: Any) -> None:
+        judge.before_jobs()
+        register_running(jobs)
+
+    dag.check_output_mtime = check_output_mtime
+    if is_head:
+        dag._reason, dag.register_running = Reasons(), start
+
+
+class Workflow:
+    """The `workflow` object that Snakemake gives a Snakefile."""
+
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        self.is_head: bool = workflow.is_main_process
+        # These are known only while the Snakefile, which may be a module, is being read.
+        modifier = workflow.modifier
+        self.is_given_config: bool = modifier.skip_configfile
+        self.folders = {name: modifier.pathvars.apply(f"<{name}>") for name in ("results", "logs")}
+        self._rule_name = modifier.modify_rulename
+
+    def _with_dag(self, action: Callable[[Any], None]) -> None:
+        """Call `action` once the rules are read, and before Snakemake looks for any job."""
+        prepare_dag = self._workflow._prepare_dag
+
+        def prepare(*arguments: Any, **options: Any) -> None:
+            prepare_dag(*arguments, **options)
+            action(self._workflow.dag)
+
+        self._workflow._prepare_dag = prepare
+
+    def judged_by(self, judge: Judge) -> None:
+        def hand_over(dag: Any) -> None:
+            if self.is_head:
+                judge.begin()
+            _hand_over(dag, judge, self.is_head)
+
+        self._with_dag(hand_over)
+
+    def treat_alike(self, rule: str, twin: str) -> None:
+        """Let the flags that name `rule`, such as --set-threads and --until, reach `twin` too."""
+        rule, twin = self._rule_name(rule), self._rule_name(twin)
+        settings = self._workflow.resource_settings
+        for given in settings._parsed_overwrite_threads, settings._parsed_overwrite_resources:
+            if rule in given:
+                given.setdefault(twin, given[rule])
+
+        def extend(dag: Any) -> None:
+            for names in dag.untilrules, dag.omitrules:
+                names.update([twin] if rule in names else [])
+            if any(forced.name == twin for forced in dag.forcerules):
+                dag.forcerules.add(self._workflow.get_rule(rule))
+
+        self._with_dag(extend)
+
+    def given_resource(self, rule: str, name: str, demote: bool = False) -> Callable[[Any], Any]:
+        """A resource as the user set it. With `demote`, the rule's value beats --set-resources."""
+        settings = self._workflow.resource_settings
+        given = settings._parsed_overwrite_resources.get(self._rule_name(rule), {})
+        resource = given._data.pop(name) if demote and name in given else None
+        if resource is None and name in settings._parsed_default_resources:
+            resource = settings._parsed_default_resources[name]
+        return lambda wildcards: resource and self._evaluate(resource, rule, wildcards, 1)
+
+    def let_rules_choose_qos(self) -> None:
+        """The profile's `slurm-qos` would win over a rule's own, so it becomes their default."""
+
+        def move(dag: Any) -> None:
+            if qos := getattr(self._workflow.executor_settings, "qos", None):
+                self._workflow.executor_settings.qos = None
+                for rule in self._workflow.rules:
+                    if "qos" not in rule.resources:
+                        rule.resources["qos"] = qos
+
+        self._with_dag(move)
+
+    def named_files(self) -> set[str]:
+        """The files that the command line names: as targets, or to force, stop at or omit."""
+        dag = self._workflow.dag
+        return set(map(str, (*dag.targetfiles, *dag.forcefiles, *dag.untilfiles, *dag.omitfiles)))
+
+    @property
+    def only_touches(self) -> bool:
+        return self._workflow.executor_plugin is not None and bool(self._workflow.touch)
+
+    @property
+    def starts_jobs(self) -> bool:
+        """False for a dry run, and for every flag that makes Snakemake do something else."""
+        chosen = self._workflow.executor_plugin is not None
+        return chosen and not (self._workflow.dryrun or self.only_touches)
+
+    @property
+    def submits_jobs(self) -> bool:
+        return self.is_head and self.starts_jobs and bool(self._workflow.non_local_exec)
+
+    @property
+    def uses_conda(self) -> bool:
+        methods = self._workflow.deployment_settings.deployment_method
+        return any(method.name == "CONDA" for method in methods)
+
+    @property
+    def config_files(self) -> list[Path]:
+        return [Path(file) for file in self._workflow.overwrite_configfiles or []]
+
+    def command_line(self) -> CommandLine:
+        """A Snakefile is told neither the profiles, nor the executor that a dry run stands for."""
+        from snakemake.cli import get_argument_parser
+
+        asked, _ = get_argument_parser().parse_known_args(sys.argv[1:])
+        if profiles := [profile for profile in asked.profile or [] if profile != "none"]:
+            with chdir(self._workflow.workdir_init):
+                asked, _ = get_argument_parser(profiles=profiles).parse_known_args(sys.argv[1:])
+        return CommandLine(profiles, asked.executor)
+
+    def limit_resource(self, name: str, amount: int) -> None:
+        if self.is_head:
+            self._workflow.register_resource(name, amount)
+
+    def forced_outputs(self) -> Callable[[str], bool] | None:
+        """A test for the outputs that --force, --forcerun or --forceall names, if any does."""
+        files, rules = self._workflow.dag.forcefiles, self._workflow.dag.forcerules
+        if not files and not rules:
+            return None
+        return lambda output: output in files or any(rule.is_producer(output) for rule in rules)
+
+    def resource(self, rule: str, name: str, wildcards: Any, attempt: int = 1) -> Any:
+        """A resource of a job, with the profile and --set-resources applied."""
+        resource = self._workflow.get_rule(rule).resources.get(name)
+        return self._evaluate(resource, rule, wildcards, attempt)
+
+    def _evaluate(self, resource: Any, rule: str, wildcards: Any, attempt: int) -> Any:
+        # Snakemake takes even a plain name in a profile for an expression.
+        job = {"input": [], "attempt": attempt, "threads": 1, "async_run": self._workflow.async_run}
+        return resource.evaluate(wildcards, rulename=rule, **job).value
+
+    def jobs_to_run(self) -> dict[int, str]:
+        """The output of each, by the id that Snakemake's messages give it."""
+        dag = self._workflow.dag
+        return {dag.jobid(job): str(job.output[0]) for job in dag.needrun_jobs() if job.output}
+
+    def failed_jobs(self) -> list[FailedJob]:
+        jobs = (job for job in self._workflow.scheduler.failed if not job.is_group())
+        return [FailedJob(Path(log), job.wildcards_dict) for job in jobs for log in job.log]
+
+    def slurm_executor(self) -> "SlurmExecutor | None":
+        executor = self._workflow.scheduler._executor
+        if type(executor).__module__ != "snakemake_executor_plugin_slurm":
+            return None
+        return SlurmExecutor(executor, self._workflow.executor_settings)

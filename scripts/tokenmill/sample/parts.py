@@ -1,0 +1,127 @@
+"""The job behind the rule export_part: copy the chosen documents into Megatron prefixes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from tokenmill.base.errors import TokenmillError
+from tokenmill.formats.fate_names import SPLIT_FATES
+from tokenmill.formats.fates import Fates, open_fates
+from tokenmill.formats.indexed import IndexedWriter, indexed_writer
+from tokenmill.formats.receipt import sidecar_path
+from tokenmill.formats.shard import Array, BadShard, Shard
+from tokenmill.formats.sidecar import read_sentences
+from tokenmill.plan.model import Plan
+from tokenmill.steps.records import Checked, CheckedShard, Exported, Scan, Selection, Tally
+from tokenmill.steps.reuse import doubt, reuse_or_build
+
+NOT_EXPORTED = 255  # In place of the fate of a dropped document, or of one in another part.
+
+
+def _chosen_tokens(
+    tokens: Array, lengths: Array, chosen: Array, dtype: "np.dtype[np.generic]"
+) -> Array:
+    """Copy runs of neighbouring documents, which is far quicker than masking every token."""
+    flips = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
+    edges = np.concatenate([[0], np.cumsum(lengths)])[flips].tolist()
+    runs = [tokens[start:stop] for start, stop in zip(edges[0::2], edges[1::2], strict=True)]
+    return np.concatenate(runs, dtype=dtype, casting="unsafe")
+
+
+def _copy_shard(
+    plan: Plan, found: CheckedShard, fates: Array, writer_of: Callable[[str], IndexedWriter]
+) -> None:
+    path = plan.paths.checked_shard(found.path)
+    if by_sentence := plan.config.tokenizer.unit == "sentence":
+        counts, sentences = read_sentences(sidecar_path(path))
+        firsts = np.concatenate([[0], np.cumsum(counts)])
+    try:
+        for first, lengths, tokens in Shard(path).blocks(found.checksum):
+            block = slice(first, first + len(lengths))
+            for code, split in enumerate(SPLIT_FATES):
+                if not (chosen := fates[block] == code).any():
+                    continue
+                writer = writer_of(split)
+                copied = _chosen_tokens(tokens, lengths, chosen, writer.dtype)
+                if by_sentence:
+                    within = sentences[firsts[block.start] : firsts[block.stop]]
+                    writer.append(
+                        copied, within[np.repeat(chosen, counts[block])], counts[block][chosen]
+                    )
+                else:
+                    writer.append(copied, lengths[chosen])
+    except BadShard as error:
+        for scan in plan.named("scan"):
+            if any(shard.path == found.path for shard in plan.read(scan, Scan).shards):
+                doubt(plan, scan, f"{path} changed after it was checked")
+        raise TokenmillError(f"{error} It changed after it was checked. Run again.") from None
+
+
+def _shares(
+    shards: list[CheckedShard], first: int, span: range, fates: Fates, codes: range
+) -> Iterator[tuple[CheckedShard, Array]]:
+    """Each shard that gives the part a document, with the fates of all that shard's documents."""
+    for shard in shards:
+        if first < span.stop and span.start < first + shard.documents:
+            found = fates.read(first, shard.documents)
+            found[: max(0, span.start - first)] = found[span.stop - first :] = NOT_EXPORTED
+            found[np.isin(found, codes, invert=True)] = NOT_EXPORTED
+            if (found != NOT_EXPORTED).any():
+                yield shard, found
+        first += shard.documents
+
+
+def _write(
+    plan: Plan, part: str, vocab_size: int, shares: Iterator[tuple[CheckedShard, Array]]
+) -> Exported:
+    writers: dict[str, IndexedWriter] = {}
+    with ExitStack() as stack:
+
+        @cache
+        def writer_of(split: str) -> IndexedWriter:
+            prefix = plan.paths.sample / split / part
+            writers[split] = stack.enter_context(indexed_writer(prefix, vocab_size))
+            return writers[split]
+
+        for shard, fates in shares:
+            _copy_shard(plan, shard, fates, writer_of)
+    splits = [split for split in SPLIT_FATES if split in writers]
+    for split in set(SPLIT_FATES) - set(splits):
+        for suffix in ".bin", ".idx":
+            (plan.paths.sample / split / f"{part}{suffix}").unlink(missing_ok=True)
+    return Exported(
+        source=part.rpartition("-")[0],
+        prefixes={split: f"{split}/{part}" for split in splits},
+        tallies={split: Tally(writers[split].documents, writers[split].tokens) for split in splits},
+        files=[file for split in splits for file in writers[split].files],
+    )
+
+
+def export(plan: Plan, part: str) -> Exported:
+    """Parts cut a source by document count, so their bytes do not depend on shard size."""
+    checked, selection = plan.read("check", Checked), plan.read("select", Selection)
+    name, _, number = part.rpartition("-")
+    first, source, parts = (
+        selection.sources[name].first,
+        checked.sources[name],
+        plan.sources[name].parts,
+    )
+    span = range(*(first + source.documents * n // parts for n in (int(number), int(number) + 1)))
+    codes = range(bool(plan.order), len(SPLIT_FATES))  # An order writes the train split itself.
+    with open_fates(plan.paths.fates) as fates:
+        shares = partial(_shares, source.shards, first, span, fates, codes)
+        # Only this part's own shards and fates count, so a change elsewhere rewrites nothing.
+        copied = [(s.checksum, s.sidecar_checksum, xxh3_128_hexdigest(f.data)) for s, f in shares()]
+        content = checked.vocab_size, plan.config.tokenizer.unit, copied
+        record = reuse_or_build(
+            plan,
+            f"export/{part}",
+            Exported,
+            content,
+            lambda: _write(plan, part, checked.vocab_size, shares()),
+        )
+    record.start, record.stop = span.start, span.stop
+    return record

@@ -1,0 +1,159 @@
+"""For each kind of step in steps/table.py: which ones a plan has, and what each depends on.
+
+Most functions give each instance with the settings that decide its result.
+"""
+
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from tokenmill.base.files import digest
+from tokenmill.config.curation import filter_limits
+from tokenmill.config.rules import mixed_on_disk
+from tokenmill.plan.mix import repeatable_sources, tokens_read, trained_sources, weight_shares
+from tokenmill.plan.model import Plan
+from tokenmill.steps.attributes import lacks_attributes
+from tokenmill.steps.bands import bands_by_job
+
+STAGES = ("check", "sample", "index")  # The targets that each end with a summary, in order.
+
+
+def downloads(plan: Plan) -> dict[str, object]:
+    return {name: [(f.path, f.stamp) for f in plan.files_of(name)] for name in plan.downloads}
+
+
+def training_downloads(plan: Plan, instance: str) -> list[str]:
+    if plan.tokenizer.path.exists() and "train_tokenizer" not in plan.forced:
+        return []
+    train = plan.config.tokenizer.train
+    shards = (
+        s for name in (train and train.sources) or plan.sources for s in plan.sources[name].shards
+    )
+    return [f"download/{name}" for shard in shards if (name := plan.shards[shard].download)]
+
+
+def shard_needs(plan: Plan, shard: str) -> list[str]:
+    download, trained = plan.shards[shard].download, plan.config.tokenizer.train is not None
+    return [f"download/{download}"] * bool(download) + ["train_tokenizer"] * trained
+
+
+def check(plan: Plan) -> dict[str, object]:
+    limits = [source.max_bad_records for source in plan.config.sources.values()]
+    return {"": (list(plan.sources), limits, bool(plan.config.sample.dedup))}
+
+
+def annotations(plan: Plan) -> dict[str, object]:
+    sources = {name: plan.shards[shards[0]].source for name, shards in plan.annotated.items()}
+    return {name: plan.sources[source].attributes for name, source in sources.items()}
+
+
+def annotation_needs(plan: Plan, batch: str) -> list[str]:
+    """Only a shard that lacks an attribute needs its raw files."""
+    shards, forced = plan.annotated[batch], f"annotate/{batch}" in plan.forced
+    remote = ((shard, name) for shard in shards if (name := plan.shards[shard].download))
+    names = [name for shard, name in remote if forced or lacks_attributes(plan, shard)]
+    return [*(f"download/{name}" for name in names), *(f"tokenize/{s}" for s in shards)]
+
+
+def screens(plan: Plan) -> dict[str, object]:
+    sample, sources = plan.config.sample, plan.config.sources.items()
+    # A digest ignores the order of keys, but the order of thresholds decides a document's reason.
+    asked = [(n, filter_limits(s.filters), list(s.keep.items())) for n, s in sources]
+    if not (sample.near or any(filters or keep for _, filters, keep in asked)):
+        return {}
+    return dict.fromkeys(plan.batches, digest(asked, sample.min_tokens, sample.max_tokens))
+
+
+def near(plan: Plan) -> dict[str, object]:
+    return {job: (bands, plan.config.sample.near) for job, bands in bands_by_job(plan).items()}
+
+
+def overlaps(plan: Plan) -> dict[str, object]:
+    settings = plan.config.sample.decontaminate
+    return dict.fromkeys(plan.batches, digest(settings, plan.evaluation_files)) if settings else {}
+
+
+def select(plan: Plan) -> dict[str, object]:
+    config, trainers = plan.config, plan.configured_trainers()
+    names = [[file.name for file in shard.files] for shard in plan.shards.values()]
+    budget_from = (config.trainers, plan.trainers) if config.sample.tokens == "auto" else None
+    demands = tokens_read(trainers), mixed_on_disk(config, trainers), budget_from
+    mix = weight_shares(config), trained_sources(config), [*map(config.max_epochs_of, plan.sources)]
+    # With an order, the phases matter only to sources that could draw the same documents.
+    paths = Counter(
+        file.path for shard in plan.shards.values() if not shard.start for file in shard.files
+    )
+    phases = plan.order and max(paths.values()) > 1 and plan.order.phases
+    return {"": (names, config.sample, mix, phases if plan.order else demands)}
+
+
+def parts(plan: Plan) -> dict[str, object]:
+    counts = {name: source.parts for name, source in plan.sources.items()}
+    return {f"{name}-{n:03d}": count for name, count in counts.items() for n in range(count)}
+
+
+def kept(plan: Plan) -> dict[str, object]:
+    if not (plan.order and plan.continued):
+        return {}
+    old = [segment for segment in plan.order.segments if segment.checksum]
+    return {"": (plan.continued.files, plan.continued.splits, old, plan.order.held_out)}
+
+
+def recall(plan: Plan) -> dict[str, object]:
+    return {"": plan.continued.similarity} if plan.continued else {}
+
+
+def queues(plan: Plan) -> dict[str, object]:
+    if plan.order is None:
+        return {}
+    shared = digest(plan.order.phases, plan.config.sample.seed)
+    return {name: (shared, plan.config.max_epochs_of(name)) for name in plan.sources}
+
+
+def segments(plan: Plan) -> dict[str, object]:
+    planned = plan.order.segments if plan.order else []
+    return {Path(segment.prefix).name: segment for segment in planned if not segment.checksum}
+
+
+def conversions(plan: Plan) -> dict[str, object]:
+    formats = msgspec.structs.asdict(plan.config.export)
+    found: dict[str, object] = {name: value for name, value in formats.items() if value}
+    for trainer in plan.configured_trainers():
+        if folder := trainer.demand.conversion:
+            found[folder] = trainer.demand.conversion_settings
+    return found
+
+
+def conversion_parts(plan: Plan) -> dict[str, object]:
+    jobs = len(plan.order.segments) if plan.order else len(parts(plan))
+    settings, tokenizer = plan.config.export, plan.config.tokenizer.source
+    shared = {"mds": settings.mds, "parquet": settings.parquet, "nanotron": settings.nanotron}
+    keys = {
+        name: (value, name == "nanotron" and tokenizer) for name, value in shared.items() if value
+    }
+    return {f"{name}-{n:03d}": (key, jobs) for name, key in keys.items() for n in range(jobs)}
+
+
+def parts_of_conversion(plan: Plan, name: str) -> list[str]:
+    return [step for step in plan.named("convert_part") if step.startswith(f"convert_part/{name}-")]
+
+
+def conversion_needs(plan: Plan, name: str) -> list[str]:
+    return [*plan.named("order"), *plan.named("export"), *parts_of_conversion(plan, name)]
+
+
+def indexes(plan: Plan) -> dict[str, object]:
+    indexed = (trainer for trainer in plan.configured_trainers() if trainer.demand.builds_index)
+    return {trainer.name: (trainer.flags, plan.tokenizer.name) for trainer in indexed}
+
+
+def bundle(plan: Plan) -> dict[str, object]:
+    publish = plan.config.publish
+    settings = list(plan.trainers), plan.tokenizer.name, publish.data if publish else "copy"
+    limits = repeatable_sources(plan.config)
+    return {"": (*settings, limits) if limits else settings}
+
+
+def summaries(plan: Plan) -> dict[str, object]:
+    return dict.fromkeys(STAGES, digest(plan.paths.results, plan.notices, plan.sources))

@@ -1,0 +1,194 @@
+"""The records through which steps meet. A job returns one, and the next jobs read it."""
+
+import msgspec
+
+from tokenmill.base.files import Record
+from tokenmill.bundle.manifest import Part, Prepared
+from tokenmill.bundle.order import Order
+from tokenmill.bundle.sample import Conversion
+from tokenmill.plan.model import Step
+
+
+class Doubt(Record, kw_only=True):
+    """Why a later step found that a record, which looks current, no longer holds."""
+
+    cause: str
+
+
+class Tally(msgspec.Struct):
+    documents: int = 0
+    tokens: int = 0
+
+
+class CheckedShard(msgspec.Struct):
+    path: str  # In a record, only its last three parts count: see Paths.checked_shard.
+    problem: str | None = None
+    checksum: str = ""
+    sidecar_checksum: str = ""
+    documents: int = 0
+    tokens: int = 0
+    chunks: int = 0
+    lengths: list[int] = []  # A histogram: entry N counts the documents whose length has N bits.
+    chunks_by_length: list[int] = []
+    # For each input, the number of its file's lines or rows that earlier shards hold.
+    bases: list[int] = []
+
+
+class Scan(Step, kw_only=True):
+    shards: list[CheckedShard]
+
+
+class Example(msgspec.Struct):
+    file: str
+    unit: str
+    line: int
+    reason: str
+    cause: str = ""
+
+
+class CheckedSource(msgspec.Struct):
+    shards: list[CheckedShard]
+    records: int = 0
+    documents: int = 0
+    tokens: int = 0
+    chunks: int = 0
+    text_bytes: int = 0
+    repaired: int = 0
+    dropped: dict[str, int] = {}
+    engines: list[str] = []
+    examples: list[Example] = []
+
+
+class Checked(Step, kw_only=True):
+    vocab_size: int
+    sources: dict[str, CheckedSource]
+
+
+class FoundFields(msgspec.Struct):
+    documents: dict[str, int] = {}  # For each column, the documents that have a value in it.
+    keys_seen: list[str] = []
+
+
+class Annotated(Step, kw_only=True):
+    sources: dict[str, FoundFields]
+
+
+class Witness(msgspec.Struct):
+    """A document that lies close to a threshold."""
+
+    shard: str
+    document: int
+    value: str
+    distance: float
+
+
+class Effect(msgspec.Struct):
+    """What one threshold of a filter, or one entry of `keep`, did to a source."""
+
+    fate: str
+    setting: str
+    limits: list[float]
+    failed: int = 0
+    removed: int = 0  # Of those that failed, the ones that no earlier threshold had removed.
+    lacking: int = 0  # Of those that failed, the ones that have no value to compare.
+    values: dict[str, tuple[int, int]] = {}  # For each rounded value, how many passed and failed.
+    witnesses: dict[str, Witness] = {}  # One that "passed", "failed" or is "not comparable".
+    unmatched: list[str] = []  # The values of `in` and `not_in` that no document has.
+    files_without: list[str] = []  # Some of the files in which no document has the field.
+
+
+class Screened(Step, kw_only=True):
+    """Its file has a byte for each document of a batch: 0, or the fate that it is dropped with."""
+
+    sources: dict[str, list[Effect]]
+
+
+class Recalled(Step, kw_only=True):
+    """What a continued bundle has used. corpus/past.py explains the marks.
+
+    Its first file has each document's mark. The second has a mark and a signature for each used
+    text that is in no file any more.
+    """
+
+    marks: list[int]  # Those that occur, highest first.
+    texts: int  # The documents, and those other texts.
+
+
+class Cluster(msgspec.Struct):
+    place: int  # Of the earliest document, in fates.npy.
+    copies: int
+    copy: int  # The place of one of those.
+
+
+class SelectedSource(msgspec.Struct):
+    first: int  # Its first document's place in fates.npy.
+    fates: dict[str, Tally]
+    share: float = 0.0
+    wanted_tokens: int | None = None
+    epochs: float = 1.0
+
+
+class Selection(Step, kw_only=True):
+    vocab_size: int = 0
+    budget: int | None
+    sources: dict[str, SelectedSource]
+    clusters: list[Cluster] = []  # The documents that the most duplicates matched.
+    cuts: dict[str, tuple[int, int]] = {}  # The pinned holdouts, as in tokenmill.lock.
+
+
+class Exported(Step, kw_only=True):
+    """One run of a source's documents, as a prefix for each split that has any."""
+
+    source: str
+    start: int = 0  # Its first document's place in fates.npy.
+    stop: int = 0
+    prefixes: dict[str, str]
+    tallies: dict[str, Tally]
+
+
+class QueuedPhase(msgspec.Struct):
+    first: int  # The number of the phase's first row among the source's own.
+    epochs: float = 0.0  # How often the source has been read when the phase ends.
+    padding: int = 0
+
+
+class Queued(Step, kw_only=True):
+    """A source's rows. Its files hold their pieces, each row's first one, and held-out hashes."""
+
+    phases: dict[str, QueuedPhase] = {}  # By the number of the phase's first row in the order.
+
+
+class Ordered(Step, kw_only=True):
+    """Its first file is order.json. The others belong under the bundle's origins/."""
+
+    order: Order
+
+
+class Converted(Step, kw_only=True):
+    """The sample in another trainer's format."""
+
+    folder: str
+    ledger: dict[str, dict[str, int]] = {}
+    parts: dict[str, Part] = {}  # Where each split or source lies, if it made Megatron prefixes.
+
+    @property
+    def conversion(self) -> Conversion:
+        return msgspec.convert(self, Conversion, from_attributes=True)
+
+
+class Indexes(Step, kw_only=True):
+    training: Prepared
+
+
+class Bundled(Step, kw_only=True):
+    folder: str
+
+
+class NodeResult(Record, kw_only=True):
+    node: str
+    time: str
+    error: str | None = None
+    bundle: str = ""
+    data: str = ""
+    copied: int = 0
+    flags: dict[str, list[str]] = {}

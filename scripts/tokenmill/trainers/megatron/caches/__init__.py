@@ -1,0 +1,1 @@
+"""Megatron's index caches: their names, and the arrays in them."""

@@ -1,0 +1,1 @@
+"""The commands for prefixes that a user has already: `doctor`, and `index --bundle`."""
