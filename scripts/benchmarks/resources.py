@@ -17,8 +17,8 @@ from measure import TOKENMILL, heading, measure, row
 import tokenmill
 from tokenmill.base.files import read_record
 from tokenmill.plan.model import Plan
-from tokenmill.steps.costs import Costs
-from tokenmill.steps.table import steps_through
+from tokenmill.steps.costs import Sizes
+from tokenmill.steps.table import cost_of, steps_through
 
 LAUNCH = [sys.executable, "-P", Path(tokenmill.__file__).with_name("launch.py")]
 SIZES = 1_000_000, 10_000_000  # In documents.
@@ -66,7 +66,7 @@ def run_jobs(documents: int) -> dict[str, tuple[float, ...]]:
         plan = read_record(frozen := Path("results/t/plan.json"), Plan)
         for job in *plan.shared, *steps_through(plan, "index"), "stage":
             words = ["stage", "staged.json"] if job == "stage" else job.split("/")
-            asked = None if job in LOCAL else Costs(plan).of(job)
+            asked = None if job in LOCAL else cost_of(Sizes(plan), job)
             used = measure(*LAUNCH, frozen, *words)
             if asked:
                 label = job if job.startswith("convert") else words[0]

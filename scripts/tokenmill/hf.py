@@ -154,7 +154,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return _OneEpoch(loader, arguments.max_steps * accumulated)
 
     def save_model(self, output_dir: str | None = None, *others: Any, **named: Any) -> None:
-        """This is the first part of a checkpoint to be saved, so no whole one lacks its state."""
+        """Save the data's state with the first part of a checkpoint, so no whole one lacks it."""
         step = self.state.global_step
         is_checkpoint = Path(output_dir or "").name == f"{PREFIX_CHECKPOINT_DIR}-{step}"
         if output_dir and is_checkpoint and self.args.should_save:

@@ -17,6 +17,7 @@ from tokenmill.check.verify import verify_shard
 from tokenmill.formats import shard as shard_format
 from tokenmill.formats.indexed import Indexed, indexed_writer
 from tokenmill.formats.receipt import Receipt, receipt_path, sidecar_path
+from tokenmill.tokenize.commit import new_shard
 from tokenmill.tokenizer.load import load_vocabulary
 
 corpora = st.lists(st.lists(st.integers(0, 70_000), max_size=30), max_size=20)
@@ -34,12 +35,13 @@ def test_a_shard_round_trips_and_counts_as_the_np_load_loop_does(
 ):
     monkeypatch.setattr(shard_format, "BLOCK_TOKENS", 16)
     monkeypatch.setattr(shard_format, "BLOCK_DOCUMENTS", 7)
-    with shard_format.shard_writer(tmp_path, 70_001) as writer:
-        writer.append(*flatten(documents))
-        stored = writer.save(path := tmp_path / "a.npy", dtype)
+    receipt = Receipt(tokenizer="", vocab_size=70_001, bos=None, eos=None, engine="", inputs=[])
+    with new_shard(path := tmp_path / "a.npy", path, receipt, dtype, 0) as writer:
+        lengths, ids = flatten(documents)
+        writer.append(ids, tokens=lengths, hash=lengths, file=lengths, line=lengths)
     assert read_shard(path) == documents
-    assert stored.checksum == checksum(path)
-    blocks = shard_format.Shard(path).blocks(stored.checksum)
+    assert receipt.checksum == checksum(path)
+    blocks = shard_format.Shard(path).blocks(receipt.checksum)
     assert [i for _, _, tokens in blocks for i in tokens] == flatten(documents)[1].tolist()
     data = np.load(path)
     assert verify_shard(path, chunk).chunks == sum(x // chunk for x in data[1 : data[0] + 1])

@@ -25,6 +25,8 @@ from support import (
     write_jsonl,
 )
 from tokenmill.base.errors import TokenmillError
+from tokenmill.config.load import parse_config
+from tokenmill.plan import build
 from tokenmill.plan.shards import cut_shards
 from tokenmill.sources.model import InputFile
 
@@ -259,3 +261,17 @@ def test_spelling_out_a_default_keeps_every_shard(tmp_path, model):
     defaults["max_record_size"] = "256MiB"
     plain, spelled = (prepare(tmp_path, config_of(model, source | more)) for more in ({}, defaults))
     assert plain["sources"]["s"]["shards"] == spelled["sources"]["s"]["shards"]
+
+
+@pytest.mark.parametrize("unit", ["document", "sentence"])
+def test_another_sentence_splitter_changes_only_the_keys_of_shards_that_use_it(
+    tmp_path, model, monkeypatch, unit
+):
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "a.jsonl", ["One. Two."])
+    tokenizer, sources = {"source": str(model), "unit": unit}, {"a": {"files": "a.jsonl"}}
+    config = parse_config({"name": "t", "tokenizer": tokenizer, "sources": sources})
+    assert build.version("sentencex") == build.FIRST_SPLITTER
+    before = list(build.build_plan(config).plan.shards)
+    monkeypatch.setattr(build, "version", lambda package: "2.0")
+    assert (list(build.build_plan(config).plan.shards) == before) == (unit == "document")

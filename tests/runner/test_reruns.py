@@ -20,7 +20,7 @@ from support import (
     write_jsonl,
 )
 from tokenmill.bundle.manifest import read_manifest
-from tokenmill.formats.receipt import kept_path, sidecar_path
+from tokenmill.formats.receipt import sidecar_path, spare_path
 
 
 def configure(folder, model, **changes):
@@ -100,7 +100,7 @@ def test_a_deleted_and_a_corrupt_range_are_rebuilt_without_their_sibling(folder)
     expected, before = bundle(folder), written(folder)
     sound = [path.read_bytes() for path in shards(folder)]
     deleted.unlink()
-    kept_path(deleted).unlink()
+    spare_path(deleted).unlink()
     flip_a_bit(corrupt)
     failed = snakemake(folder, status=1).output
     assert failed.count("rule tokenize_shard:") == 1

@@ -25,10 +25,11 @@ from support import (
 from tokenmill.config.load import parse_config
 from tokenmill.runner.jobs.head import freeze, frozen_path
 from tokenmill.steps import slices
-from tokenmill.steps.costs import Costs
+from tokenmill.steps.costs import Sizes
 from tokenmill.steps.planning import plan_run
 from tokenmill.steps.sharing import _cut_evenly, jobs_left, only_shared
 from tokenmill.steps.staleness import Survey
+from tokenmill.steps.table import cost_of
 
 NAMES = "abcdef"
 
@@ -179,4 +180,4 @@ def test_the_index_job_asks_for_memory_by_its_samples(tmp_path, config, monkeypa
     args = "--seq-length 4096 --global-batch-size 1024 --train-iters 3600000"
     trainers = {"g": {"kind": "megatron-core", "args": args}}
     plan = large_plan(tmp_path, config | {"trainers": trainers}, 130, 10**11 * 2)
-    assert 10 < Costs(plan).of("index/g").memory / (1024 * 3_600_000) < 20
+    assert 10 < cost_of(Sizes(plan), "index/g").memory / (1024 * 3_600_000) < 20

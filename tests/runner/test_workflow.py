@@ -98,7 +98,8 @@ def test_only_the_named_config_is_used_and_config_overlays_it(tmp_path, model):
 
 
 def test_jobs_parse_the_workflow_without_numpy_or_pyarrow():
-    code = "import sys, tokenmill.runner.snakemake.needs; print({'numpy', 'pyarrow'} & set(sys.modules))"
+    code = "import sys, tokenmill.runner.snakemake.needs\n"
+    code += "print({'numpy', 'pyarrow'} & set(sys.modules))"
     assert run(BIN / "python", "-c", code).stdout == "set()\n"
 
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from support import make_texts, prepare, split_documents, write_jsonl
 from tokenmill.base.errors import TokenmillError
 from tokenmill.config.load import parse_config
-from tokenmill.curate import repeats as dedup
+from tokenmill.curate import repeats
 from tokenmill.curate.overlap.job import run_hashes
+from tokenmill.formats import spills
 from tokenmill.sample import parts as export
 from tokenmill.steps.planning import plan_run
 from tokenmill.steps.staleness import Survey
@@ -188,15 +189,14 @@ def test_length_filters_and_dedup_are_in_the_ledger(run, tmp_path, encode):
 
 @given(st.lists(st.lists(st.integers(0, 40), min_size=1, max_size=30), min_size=1, max_size=8))
 def test_dedup_across_partitions_keeps_each_first(tmp_path_factory, monkeypatch, batches):
-    monkeypatch.setattr(dedup, "ROWS_IN_MEMORY", 16)
-    monkeypatch.setattr(dedup, "PLACES_PER_WINDOW", 32)
+    monkeypatch.setattr(spills, "ROWS_IN_MEMORY", 16)
+    monkeypatch.setattr(repeats, "PLACES_PER_WINDOW", 32)
     texts = [text for batch in batches for text in batch]
-    deduplicator = dedup.Deduplicator(tmp_path_factory.mktemp("spill"), len(texts))
-    first = 0
-    for batch in batches:
-        places = np.arange(first, first := first + len(batch))
-        deduplicator.add(np.array(batch, np.uint64) * 0x9E3779B97F4A7C15, places)
-    found = sorted(place for places in deduplicator.repeated_places() for place in places)
+    hashes = np.array(texts, np.uint64) * 0x9E3779B97F4A7C15
+    rows = np.column_stack([hashes, np.arange(len(texts), dtype=np.uint64)])
+    blocks = np.split(rows, np.cumsum(list(map(len, batches))))
+    windows = repeats.repeated_places(tmp_path_factory.mktemp("spill"), len(texts), blocks)
+    found = sorted(place for places in windows for place in places)
     assert found == [place for place, text in enumerate(texts) if text in texts[:place]]
 
 
@@ -233,12 +233,12 @@ def test_export_verifies_checksums_again(run, tmp_path, monkeypatch):
     summary, _ = run()
     copy, plans = export._copy_shard, []
 
-    def corrupt_first(plan, found, *rest):
-        before = (path := plan.paths.checked_shard(found.path)).stat()
+    def corrupt_first(shard, *rest):
+        before = (path := shard.path).stat()
         np.load(path, mmap_mode="r+")[-2] += 1
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-        plans.append(plan)
-        copy(plan, found, *rest)
+        plans.append(shard.plan)
+        copy(shard, *rest)
 
     monkeypatch.setattr(export, "_copy_shard", corrupt_first)
     with pytest.raises(

@@ -215,7 +215,7 @@ def test_progress_is_lines_in_a_log_and_a_bar_on_a_terminal(monkeypatch, capsys)
 
     screen, terminal = pty.openpty()
     code = (
-        "from tokenmill import progress as p; p.BAR_SECONDS = 0\n"
+        "from tokenmill.base import progress as p; p.BAR_SECONDS = 0\n"
         "with p.progress('[a].npy', 4000) as advance: advance(1000)"
     )
     subprocess.run(

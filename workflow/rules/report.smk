@@ -3,19 +3,19 @@
 
 rule write_summary:
     input:
-        RUN.inputs("summary/{stage}"),
+        RUN.inputs("summary/{target}"),
     output:
-        RUN.marker("summary/{stage}"),
+        RUN.marker("summary/{target}"),
     log:
-        RUN.log("summary/{stage}"),
+        RUN.log("summary/{target}"),
     localrule: True
     conda:
         ENVIRONMENT
     params:
         job=RUN.job,
-        settings=RUN.settings("summary/{stage}"),
+        settings=RUN.settings("summary/{target}"),
     shell:
-        "{params.job:q} summary {wildcards.stage:q} 2> {log:q}"
+        "{params.job:q} summary {wildcards.target:q} 2> {log:q}"
 
 
 rule write_report:

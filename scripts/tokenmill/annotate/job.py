@@ -53,7 +53,7 @@ def _documents(shard: Path, pieces: list[Piece], options: ReadOptions) -> Iterat
     """The records that became the shard's documents, told by their hashes in the sidecar."""
     hashes = _tokenized_hashes(shard)
     awaited = next(hashes, None)
-    batch, size = Batch([], [], options.kept_fields, [], []), 0
+    batch, size = Batch([], [], options.stored_fields, [], []), 0
     for piece in pieces:
         for block in read(piece, options):
             records = parse(block, options)
@@ -66,7 +66,7 @@ def _documents(shard: Path, pieces: list[Piece], options: ReadOptions) -> Iterat
                     awaited, size = next(hashes, None), size + len(encoded)
             if size >= BLOCK // 2:  # Small files share a batch, since a model wants many texts.
                 yield batch
-                batch, size = Batch([], [], options.kept_fields, [], []), 0
+                batch, size = Batch([], [], options.stored_fields, [], []), 0
     if batch.texts:
         yield batch
     if awaited is not None:
@@ -90,7 +90,7 @@ def _decoded(plan: Plan, shard: Path, fields: tuple[str, ...]) -> Iterator[Batch
 def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAttribute]:
     shard, path = plan.shards[name], plan.paths.shard(name)
     fields = tuple(attribute.name for attribute in wanted if attribute.kind == "field")
-    options = structs.replace(plan.sources[shard.source].options, kept_fields=fields)
+    options = structs.replace(plan.sources[shard.source].options, stored_fields=fields)
     require_inputs(plan, shard)
     keys: dict[str, None] = {}
     with ExitStack() as stack:

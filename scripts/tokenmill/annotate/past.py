@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.base.files import Stored, checksum, temporary_folder
-from tokenmill.corpus.parts import kept_path
+from tokenmill.corpus.documents import Corpus
 from tokenmill.corpus.past import HELD, count_kept_pieces, kept_pieces
-from tokenmill.corpus.places import Places
+from tokenmill.corpus.training import kept_path
 from tokenmill.formats.fates import Fates, new_fates
 from tokenmill.formats.indexed import Indexed
-from tokenmill.formats.partitions import Partitions, spill_by_hash, take_sorted
 from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.formats.shard import BLOCK_TOKENS, Array
+from tokenmill.formats.spills import Spill, in_windows, partitions_for
 from tokenmill.formats.tables import Table, table_writer
 from tokenmill.plan.model import Plan
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.steps.records import Checked, Recalled
+from tokenmill.steps.records import Recalled
 from tokenmill.steps.reuse import reuse_or_build
 from tokenmill.steps.staleness import Survey
 from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
@@ -40,10 +40,10 @@ def _entries(hashes: Array, numbers: Array | int, marks: Array | int) -> Array:
     return entries
 
 
-def _all_entries(places: Places, held: list[Table]) -> Iterator[Array]:
-    plan, number = places.plan, places.documents
+def _all_entries(corpus: Corpus, held: list[Table]) -> Iterator[Array]:
+    plan, number = corpus.plan, corpus.documents
     for name in plan.sources:
-        for first, rows in places.rows(name, "hash"):
+        for first, rows in corpus.columns(name, "hash"):
             yield _entries(rows["hash"], first + np.arange(len(rows["hash"])), 0)
     for _, _, pieces in kept_pieces(plan):
         marks = np.minimum(pieces["epoch"].astype(np.int64) + 1, HELD - 1)
@@ -54,25 +54,26 @@ def _all_entries(places: Places, held: list[Table]) -> Iterator[Array]:
         yield from (_entries(hashes, number, HELD) for hashes in table.blocks())
 
 
-def _mark(marks: Fates, places: Places, last_number: int, spill: Path) -> list[int]:
+def _marked_numbers(entries: Array, documents: int) -> Array:
+    """Of entries that are sorted by hash, the values of those that get their text's mark."""
+    _, starts, sizes = np.unique(entries["key"], return_index=True, return_counts=True)
+    numbers = entries["value"] >> 8
+    mark = np.repeat(np.maximum.reduceat(entries["value"] & 255, starts), sizes)
+    is_gone = np.repeat(np.minimum.reduceat(numbers, starts), sizes) >= documents
+    values: Array = (numbers << 8 | mark)[(mark > 0) & (is_gone | (numbers < documents))]
+    return values
+
+
+def _mark(marks: Fates, corpus: Corpus, last_number: int, folder: Path) -> list[int]:
     """Mark each document, and each piece whose text no document has. Returns the marks used."""
-    plan = places.plan
+    plan = corpus.plan
     assert plan.order is not None
     held = [Table(plan.paths.sample / file.path) for file in plan.order.held_out]
-    found = Partitions(
-        spill / "marks", NUMBERS_PER_WINDOW << 8, last_number // NUMBERS_PER_WINDOW + 1
-    )
-    count = last_number + sum(map(len, held))
-    for path in spill_by_hash(spill / "texts", count, _all_entries(places, held)):
-        if len(entries := take_sorted(path, ENTRY)):
-            _, starts, sizes = np.unique(entries["key"], return_index=True, return_counts=True)
-            numbers = entries["value"] >> 8
-            mark = np.repeat(np.maximum.reduceat(entries["value"] & 255, starts), sizes)
-            is_gone = np.repeat(np.minimum.reduceat(numbers, starts), sizes) >= places.documents
-            chosen = (mark > 0) & (is_gone | (numbers < places.documents))
-            found.add((numbers << 8 | mark)[chosen, None])
-    used = set()
-    for values in found.drain():
+    count = partitions_for(last_number + sum(map(len, held)))
+    texts = Spill(folder / "texts", _all_entries(corpus, held), count)
+    found = (_marked_numbers(entries, corpus.documents) for entries in texts.in_order())
+    used, keys = set(), range(last_number + 1 << 8)
+    for values in in_windows(folder / "marks", found, keys, NUMBERS_PER_WINDOW << 8):
         for mark in np.unique(values & 255).tolist():
             marks.set((values[values & 255 == mark] >> 8).view(np.int64), mark)
             used.add(mark)
@@ -130,23 +131,23 @@ def _signed(plan: Plan, texts: Iterator[MarkedText]) -> Iterator[Array]:
 
 def _recall(plan: Plan) -> Recalled:
     assert plan.continued is not None
-    places, folder = Places(plan, plan.read("check", Checked)), plan.paths.inherited.parent
-    last_number = places.documents + count_kept_pieces(plan)
+    corpus, folder = Corpus(plan), plan.paths.inherited.parent
+    last_number = corpus.documents + count_kept_pieces(plan)
     with (
         temporary_folder(folder / "spill") as spill,
         new_fates(marks_path := folder / "marks.npy", last_number + 1) as marks,
         table_writer(folder / "gone.npy", "<u8", 1 + SIGNATURE_BYTES // 8) as gone,
     ):
-        used = _mark(marks, places, last_number, spill)
+        used = _mark(marks, corpus, last_number, spill)
         if plan.continued.similarity:
-            texts = _gone_read_texts(plan, marks, places.documents)
+            texts = _gone_read_texts(plan, marks, corpus.documents)
             # The bundle does not say which held-out text has which hash, so all are signed.
             if marks.read(last_number, 1)[0]:
                 texts = chain(texts, _held_texts(plan))
             for rows in _signed(plan, texts):
                 gone.append(rows)
     files = [Stored.of(marks_path, checksum(marks_path)), gone.stored()]
-    return Recalled(files=files, marks=used, texts=places.documents + gone.rows)
+    return Recalled(files=files, marks=used, texts=corpus.documents + gone.rows)
 
 
 def recall(plan: Plan) -> Recalled:

@@ -1,16 +1,34 @@
-"""Progress in bytes: a bar on a terminal, spaced lines in a log."""
+"""Progress in bytes: a bar on a terminal, spaced lines in a log, and a record for the head."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from tokenmill.base.errors import printable
+from tokenmill.base.files import Record, write_json
 from tokenmill.base.units import format_bytes
 
 Advance = Callable[[int], None]
 LOG_SECONDS = 30.0
 BAR_SECONDS = 0.2
+_record_paths: list[Path] = []
+
+
+class Progress(Record, kw_only=True):
+    share: float
+
+
+@contextmanager
+def recorded_at(path: Path) -> Iterator[None]:
+    """Within the block, each line of progress is also stored at `path`."""
+    _record_paths.append(path)
+    try:
+        yield
+    finally:
+        _record_paths.remove(path)
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -35,6 +53,9 @@ def _lines(label: str, total: int | None) -> Iterator[Advance]:
     def show(done: int) -> None:
         share = f" of {format_bytes(total)} ({done / total:.0%})" if total else ""
         print(f"{label}: {format_bytes(done)}{share}", file=sys.stderr, flush=True)
+        if total and _record_paths:
+            with suppress(OSError):  # The work must go on without its progress.
+                write_json(_record_paths[-1], Progress(share=done / total))
 
     yield show
 

@@ -16,6 +16,8 @@ MOST_NODES = 100_000
 OUT_OF_SERVICE = re.compile(r"(^|\+)(down|drain|fail|future|maint|unk|inval|error)|[*$]")
 # A user's defaults for these commands, such as SQUEUE_STATES, would hide jobs and nodes.
 COMMAND_DEFAULTS = ("SINFO_", "SQUEUE_", "SCANCEL_")
+# These tell SLURM's commands how to reach the controller. The other SLURM_* describe one job.
+SITE_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 # The ways that a job can end: what shows each in a report of the job, and what to tell the user.
 ENDINGS = {
     "time": (
@@ -55,6 +57,10 @@ class Limits(NamedTuple):
 
 def available() -> bool:
     return shutil.which("sinfo") is not None
+
+
+def site_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in SITE_VARIABLES if name in os.environ}
 
 
 def ask(*command: str) -> list[str]:

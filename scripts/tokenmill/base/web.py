@@ -67,7 +67,7 @@ def hub_endpoint() -> str:
 def share_certificates() -> None:
     """requests reads one of these variables and the hub's client the other. Either serves both."""
     if bundle := next(filter(None, map(os.environ.get, CERTIFICATES)), None):
-        for name in CERTIFICATES[: 1 + os.path.isfile(bundle)]:
+        for name in CERTIFICATES[: 2 if os.path.isfile(bundle) else 1]:
             os.environ[name] = os.environ.get(name) or bundle
 
 

@@ -71,7 +71,8 @@ class Order(Record, kw_only=True):
     def rows_for(self, samples: int) -> int:
         """How many rows it takes to serve the first `samples`."""
         for start, stop in self.drop:
-            samples += (stop - start) * (start < samples)
+            if start < samples:
+                samples += stop - start
         return samples
 
     def samples_in(self, phase: Phase) -> range:

@@ -64,6 +64,10 @@ class StoredRows:
         self.segments = [OpenSegment(data, segment) for segment in order.segments]
         self._firsts = [run.sample for run in self.runs]
 
+    def unmap(self) -> None:
+        for segment in self.segments:
+            segment.unmap()
+
     def locate(self, sample: int) -> tuple[OpenSegment, int]:
         first, segment, row, _ = self.runs[bisect_right(self._firsts, sample) - 1]
         return self.segments[segment], row + sample - first

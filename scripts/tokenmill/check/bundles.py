@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.base.files import checksum, read_record
-from tokenmill.bundle.manifest import CONTENTS, MANIFEST, Contents, File, data_digest, read_manifest
-from tokenmill.bundle.order import Order, find_order
+from tokenmill.base.files import checksum
+from tokenmill.bundle.manifest import MANIFEST, File, data_digest, read_manifest
+from tokenmill.bundle.order import Order
 from tokenmill.bundle.origins import files_in_catalog
 from tokenmill.bundle.stored_rows import StoredRows
+from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.check.prefixes import CheckedPrefix, verify_prefix
 from tokenmill.check.reading import CheckTokenizer, own_tokenizer
 from tokenmill.check.verify import MOST_IDS
@@ -56,7 +57,7 @@ def _recorded(bundle: Path, data: Path, order: Order | None) -> dict[Path, str]:
 
 
 def _read_contents(found: Findings, data: Path, pool: Executor) -> Order | None:
-    splits, order = read_record(data / CONTENTS, Contents).splits, find_order(data)
+    order = (stored := TrainingSet.open(data)).order
     if found.tokenizer is None and (data / "tokenizer").is_dir():
         try:
             found.tokenizer = own_tokenizer(data / "tokenizer")
@@ -64,9 +65,7 @@ def _read_contents(found: Findings, data: Path, pool: Executor) -> Order | None:
             found.problems.append(f"{data / 'tokenizer'} cannot be read. Copy or prepare it again.")
         if found.tokenizer and order and order.eos is not None:
             found.tokenizer = replace(found.tokenizer, eos=order.eos)
-    names = [segment.prefix for segment in order.segments] if order else []
-    for split, parts in splits.items():
-        names += [part.prefix for part in parts if not (order and split == "train")]
+    names = (part.prefix for parts in stored.splits.values() for part in parts)
     found.scan([data / name for name in dict.fromkeys(names)], pool)
     if order and not found.problems:
         StoredRows(data, order)  # It refuses segments that lack the order's rows.

@@ -97,7 +97,7 @@ def _show_shards(shards: list[CheckedShard], chunk_size: int) -> None:
 
 
 def _share(part: int, whole: int) -> str:
-    """It is rounded down, so that 100% means all."""
+    """A percentage, rounded down so that 100% means all."""
     return f"{1000 * part // whole / 10:.1f}%" if whole else "-"
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from tokenmill.base.errors import Problems, TokenmillError, name_some
 from tokenmill.base.files import Stored, read_record, write_bytes
 from tokenmill.config.curation import comparisons_in
-from tokenmill.formats.receipt import Receipt, kept_path, receipt_path, set_aside_path
+from tokenmill.formats.receipt import Receipt, receipt_path, set_aside_path, spare_path
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.readers.model import found_nowhere
 from tokenmill.steps.faults import unseen_in
@@ -32,7 +32,7 @@ def _set_aside(plan: Plan, shards: Iterable[CheckedShard]) -> None:
             path = plan.paths.checked_shard(shard.path)
             with suppress(FileNotFoundError):
                 path.replace(set_aside_path(path))
-            for stale in kept_path(path), receipt_path(path):
+            for stale in spare_path(path), receipt_path(path):
                 stale.unlink(missing_ok=True)
     if problems:
         raise TokenmillError(
@@ -58,7 +58,7 @@ class _Copies:
         self.pairs: dict[str, str] = {}
 
     def add(self, receipt: Receipt) -> None:
-        if receipt.engine == "imported" and receipt.rules < 2:  # Its inputs share a fingerprint.
+        if receipt.engine == "imported" and receipt.fixes < 2:  # Its inputs share a fingerprint.
             return
         for piece in (piece for piece in receipt.inputs if piece.span >= FEWEST_IN_COPY):
             if (first := self.first.setdefault(piece.fingerprint, piece.path)) != piece.path:

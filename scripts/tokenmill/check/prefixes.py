@@ -144,7 +144,7 @@ def _scan(result: CheckedPrefix, vocab_size: int, eos: int | None) -> None:
             result.last_ids[eos] += max(0, row_ends[eos] - _padded_rows(result.path))
         result.documents = result.last_ids.total()
     if outside:
-        bound = f" of {vocab_size:,}" * (vocab_size < 1 << 31)
+        bound = f" of {vocab_size:,}" if vocab_size < 1 << 31 else ""
         raise TokenmillError(
             f"{data.bin}: {outside:,} ids are outside the vocabulary{bound}; the first is "
             f"{first_outside}. Name the tokenizer that made it, or preprocess it again."

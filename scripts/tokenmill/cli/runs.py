@@ -96,7 +96,7 @@ def status_command(args: Namespace) -> None:
         totals = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
         say(f"{section.capitalize()}: {totals or 'none yet'}")
         if section == "shards" and tokens:
-            say(f"Tokens: {tokens:,}" + " so far" * (counts["done"] < len(entries)))
+            say(f"Tokens: {tokens:,}" + (" so far" if counts["done"] < len(entries) else ""))
         quiet = {"nodes": (), "shards": ("done",), "steps": ("done", "missing")}[section]
         shown = [entry for entry in entries if entry["state"] not in quiet or entry["cause"]]
         shown.sort(
@@ -151,11 +151,11 @@ def trace_command(args: Namespace) -> None:
     for sample, excerpts in found:
         say(f"{args.split} sample {sample}")
         for part in excerpts:
-            place = f"{part.file}, {part.unit} {part.line}, " * bool(part.file)
+            place = f"{part.file}, {part.unit} {part.line}, " if part.file else ""
             say(f"  {part.source}: {place}tokens {part.start} to {part.stop} of {part.length}")
             for name, value in part.fields.items():
                 say(f"    {name}: {str(value)[:TEXT_SHOWN]}")
-            say(f"    {part.text[:TEXT_SHOWN]!r}{' ...' * (len(part.text) > TEXT_SHOWN)}")
+            say(f"    {part.text[:TEXT_SHOWN]!r}{' ...' if len(part.text) > TEXT_SHOWN else ''}")
 
 
 def gc_command(args: Namespace) -> None:

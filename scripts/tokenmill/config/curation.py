@@ -8,7 +8,7 @@ from msgspec import Meta, field
 from tokenmill.base.errors import about, require, suggest
 from tokenmill.base.sections import Section, Value, listed
 from tokenmill.base.units import COUNT_UNITS, parse_amount
-from tokenmill.config.filters import FILTERS, Rule
+from tokenmill.config.filters import FILTERS, Criterion
 from tokenmill.readers.where import NUMBER
 
 MOST_CONDITIONS = 200  # Each needs a fate of its own, and a fate is one byte.
@@ -54,13 +54,13 @@ def at_defaults(filters: Filters) -> list[str]:
     return [name for name, changed in _thresholds(filters).items() if not changed]
 
 
-def filter_limits(filters: Filters) -> list[tuple[str, Rule, float]]:
-    """Each rule that is on, with its filter's name and its limit, in the order they are tried."""
+def filter_limits(filters: Filters) -> list[tuple[str, Criterion, float]]:
+    """Each criterion that is on, with its filter's name and its limit, in the order of trying."""
     return [
-        (name, rule, limit)
+        (name, criterion, limit)
         for name, changed in _thresholds(filters).items()
-        for rule in FILTERS[name]
-        if (limit := (changed or {}).get(rule.setting, rule.default)) is not None
+        for criterion in FILTERS[name]
+        if (limit := (changed or {}).get(criterion.setting, criterion.default)) is not None
     ]
 
 
@@ -93,7 +93,7 @@ def check_curation(keep: dict[str, Condition], filters: Filters, annotate: list[
             _check_condition(condition)
     for name, changed in _thresholds(filters).items():
         require(name in FILTERS, f"there is no filter {name!r}. {suggest(name, FILTERS)}")
-        known = [rule.setting for rule in FILTERS[name]]
+        known = [criterion.setting for criterion in FILTERS[name]]
         for setting, limit in (changed or {}).items():
             remedy = suggest(setting, known)
             require(setting in known, f"filters.{name} has no threshold {setting!r}. {remedy}")

@@ -1,7 +1,7 @@
 """The Gopher and FineWeb filters, as limits on counts that are stored for each document.
 
 Only counts are stored, never verdicts, so a limit can change without reading the text again.
-The rules, their order and their defaults are datatrove's.
+The criteria, their order and their defaults are datatrove's.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ COUNTS: tuple[str, ...] = (
 )
 
 
-class Rule(NamedTuple):
+class Criterion(NamedTuple):
     """A document fails if its measure is under a "min" limit, or over a "max" limit."""
 
     setting: str
@@ -75,16 +75,16 @@ class Rule(NamedTuple):
         return share
 
 
-def _at_least(setting: str, default: float, meaning: str, *counts: str) -> Rule:
-    return Rule(setting, "min", default, meaning, *counts)
+def _at_least(setting: str, default: float, meaning: str, *counts: str) -> Criterion:
+    return Criterion(setting, "min", default, meaning, *counts)
 
 
-def _at_most(setting: str, default: float, meaning: str, *counts: str) -> Rule:
-    return Rule(setting, "max", default, meaning, *counts)
+def _at_most(setting: str, default: float, meaning: str, *counts: str) -> Criterion:
+    return Criterion(setting, "max", default, meaning, *counts)
 
 
 # fmt: off
-FILTERS: dict[str, tuple[Rule, ...]] = {
+FILTERS: dict[str, tuple[Criterion, ...]] = {
     "gopher_repetition": (
         _at_least("min_characters", 1, "characters", "characters"),
         _at_most("max_dup_para_frac", 0.3, "share of paragraphs that repeat",

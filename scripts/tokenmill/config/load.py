@@ -14,8 +14,8 @@ from msgspec import inspect
 from tokenmill.base.errors import UsageError, about, notice, suggest
 from tokenmill.base.sections import AMOUNT, NAME_PATTERN
 from tokenmill.base.units import BYTE_UNITS, COUNT_UNITS, parse_amount
+from tokenmill.config.constraints import check_config
 from tokenmill.config.model import Config
-from tokenmill.config.rules import check_config
 from tokenmill.config.yaml_text import StrictLoader, TextLoader, read_yaml
 
 UNITS = {"bytes": (BYTE_UNITS, "2GB or 256MiB"), "count": (COUNT_UNITS, "4096, 500M or 2B")}
@@ -108,7 +108,7 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
             return amount
         if isinstance(option, inspect.LiteralType) and isinstance(value, str):
             choices = [str(c) for o in options for c in getattr(o, "values", ())]
-            choices += ["true", "false"] * (inspect.BoolType in plain)
+            choices += ["true", "false"] if inspect.BoolType in plain else []
             if value not in choices and not value.isdigit():
                 raise UsageError(f"{place}: {value!r} is not a choice. {suggest(value, choices)}")
     return value

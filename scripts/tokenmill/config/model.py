@@ -17,6 +17,7 @@ from tokenmill.base.sections import (
     listed,
 )
 from tokenmill.config.curation import Condition, Filters, NearDuplicates
+from tokenmill.config.exports import Export
 from tokenmill.config.order import OrderSettings
 from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions
 from tokenmill.readers.where import as_text
@@ -166,17 +167,6 @@ class Sample(Section, kw_only=True):
         return NearDuplicates() if self.dedup == "near" else None
 
 
-class PackedMds(Section, kw_only=True):
-    length: Positive | None = None
-
-
-class Export(Section, kw_only=True):
-    mds: PackedMds | None = None
-    flat: bool = False
-    parquet: bool = False
-    nanotron: bool = False
-
-
 class Publish(Section, kw_only=True):
     scratch: str
     nodes: str | list[str] | None = None
@@ -203,6 +193,11 @@ class Config(Section, kw_only=True):
     export: Export = field(default_factory=Export)
     publish: Publish | None = None
     pathvars: dict[str, str] = {}
+
+    @property
+    def exports(self) -> dict[str, object]:
+        """The exports that are asked for, each with its settings."""
+        return {name: value for name, value in structs.asdict(self.export).items() if value}
 
     def max_epochs_of(self, source: str) -> float:
         return self.sources[source].max_epochs or self.sample.max_epochs

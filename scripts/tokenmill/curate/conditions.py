@@ -1,4 +1,4 @@
-"""Judge documents by one threshold: a rule of a filter, or an entry of `keep`."""
+"""Judge documents by one threshold: a criterion of a filter, or an entry of `keep`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ import numpy as np
 from tokenmill.base.errors import name_some
 from tokenmill.base.sections import listed
 from tokenmill.config.curation import Condition, filter_limits
-from tokenmill.config.filters import Rule
+from tokenmill.config.filters import Criterion
 from tokenmill.config.model import Source
 from tokenmill.formats.attributes import Values, read_integers, read_values
 from tokenmill.formats.receipt import sidecar_path
@@ -106,13 +106,13 @@ class Threshold:
     choices: list[str] = field(default_factory=list)  # The values that it lists, if they are few.
 
 
-def _measures(rule: Rule, shard: ShardColumns) -> Iterator[Values]:
-    for counts in read_integers(Path(shard.stored("quality").path), rule.needs, "uint32"):
-        yield Values(rule.measure(counts))
+def _measures(criterion: Criterion, shard: ShardColumns) -> Iterator[Values]:
+    for counts in read_integers(Path(shard.stored("quality").path), criterion.needs, "uint32"):
+        yield Values(criterion.measure(counts))
 
 
-def _judge_rule(rule: Rule, limit: float, values: Values) -> Verdicts:
-    passed = values.numbers >= limit if rule.bound == "min" else values.numbers <= limit
+def _judge_criterion(criterion: Criterion, limit: float, values: Values) -> Verdicts:
+    passed = values.numbers >= limit if criterion.bound == "min" else values.numbers <= limit
     return Verdicts(passed, np.zeros_like(passed), np.zeros_like(passed))
 
 
@@ -148,17 +148,17 @@ def _few_choices(condition: Condition) -> list[str]:
 
 def thresholds_of(source: Source) -> list[Threshold]:
     """In the order in which they are tried. The first that fails is a document's reason."""
-    rules = [
+    criteria = [
         Threshold(
             name,
-            f"{rule.setting}: {limit:g} ({rule.meaning})",
+            f"{criterion.setting}: {limit:g} ({criterion.meaning})",
             [limit],
-            partial(_measures, rule),
-            partial(_judge_rule, rule, limit),
+            partial(_measures, criterion),
+            partial(_judge_criterion, criterion, limit),
         )
-        for name, rule, limit in filter_limits(source.filters)
+        for name, criterion, limit in filter_limits(source.filters)
     ]
-    return rules + [
+    return criteria + [
         Threshold(
             f"keep:{name}",
             describe(condition),

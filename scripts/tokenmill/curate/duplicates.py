@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenmill.base.files import Stored, temporary_folder
-from tokenmill.corpus.places import Places
+from tokenmill.corpus.documents import Corpus
 from tokenmill.curate.near import band_files
-from tokenmill.curate.repeats import Deduplicator
+from tokenmill.curate.repeats import repeated_places
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
-from tokenmill.formats.matches import rows_between, save_rows
+from tokenmill.formats.matches import rows_between
 from tokenmill.formats.shard import Array
+from tokenmill.formats.tables import save_blocks
 from tokenmill.steps.records import Cluster
 
 WINDOW = 1 << 22
@@ -21,14 +22,16 @@ CLUSTERS_SHOWN = 10
 CLUSTERS_FOLLOWED = 10_000  # Of each window, only this many of the largest are counted.
 
 
-def drop_exact(fates: Fates, places: Places) -> None:
-    with temporary_folder(places.plan.paths.sample / "dedup") as spill:
-        deduplicator = Deduplicator(spill, places.documents)
-        for name in places.plan.sources:
-            for first, rows in places.rows(name, "hash"):
-                kept = np.flatnonzero(fates.read(first, len(rows["hash"])) < len(SPLIT_FATES))
-                deduplicator.add(rows["hash"][kept], first + kept)
-        for repeats in deduplicator.repeated_places():
+def _hashes(fates: Fates, corpus: Corpus) -> Iterator[Array]:
+    for name in corpus.sources:
+        for first, rows in corpus.columns(name, "hash"):
+            left = np.flatnonzero(fates.read(first, len(rows["hash"])) < len(SPLIT_FATES))
+            yield np.column_stack([rows["hash"][left], (first + left).view(np.uint64)])
+
+
+def drop_exact(fates: Fates, corpus: Corpus) -> None:
+    with temporary_folder(corpus.plan.paths.sample / "dedup") as folder:
+        for repeats in repeated_places(folder, corpus.documents, _hashes(fates, corpus)):
             fates.set(repeats, CODE["duplicate"])
 
 
@@ -44,13 +47,13 @@ def earliest_matches(bands: list[str], documents: int) -> Iterator[Array]:
             yield np.column_stack([(start + at).astype(np.uint64), best[at] >> 8, best[at] & 255])
 
 
-def drop_near(fates: Fates, places: Places) -> tuple[Stored, list[Cluster]]:
+def drop_near(fates: Fates, corpus: Corpus) -> tuple[Stored, list[Cluster]]:
     """Returns the file of matches, and the documents that were matched most often."""
-    plan, copies, examples = places.plan, Counter[int](), dict[int, int]()
+    plan, copies, examples = corpus.plan, Counter[int](), dict[int, int]()
     bands = band_files(plan, "band")
 
     def matches() -> Iterator[Array]:
-        for rows in earliest_matches(bands, places.documents):
+        for rows in earliest_matches(bands, corpus.documents):
             removed = rows[:, 0].astype(np.int64)
             fates.set(removed[fates.get(removed) < len(SPLIT_FATES)], CODE["near_duplicate"])
             matched, firsts, counts = np.unique(rows[:, 1], return_index=True, return_counts=True)
@@ -62,5 +65,5 @@ def drop_near(fates: Fates, places: Places) -> tuple[Stored, list[Cluster]]:
                     del copies[place], examples[place]
             yield rows
 
-    stored = save_rows(plan.paths.near_duplicates, 3, matches())
+    stored = save_blocks(plan.paths.near_duplicates, matches(), "<u8", 3)
     return stored, [Cluster(p, n, examples[p]) for p, n in copies.most_common(CLUSTERS_SHOWN)]

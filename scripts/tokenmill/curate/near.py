@@ -15,23 +15,20 @@ import numpy as np
 
 from tokenmill.base.files import Stored, temporary_folder
 from tokenmill.base.ranking import mix
+from tokenmill.corpus.documents import Corpus, StoredShard
 from tokenmill.corpus.past import HELD
-from tokenmill.corpus.places import Places
-from tokenmill.curate.repeats import Deduplicator
+from tokenmill.curate.repeats import PLACES_PER_WINDOW, repeated_places
 from tokenmill.formats.attributes import SIGNATURE_COLUMNS, read_integers
 from tokenmill.formats.fates import new_fates, open_fates
-from tokenmill.formats.matches import save_rows
-from tokenmill.formats.partitions import Partitions
 from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.formats.shard import Array
-from tokenmill.formats.tables import Table
+from tokenmill.formats.spills import Spill, partitions_for
+from tokenmill.formats.tables import Table, save_blocks
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.bands import band_width, bands_by_job, searches
-from tokenmill.steps.records import Checked, Recalled
+from tokenmill.steps.records import Recalled
 from tokenmill.steps.reuse import reuse_or_build
 
-ROWS_IN_MEMORY = 1 << 20
-PLACES_PER_WINDOW = 1 << 24
 LEADERS = 8  # A document is compared with at most this many distinct ones of its bucket.
 ROW = 2 + len(SIGNATURE_COLUMNS)  # A spilled row is a bucket, a place and a signature.
 # Yields the places of the documents that take part, and the named columns of their signatures.
@@ -74,71 +71,64 @@ def match_leaders(rows: Array, least: int) -> tuple[Array, Array]:
 
 def _spill_candidates(
     signatures: Signatures, documents: int, start: int, width: int, folder: Path
-) -> Partitions:
+) -> Spill:
     """File the documents that share a bucket by that bucket. The others are never written."""
-    names = SIGNATURE_COLUMNS[start // 8 : (start + width - 1) // 8 + 1]
-    sharing = Deduplicator(folder, documents, with_earliest=True)
-    for places, columns in signatures(names):
-        buckets = _buckets(columns, start % 8, width)
-        sharing.add(buckets[buckets != 0], places[buckets != 0])  # A short text has no signature.
-    with new_fates(folder / "candidates.npy", documents, sync=False) as marks:
-        total = 0
-        for places in sharing.repeated_places():
-            marks.set(places, 1)
-            total += len(places)
-        count = total // ROWS_IN_MEMORY + 1
-        spilled = Partitions(folder / "buckets", 2**64 // count, count)
-        pending: list[Array] = []
-        held = 0
+
+    def bucketed() -> Iterator[Array]:
+        names = SIGNATURE_COLUMNS[start // 8 : (start + width - 1) // 8 + 1]
+        for places, columns in signatures(names):
+            rows = np.column_stack([_buckets(columns, start % 8, width), places.view(np.uint64)])
+            yield rows.compress(rows[:, 0] != 0, axis=0)  # A short text has no signature.
+
+    def candidates() -> Iterator[Array]:
         for places, columns in signatures(SIGNATURE_COLUMNS) if total else ():
             chosen = marks.get(places) == 1
-            columns, places = columns[chosen], places[chosen].astype(np.uint64)
-            pending.append(np.column_stack([_buckets(columns, start, width), places, columns]))
-            if (held := held + len(places)) >= ROWS_IN_MEMORY:
-                spilled.add(np.concatenate(pending))
-                pending, held = [], 0
-        if held:
-            spilled.add(np.concatenate(pending))
-    return spilled
+            columns, places = columns[chosen], places[chosen].view(np.uint64)
+            yield np.column_stack([_buckets(columns, start, width), places, columns])
+
+    with new_fates(folder / "candidates.npy", documents, sync=False) as marks:
+        total = 0
+        for places in repeated_places(folder, documents, bucketed(), with_earliest=True):
+            marks.set(places, 1)
+            total += len(places)
+        return Spill(folder / "buckets", candidates(), partitions_for(total, 8 * ROW))
+
+
+def _matches(candidates: Spill, least: int) -> Iterator[Array]:
+    for number in range(candidates.count):
+        # A million copies of one page all land in one partition, so it is read in pieces.
+        leaders = np.empty((0, ROW), np.uint64)
+        for rows in candidates.pieces(number):
+            leaders, matches = match_leaders(np.concatenate([leaders, rows]), least)
+            yield matches
 
 
 def search_band(
     signatures: Signatures, documents: int, band: int, similarity: float, path: Path
 ) -> Stored:
     """Write each match in the band to `path`, sorted by place."""
-    width = band_width(similarity)
+    width, windows = band_width(similarity), documents // PLACES_PER_WINDOW + 1
     with temporary_folder(path.with_suffix("")) as folder:
-        spilled = _spill_candidates(signatures, documents, band * width, width, folder)
-        found = Partitions(
-            folder / "matches", PLACES_PER_WINDOW, documents // PLACES_PER_WINDOW + 1
-        )
-        for partition in filter(Path.exists, spilled.paths):
-            # A million copies of one page all land in one partition, so it is read in pieces.
-            leaders = np.empty((0, ROW), np.uint64)
-            with partition.open("rb") as file:
-                while len(rows := np.fromfile(file, np.uint64, ROW * ROWS_IN_MEMORY)):
-                    rows = np.concatenate([leaders, rows.reshape(-1, ROW)])
-                    leaders, matches = match_leaders(rows, least_equal(similarity))
-                    found.add(matches)
-            partition.unlink()
-        windows = (rows.reshape(-1, 2) for rows in found.drain())
-        return save_rows(path, 2, (rows[np.argsort(rows[:, 0])] for rows in windows))
+        candidates = _spill_candidates(signatures, documents, band * width, width, folder)
+        matches = _matches(candidates, least_equal(similarity))
+        found = Spill(folder / "matches", matches, windows, range(documents))
+        return save_blocks(path, found.in_order(), "<u8", 2)
 
 
-def _stored_signatures(places: Places, shard: str, names: list[str]) -> Iterator[tuple[int, Array]]:
+def _stored_signatures(shard: StoredShard, names: list[str]) -> Iterator[tuple[int, Array]]:
     """Blocks of a shard's signatures, each with the number of its first document in the shard."""
-    path, first = Path(places.signatures(shard).path), 0
-    for columns in read_integers(path, names, "<u8") if places.of_shard[shard] else ():
+    path, first = Path(shard.attributes.stored("signature").path), 0
+    for columns in read_integers(path, names, "<u8") if shard.places else ():
         yield first, (rows := np.column_stack(list(columns.values())))
         first += len(rows)
 
 
-def _screened_signatures(places: Places, names: list[str]) -> Iterator[tuple[Array, Array]]:
+def _screened_signatures(corpus: Corpus, names: list[str]) -> Iterator[tuple[Array, Array]]:
     # A document that a filter has dropped must not take its better copy with it.
-    for shard, fates in places.screened():
-        for first, rows in _stored_signatures(places, shard, names):
-            if len(kept := np.flatnonzero(fates[first : first + len(rows)] == 0)):
-                yield places.of_shard[shard].start + first + kept, rows[kept]
+    for shard, fates in corpus.screened():
+        for first, rows in _stored_signatures(shard, names):
+            if len(left := np.flatnonzero(fates[first : first + len(rows)] == 0)):
+                yield shard.places.start + first + left, rows[left]
 
 
 def tiers(recalled: Recalled, search: str) -> list[int]:
@@ -151,16 +141,20 @@ def tiers(recalled: Recalled, search: str) -> list[int]:
 
 
 def _past_signatures(
-    places: Places, recalled: Recalled, search: str, names: list[str]
+    corpus: Corpus, recalled: Recalled, search: str, names: list[str]
 ) -> Iterator[tuple[Array, Array]]:
-    gone, columns = Table(recalled.files[1].path), [1 + SIGNATURE_COLUMNS.index(n) for n in names]
+    gone, columns = (
+        Table(recalled.file("gone.npy").path),
+        [1 + SIGNATURE_COLUMNS.index(n) for n in names],
+    )
 
     def marked() -> Iterator[tuple[int, Array, Array]]:
-        with open_fates(Path(recalled.files[0].path)) as marks:
-            for shard, span in places.of_shard.items():
-                for first, rows in _stored_signatures(places, shard, names):
-                    yield span.start + first, marks.read(span.start + first, len(rows)), rows
-        first = places.documents
+        with open_fates(Path(recalled.file("marks.npy").path)) as marks:
+            for shard in corpus.shards.values():
+                for first, rows in _stored_signatures(shard, names):
+                    first += shard.places.start
+                    yield first, marks.read(first, len(rows)), rows
+        first = corpus.documents
         for rows in gone.blocks():
             yield first, rows[:, 0], rows.take(columns, axis=1)
             first += len(rows)
@@ -177,13 +171,13 @@ def band_files(plan: Plan, search: str) -> list[str]:
 
 
 def find_near(plan: Plan, job: str) -> Step:
-    places = Places(plan, plan.read("check", Checked))
+    corpus = Corpus(plan)
 
     def run(search: str, similarity: float) -> Iterator[Stored]:
-        signatures, count = partial(_screened_signatures, places), places.documents
+        signatures, count = partial(_screened_signatures, corpus), corpus.documents
         if search != "band":
             recalled = plan.read("recall", Recalled)
-            signatures = partial(_past_signatures, places, recalled, search)
+            signatures = partial(_past_signatures, corpus, recalled, search)
             count = len(tiers(recalled, search)) * recalled.texts
         for band in bands_by_job(plan, similarity)[job]:
             path = plan.paths.sample / f"near/{search}-{band:02d}.npy"
@@ -192,8 +186,8 @@ def find_near(plan: Plan, job: str) -> Step:
     def build() -> Step:
         return Step(files=[file for search in searches(plan).items() for file in run(*search)])
 
-    screened = [record.files[0].checksum for record in plan.read_all("screen", Step)]
+    screened = [record.file(".npy").checksum for record in plan.read_all("screen", Step)]
     past = [record.result for record in plan.read_all("recall", Step)]
-    signed = [places.signatures(shard).checksum for shard in plan.shards]
+    signed = [shard.attributes.stored("signature").checksum for shard in corpus.shards.values()]
     content = plan.steps[f"near/{job}"], screened + past, signed
     return reuse_or_build(plan, f"near/{job}", Step, content, build)

@@ -11,8 +11,9 @@ from tokenmill.curate.conditions import Threshold, Verdicts, is_among, only_excl
 from tokenmill.formats.attributes import Values, read_values
 from tokenmill.formats.fate_names import CODE, fate_codes
 from tokenmill.formats.receipt import sidecar_path
-from tokenmill.formats.shard import Array, save_array
+from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.formats.tables import save_array
 from tokenmill.plan.model import Plan
 from tokenmill.readers.where import as_text
 from tokenmill.steps.attributes import ShardColumns, attributes_of

@@ -64,10 +64,10 @@ def no_document_left(name: str, source: SelectedSource) -> str:
 def overfiltered(plan: Plan, effects: Effects, checked: Checked) -> Iterator[str]:
     for name, source in checked.sources.items():
         usual = at_defaults(plan.config.sources[name].filters)
-        rules = [effect for effect in effects.get(name, []) if effect.fate in usual]
-        removed, total = sum(effect.removed for effect in rules), source.documents
-        if rules and removed >= MOST_AT_DEFAULTS * total:
-            worst = max(rules, key=lambda effect: effect.removed)
+        criteria = [effect for effect in effects.get(name, []) if effect.fate in usual]
+        removed, total = sum(effect.removed for effect in criteria), source.documents
+        if criteria and removed >= MOST_AT_DEFAULTS * total:
+            worst = max(criteria, key=lambda effect: effect.removed)
             setting = f"{worst.fate}: {{{worst.setting.partition(' (')[0]}}}"
             yield (
                 f"sources.{name}: at their defaults, which suit English web pages, its filters "

@@ -10,41 +10,39 @@ from types import ModuleType
 from msgspec import structs
 
 from tokenmill.base.files import remove
-from tokenmill.bundle.sample import ExportedSample
-from tokenmill.corpus.parts import exported_content, exported_sample
+from tokenmill.bundle.training_set import MixedSet
+from tokenmill.corpus.training import exported_content, training_set
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.instances import parts_of_conversion
 from tokenmill.steps.records import Converted
 from tokenmill.steps.reuse import reuse_or_build
 
-MODULES = {"mds": "packed", "flat": "flat", "parquet": "parquet", "nanotron": "nanotron"}
-
 
 def _module(name: str) -> ModuleType:
-    return import_module(f"tokenmill.sample.convert.{MODULES[name]}")
+    return import_module(f"tokenmill.export.{name}")
 
 
-def _content(plan: Plan, step: str, sample: ExportedSample) -> object:
-    mix = list(sample.shares.items()), sample.weighted, sample.seed
+def _content(plan: Plan, step: str, data: MixedSet) -> object:
+    mix = list(data.shares.items()), data.weighted, data.seed
     return plan.steps[step], exported_content(plan), mix, plan.tokenizer.name
 
 
 def convert_part(plan: Plan, instance: str) -> Step:
-    step, sample = f"convert_part/{instance}", exported_sample(plan)
+    step, data = f"convert_part/{instance}", training_set(plan)
     name, number = instance.split("-")
     jobs = len(parts_of_conversion(plan, name))
-    arguments = plan.config, sample, sample.folder / name, slice(int(number), None, jobs)
+    arguments = plan.config, data, data.folder / name, slice(int(number), None, jobs)
     return reuse_or_build(
         plan,
         step,
         Step,
-        _content(plan, step, sample),
+        _content(plan, step, data),
         lambda: Step(files=list(_module(name).write(*arguments))),
     )
 
 
 def convert(plan: Plan, name: str) -> Converted:
-    step, folder, sample = f"convert/{name}", plan.paths.sample / name, exported_sample(plan)
+    step, folder, data = f"convert/{name}", plan.paths.sample / name, training_set(plan)
     parts = parts_of_conversion(plan, name)
     files = [file for part in parts for file in plan.read(part, Step).files]
 
@@ -52,13 +50,13 @@ def convert(plan: Plan, name: str) -> Converted:
         # A reader takes every file in the folder, so none of an earlier sample's may stay.
         for stale in {*folder.rglob("*.*")} - {Path(file.path) for file in files}:
             remove(stale)
-        if name in MODULES:
-            made = _module(name).finish(plan.config, sample, folder, files)
+        if name in plan.config.exports:
+            made = _module(name).finish(plan.config, data, folder, files)
         else:
             remove(folder)
             trainer = next(t for t in plan.configured_trainers() if t.demand.conversion == name)
-            made = trainer.backend.convert(trainer, sample, folder)
+            made = trainer.backend.convert(trainer, data, folder)
         return Converted(**structs.asdict(made))
 
-    content = _content(plan, step, sample), [file.checksum for file in files]
+    content = _content(plan, step, data), [file.checksum for file in files]
     return reuse_or_build(plan, step, Converted, content, build)

@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.base.files import Stored, atomic, write_bytes
-from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.config.model import Config
-from tokenmill.export.datasets import datasets_of
 from tokenmill.formats.shard import narrowest
 
 
-def write(config: Config, sample: ExportedSample, folder: Path, share: slice) -> Iterator[Stored]:
-    dtype = narrowest(sample.vocab_size)
+def write(config: Config, data: MixedSet, folder: Path, share: slice) -> Iterator[Stored]:
+    dtype = narrowest(data.vocab_size)
     # nanotron refuses data whose tokenizer is not spelled as in its own config.
     tokenizer = config.tokenizer.source or "tokenizer"
-    for dataset in datasets_of(sample):
+    for dataset in data.datasets():
         for number, chunk in list(enumerate(dataset.chunks))[share]:
             path, written = folder / dataset.name / f"{number:05d}.ds", 0
             with atomic(path) as ids, atomic(Path(f"{path}.index")) as ends:
@@ -29,6 +28,6 @@ def write(config: Config, sample: ExportedSample, folder: Path, share: slice) ->
             yield write_bytes(Path(f"{path}.metadata"), metadata.encode())
 
 
-def finish(config: Config, sample: ExportedSample, folder: Path, files: list[Stored]) -> Conversion:
-    ledger = {dataset.name: {"tokens": dataset.tokens} for dataset in datasets_of(sample)}
+def finish(config: Config, data: MixedSet, folder: Path, files: list[Stored]) -> Conversion:
+    ledger = {dataset.name: {"tokens": dataset.tokens} for dataset in data.datasets()}
     return Conversion(folder=folder.name, files=files, ledger=ledger)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.base.files import Stored, checksum, drafted
-from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.bundle.blocks import Block, Chunk
+from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.config.model import Config
-from tokenmill.export.datasets import Block, Chunk, datasets_of
 
 BLOCKS_PER_GROUP = 64
 
@@ -24,18 +24,18 @@ def _batch(block: Block, schema: Any) -> Any:
     return pa.record_batch(columns[: len(schema)], schema=schema)
 
 
-def _by_split(sample: ExportedSample) -> dict[str, list[Chunk]]:
+def _by_split(data: MixedSet) -> dict[str, list[Chunk]]:
     """A list may have any length, so rows of all lengths are one split here."""
     splits: dict[str, list[Chunk]] = {}
-    for dataset in datasets_of(sample):
+    for dataset in data.datasets():
         splits.setdefault(dataset.name.partition("-")[0], []).extend(dataset.chunks)
     return splits
 
 
-def write(config: Config, sample: ExportedSample, folder: Path, share: slice) -> Iterator[Stored]:
-    padding = {"padding": pa.int32()} if sample.order else {}
+def write(config: Config, data: MixedSet, folder: Path, share: slice) -> Iterator[Stored]:
+    padding = {"padding": pa.int32()} if data.order else {}
     schema = pa.schema({"input_ids": pa.list_(pa.int32()), "source": pa.string()} | padding)
-    for split, chunks in _by_split(sample).items():
+    for split, chunks in _by_split(data).items():
         for number, chunk in list(enumerate(chunks))[share]:
             # `datasets` tells splits by these names, so no source's name may be in them.
             path = folder / f"{'validation' if split == 'valid' else split}-{number:05d}.parquet"
@@ -46,12 +46,12 @@ def write(config: Config, sample: ExportedSample, folder: Path, share: slice) ->
             yield Stored.of(path, checksum(path))
 
 
-def finish(config: Config, sample: ExportedSample, folder: Path, files: list[Stored]) -> Conversion:
+def finish(config: Config, data: MixedSet, folder: Path, files: list[Stored]) -> Conversion:
     ledger = {
         split: {
             "documents": sum(c.records for c in chunks),
             "tokens": sum(c.tokens for c in chunks),
         }
-        for split, chunks in _by_split(sample).items()
+        for split, chunks in _by_split(data).items()
     }
     return Conversion(folder=folder.name, files=files, ledger=ledger)

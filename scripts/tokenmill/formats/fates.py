@@ -1,6 +1,6 @@
 """fates.npy: one byte for each document of a run, in input order, naming what became of it.
 
-It is read and written in slices, never mapped, so memory does not grow with the corpus.
+The file is read and written in slices, never mapped, so memory does not grow with the corpus.
 """
 
 import os
@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tokenmill.base.files import Writer, drafted
-from tokenmill.formats.shard import Array, write_npy_header
+from tokenmill.base.files import drafted
+from tokenmill.formats.shard import Array
+from tokenmill.formats.tables import npy_header
 
 BLOCK = 1 << 22
 
@@ -58,7 +59,7 @@ class Fates:
 @contextmanager
 def new_fates(path: Path, documents: int, sync: bool = True) -> Iterator[Fates]:
     with drafted(path) as draft, draft.open("w+b") as file:
-        write_npy_header(Writer(path, file), np.dtype("u1"), (documents,))
+        file.write(npy_header("u1", (documents,)))
         file.truncate(file.tell() + documents)
         yield Fates(file)
         if sync:

@@ -47,7 +47,7 @@ def write_idx(
     per_document: Iterable[Array],
     canary_tokens: int = 0,
 ) -> Stored:
-    """It goes through the blocks of `lengths` and `per_document` several times."""
+    """Write an .idx. The blocks of `lengths` and `per_document` are gone through several times."""
     sequences, documents = sum(map(len, lengths)), sum(map(len, per_document))
     canaries = np.diff([*range(0, canary_tokens, LONGEST_CANARY), canary_tokens]).astype("<i4")
     ends = sorted({sequences, sequences + len(canaries)})

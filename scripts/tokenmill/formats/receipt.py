@@ -9,7 +9,7 @@ from tokenmill.base.files import Record, Stored
 RECEIPT_ENDING = ".receipt.json"
 # This rises when a fault is mended that made only some shards wrong. steps/faults.py then finds
 # those among the older ones, and the others are kept.
-RULES = 2
+FIXES = 2
 SIGNATURE_BYTES = 112  # The size of a document's MinHash signature, among its attributes.
 DETECTED = "detected"  # In a receipt's `encoding`: the user set none.
 
@@ -38,7 +38,7 @@ class Receipt(Record, kw_only=True):
     bos: int | None
     eos: int | None
     engine: str
-    rules: int = 0  # RULES, as it was when the shard was made.
+    fixes: int = msgspec.field(default=0, name="rules")  # FIXES, when the shard was made.
     encoding: str | None = None  # How it was chosen, if an input does not look like UTF-8.
     inputs: list[Input]
     records: int = 0
@@ -65,7 +65,7 @@ class ReceiptHeader(Record, kw_only=True):
     refetched: str = ""
     tokenizer: str
     engine: str
-    rules: int = 0
+    fixes: int = msgspec.field(default=0, name="rules")
     encoding: str | None = None
     dropped: dict[str, int] = {}
     tokens: int = 0
@@ -109,7 +109,7 @@ def sidecar_path(shard: Path) -> Path:
     return shard.with_name(f"{shard.name}.sidecar.parquet")
 
 
-def kept_path(shard: Path) -> Path:
+def spare_path(shard: Path) -> Path:
     """A second name for the shard, since Snakemake deletes an output before its job runs."""
     return shard.with_name(f".{shard.name}.kept")
 

@@ -1,19 +1,15 @@
 """A shard is the tokenized form of some input: a 1-D .npy file of [n][n lengths][tokens]."""
 
-import io
 import mmap
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.base.files import Stored, Writer, atomic, read_blocks
 
 Array = NDArray[Any]
 BLOCK_TOKENS = 1 << 18  # A block this small stays in the CPU's cache between passes.
@@ -25,60 +21,8 @@ class BadShard(TokenmillError):
         super().__init__(f"{path}: {cause}.")
 
 
-def write_npy_header(out: Writer, dtype: "np.dtype[Any]", shape: tuple[int, ...]) -> None:
-    header = io.BytesIO()
-    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header, fields)
-    out.write(header.getvalue())
-
-
-def save_array(path: Path, array: Array) -> Stored:
-    """The bytes of np.save, atomically and with a checksum."""
-    with atomic(path) as out:
-        write_npy_header(out, array.dtype, array.shape)
-        flat = array.reshape(-1)
-        for start in range(0, len(flat), BLOCK_TOKENS):
-            out.write(flat[start : start + BLOCK_TOKENS])
-    return out.stored()
-
-
 def narrowest(vocab_size: int) -> "np.dtype[Any]":
     return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
-
-
-class ShardWriter:
-    """Lengths come first but are known last, so both parts wait in nameless files."""
-
-    def __init__(self, lengths: IO[bytes], tokens: IO[bytes], spooled: "np.dtype[Any]") -> None:
-        self.spools = ((lengths, np.dtype("<i4")), (tokens, spooled))
-        self.documents = self.tokens = 0
-
-    def append(self, lengths: Array, tokens: Array) -> None:
-        for (spool, dtype), values in zip(self.spools, (lengths, tokens), strict=True):
-            spool.write(values.astype(dtype, copy=False).data)
-        self.documents += len(lengths)
-        self.tokens += len(tokens)
-
-    def save(self, path: Path, dtype: str) -> Stored:
-        wide = np.dtype(dtype).newbyteorder("<")
-        with atomic(path) as out:
-            write_npy_header(out, wide, (1 + self.documents + self.tokens,))
-            out.write(np.array([self.documents], wide))
-            for spool, narrow in self.spools:
-                spool.seek(0)
-                for block in read_blocks(spool, size=BLOCK_TOKENS):
-                    out.write(np.frombuffer(block, narrow).astype(wide))
-        return out.stored()
-
-
-@contextmanager
-def shard_writer(folder: Path, vocab_size: int) -> Iterator[ShardWriter]:
-    folder.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryFile(dir=folder) as lengths,
-        tempfile.TemporaryFile(dir=folder) as tokens,
-    ):
-        yield ShardWriter(lengths, tokens, narrowest(vocab_size))
 
 
 class Shard:

@@ -1,54 +1,74 @@
-"""Long .npy arrays, written and read in blocks, so that they need not fit in memory."""
+"""Write and read .npy arrays in blocks, so that they need not fit in memory."""
 
+import io
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from tokenmill.base.files import Stored, checksum, drafted
-from tokenmill.formats.shard import Array
+from tokenmill.base.files import Stored, Writer, atomic, checksum
+from tokenmill.formats.shard import BLOCK_TOKENS, Array
 
 BLOCK_ROWS = 1 << 20
 
 
-class TableWriter:
-    def __init__(self, path: Path, file: BinaryIO, dtype: Any, shape: tuple[int, ...]) -> None:
-        self.path, self.file, self.dtype, self.shape, self.rows = path, file, dtype, shape, 0
+def npy_header(dtype: Any, shape: tuple[int, ...]) -> bytes:
+    """The header that np.save writes. numpy pads it, so that its size is the same for any rows."""
+    header, descr = io.BytesIO(), np.lib.format.dtype_to_descr(np.dtype(dtype))
+    fields = {"descr": descr, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
 
-    def write_header(self) -> None:
-        """numpy pads a header so that its first dimension can grow in place."""
-        descr, shape = np.lib.format.dtype_to_descr(np.dtype(self.dtype)), (self.rows, *self.shape)
-        self.file.seek(0)
-        header = {"descr": descr, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(self.file, header)
+
+class TableWriter:
+    def __init__(self, out: Writer, dtype: Any) -> None:
+        self.out, self.path, self.dtype, self.rows = out, out.path, dtype, 0
+        self.has_new_header = False
 
     def append(self, rows: Array) -> None:
-        self.file.write(np.ascontiguousarray(rows, self.dtype).reshape(-1).view(np.uint8).data)
+        self.out.write(np.ascontiguousarray(rows, self.dtype).reshape(-1).view(np.uint8).data)
         self.rows += len(rows)
 
     def stored(self) -> Stored:
-        """Call this once the file has its final name."""
-        return Stored.of(self.path, checksum(self.path))
+        """The finished file. Call this once it has its final name."""
+        if self.has_new_header:
+            return Stored.of(self.path, checksum(self.path))
+        return self.out.stored()
 
 
 @contextmanager
-def table_writer(path: Path, dtype: Any, *row_shape: int) -> Iterator[TableWriter]:
-    with drafted(path) as draft, draft.open("wb") as file:
-        writer = TableWriter(path, file, dtype, row_shape)
-        writer.write_header()
-        yield writer
-        writer.write_header()
-        file.flush()
-        os.fsync(file.fileno())
+def table_writer(path: Path, dtype: Any, *row_shape: int, rows: int = 0) -> Iterator[TableWriter]:
+    """If `rows` says how many will come, the file need not be read again for its checksum."""
+    with atomic(path) as out:
+        out.write(npy_header(dtype, (rows, *row_shape)))
+        yield (writer := TableWriter(out, dtype))
+        if writer.rows != rows:
+            writer.has_new_header = True
+            out.file.seek(0)
+            out.file.write(npy_header(dtype, (writer.rows, *row_shape)))
+
+
+def save_blocks(
+    path: Path, blocks: Iterable[Array], dtype: Any, *row_shape: int, rows: int = 0
+) -> Stored:
+    with table_writer(path, dtype, *row_shape, rows=rows) as table:
+        for block in blocks:
+            table.append(block)
+    return table.stored()
+
+
+def save_array(path: Path, array: Array) -> Stored:
+    """Write the bytes of np.save, atomically and with a checksum."""
+    blocks = (array[start : start + BLOCK_TOKENS] for start in range(0, len(array), BLOCK_TOKENS))
+    return save_blocks(path, blocks, array.dtype, *array.shape[1:], rows=len(array))
 
 
 class Table:
-    """It is read and not mapped, since SLURM counts mapped pages as memory in use."""
+    """An array that is read and not mapped, since SLURM counts mapped pages as memory in use."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = path

@@ -1,7 +1,7 @@
 """The job behind the rule build_index: have one trainer's backend build its caches."""
 
 from tokenmill.base.errors import about
-from tokenmill.corpus.parts import exported_content, prepare_trainer
+from tokenmill.corpus.training import exported_content, prepare_trainer
 from tokenmill.plan.model import Plan
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.steps.records import Indexes

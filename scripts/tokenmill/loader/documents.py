@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, overload
 
 from tokenmill.base.errors import UsageError, suggest
-from tokenmill.base.files import read_record
-from tokenmill.bundle.manifest import CONTENTS, Contents, Part, data_folder
-from tokenmill.bundle.order import find_order
+from tokenmill.bundle.manifest import data_folder
+from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.shard import Array
 
@@ -17,14 +16,10 @@ from tokenmill.formats.shard import Array
 class Documents(Sequence[Array]):
     def __init__(self, bundle: Path, split: str) -> None:
         self.folder, self.split = data_folder(bundle), split
-        splits = read_record(self.folder / CONTENTS, Contents).splits
-        if split not in splits:
-            raise UsageError(f"{bundle} has no {split!r} split. {suggest(split, splits)}")
-        self.parts = splits[split]
-        if split == "train" and (order := find_order(self.folder)):
-            # A segment's .idx has each row as one document.
-            prefixes = [segment.prefix for segment in order.segments]
-            self.parts = [Part("", prefixes[r.segment], r.rows, 0, 0, r.row) for r in order.runs()]
+        data = TrainingSet.open(self.folder)
+        if split not in data.splits:
+            raise UsageError(f"{bundle} has no {split!r} split. {suggest(split, data.splits)}")
+        self.parts = data.prefixes(split)  # A segment's .idx has each row as one document.
         self.prefixes = [Indexed(self.folder / part.prefix) for part in self.parts]
         for prefix in self.prefixes:
             prefix.verify_bin()

@@ -4,25 +4,24 @@ Nothing here imports torch. A DataLoader needs only a length, items and a way to
 """
 
 import os
-import sys
 from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from operator import index as as_index
 from pathlib import Path
-from types import FrameType
 from typing import Any, overload
 
 import numpy as np
 import xxhash
 
-from tokenmill.base.errors import UsageError, require
+from tokenmill.base.errors import require
 from tokenmill.bundle.manifest import MANIFEST, data_folder
 from tokenmill.bundle.order import Order, require_order
 from tokenmill.bundle.stored_rows import OpenSegment, StoredRows
 from tokenmill.formats.shard import Array
 from tokenmill.loader.documents import Documents
+from tokenmill.loader.stock_trainer import guard_stock_trainer
 
 Row = dict[str, Array]
 # A row's inputs and last label, the lengths of its pieces, and how many tokens are padding.
@@ -117,33 +116,6 @@ class _HeldOut:
         return range(max(0, stop - self.sources), stop)
 
 
-def _is_in_transformers(frame: FrameType | None) -> bool:
-    return bool(frame and frame.f_globals.get("__name__", "").startswith("transformers."))
-
-
-def _would_shift_again(frame: FrameType | None) -> bool:
-    """Whether a Hugging Face Trainer is calling, with its own kind of model and loss."""
-    while frame and _is_in_transformers(frame):
-        trainer: Any = frame.f_locals.get("self")
-        if hasattr(trainer, "compute_loss_func") and hasattr(trainer, "model"):
-            is_stock = trainer.compute_loss.__module__.startswith("transformers.")
-            parts = (type(part).__module__ for part in trainer.model.modules())
-            has_stock_model = any(module.startswith("transformers.") for module in parts)
-            return is_stock and has_stock_model and trainer.compute_loss_func is None
-        frame = frame.f_back
-    return False
-
-
-def _is_trainers_shuffle(frame: FrameType | None) -> bool:
-    """Whether the Hugging Face Trainer is calling to make a sampler that would shuffle."""
-    while frame and _is_in_transformers(frame):
-        if frame.f_code.co_name == "_get_train_sampler":
-            arguments = frame.f_locals["self"].args
-            return getattr(arguments, "train_sampling_strategy", None) != "sequential"
-        frame = frame.f_back
-    return False
-
-
 class Rows(Sequence[Row]):
     """Each row is a dict of new int64 arrays, so a caller may change them."""
 
@@ -187,19 +159,7 @@ class Rows(Sequence[Row]):
         return rows
 
     def __len__(self) -> int:
-        # Left to itself, the Trainer would shift these labels again and shuffle these rows, without
-        # a word. It asks for the length before it does either, so this is the place to stop it.
-        caller = sys._getframe(1)
-        if self.shifted and _would_shift_again(caller):
-            raise UsageError(
-                "these labels are the next tokens, and the Hugging Face Trainer would shift them "
-                "again. Use `tokenmill.hf.Trainer`, or give it `rows.for_transformers()`."
-            )
-        if _is_trainers_shuffle(caller):
-            raise UsageError(
-                "the Hugging Face Trainer would shuffle these rows, which undoes the order's "
-                "phases. Use `tokenmill.hf.Trainer` in its place."
-            )
+        guard_stock_trainer(Rows)  # Every Trainer asks for the length before it reads a row.
         return self._source.count
 
     @overload
@@ -218,7 +178,8 @@ class Rows(Sequence[Row]):
         tokens, pieces, padding = self._source.packed(at)
         # Joining bytes takes a third of the time that numpy needs to join so many small arrays.
         counted = b"".join(map(self._count_to, pieces))
-        positions = np.frombuffer(counted, self._narrow, len(tokens) - self.shifted).astype(INT64)
+        count = len(tokens) - 1 if self.shifted else len(tokens)
+        positions = np.frombuffer(counted, self._narrow, count).astype(INT64)
         # The tokens are widened twice, since on some AMD cores a copy takes several times as long.
         inputs, labels = tokens.astype(INT64), tokens.astype(INT64)
         if self.shifted:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import joined
 from tokenmill.order.packing import Packed, best_fit, concat, concat_rows_in
-from tokenmill.order.queue import SPAN, Queue, joined
+from tokenmill.order.queue import SPAN, Queue
 
 ROWS_AT_ONCE = 1 << 18
 SPANS_AT_ONCE = 1 << 18

@@ -6,23 +6,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.base.files import Stored, read_record, write_json
+from tokenmill.base.files import Stored, write_json
 from tokenmill.bundle.manifest import File
 from tokenmill.bundle.order import ORDER, Phase, Segment
-from tokenmill.bundle.origins import Catalog, CatalogShard, InputName, as_origin
-from tokenmill.config.rules import unmasked_exports
-from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
+from tokenmill.bundle.origins import Catalog, CatalogShard, as_origin
+from tokenmill.config.constraints import unmasked_exports
+from tokenmill.corpus.documents import Corpus
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.steps.attributes import ShardColumns
-from tokenmill.steps.records import Checked, Ordered, Queued
+from tokenmill.steps.records import Ordered, Queued
 
 MOST_UNMASKED = 0.03
 
 
 class _Finisher:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.checked = plan, plan.read("check", Checked)
+        self.plan, self.corpus = plan, Corpus(plan)
         self.queues = {name: plan.read(f"queue/{name}", Queued) for name in plan.sources}
         self.origins: dict[str, Stored] = {}
         self.catalogs: dict[str, File] = {}
@@ -33,27 +32,20 @@ class _Finisher:
 
     def catalog(self, source: str) -> File:
         if source not in self.catalogs:
-            plan, shards = self.plan, []
-            pairs = zip(
-                plan.sources[source].shards, self.checked.sources[source].shards, strict=True
-            )
-            for name, found in pairs:
-                columns = ShardColumns(plan, name)
-                inputs = read_record(receipt_path(columns.path), ReceiptHeader).inputs
-                names = [
-                    InputName(i.path, i.unit, b) for i, b in zip(inputs, found.bases, strict=True)
-                ]
-                sidecar = self.origin(Stored.of(sidecar_path(columns.path), found.sidecar_checksum))
-                fields = {column: self.origin(file) for column, file in columns.columns.items()}
-                shards.append(CatalogShard(names, sidecar, fields))
-            path = plan.paths.sample / "queues" / f"{source}.catalog.json"
+            shards = []
+            for shard in self.corpus.sources[source]:
+                sidecar, columns = self.origin(shard.sidecar), shard.attributes.columns.items()
+                fields = {column: self.origin(file) for column, file in columns}
+                shards.append(CatalogShard(shard.inputs(), sidecar, fields))
+            path = self.plan.paths.sample / "queues" / f"{source}.catalog.json"
             self.catalogs[source] = self.origin(write_json(path, Catalog(shards=shards)))
         return self.catalogs[source]
 
     def segment(self, segment: Segment) -> Segment:
         if segment.checksum:
             return segment
-        tokens, *_, pieces = self.plan.read(f"segment/{Path(segment.prefix).name}", Step).files
+        written = self.plan.read(f"segment/{Path(segment.prefix).name}", Step)
+        tokens, pieces = written.file(".bin"), written.file(".pieces.npy")
         catalogs = {source: self.catalog(source) for source in segment.sources}
         return replace(
             segment, checksum=tokens.checksum, pieces=self.origin(pieces), catalogs=catalogs
@@ -73,7 +65,7 @@ class _Finisher:
 def finish(plan: Plan) -> Ordered:
     assert plan.order is not None
     finisher, tokenizer = _Finisher(plan), frozen_tokenizer(plan)
-    held = [finisher.origin(queue.files[2]) for queue in finisher.queues.values()]
+    held = [finisher.origin(queue.file(".held.npy")) for queue in finisher.queues.values()]
     order = replace(
         plan.order,
         phases=list(map(finisher.phase, plan.order.phases)),

@@ -43,7 +43,7 @@ class Gatherer:
             self.descriptors[number] = os.open(shard.path, os.O_RDONLY)
 
     def close(self) -> None:
-        """It fails if a shard was written to meanwhile, so call it before using what was read."""
+        """Close the shards, and fail if one changed meanwhile. Call this before using the reads."""
         for number in np.flatnonzero(self.descriptors != CLOSED).tolist():
             os.close(self.descriptors[number])
             self.descriptors[number] = CLOSED

@@ -9,12 +9,11 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import temporary_folder
 from tokenmill.bundle.order import Phase
 from tokenmill.bundle.origins import PIECE
+from tokenmill.corpus.documents import Corpus
 from tokenmill.corpus.past import count_kept_pieces
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
-from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array
-from tokenmill.formats.sidecar import read_sidecar
 from tokenmill.formats.tables import TableWriter, table_writer
 from tokenmill.order.cursor import Cursor, Exhausted
 from tokenmill.order.past import history
@@ -23,31 +22,31 @@ from tokenmill.order.schedule import Schedule
 from tokenmill.plan.model import Plan
 from tokenmill.plan.timeline import require_same_tokenizer
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.steps.records import Checked, Queued, QueuedPhase, Selection
+from tokenmill.steps.records import Queued, QueuedPhase
 
 HELD_CODES = [CODE["valid"], CODE["test"], CODE["held_out_earlier"]]
 
 
-def _training_spans(plan: Plan, source: str, held_out: TableWriter) -> Iterator[Array]:
+def _training_spans(corpus: Corpus, source: str, held_out: TableWriter) -> Iterator[Array]:
     """As a side effect, `held_out` gets the hashes of the source's valid and test texts."""
-    place = plan.read("select", Selection).sources[source].first
+    plan = corpus.plan
     with ExitStack() as stack:
         fates = stack.enter_context(open_fates(plan.paths.fates))
         inherited = plan.continued and stack.enter_context(open_fates(plan.paths.inherited))
-        for number, shard in enumerate(plan.sources[source].shards):
-            first, offset = place, 0
-            for rows in read_sidecar(sidecar_path(plan.paths.shard(shard)), ["hash", "tokens"]):
+        for shard in corpus.sources[source]:
+            offset = 0
+            for place, rows in shard.columns("hash", "tokens"):
                 found, ends = fates.read(place, len(rows["hash"])), np.cumsum(rows["tokens"])
                 held_out.append(rows["hash"][np.isin(found, HELD_CODES)])
-                kept = np.flatnonzero(found == CODE["train"])
-                spans = np.zeros(len(kept), SPAN)
-                spans["key"] = spans["hash"] = rows["hash"][kept]
-                spans["length"], spans["shard"] = rows["tokens"][kept], number
-                spans["offset"] = (offset + ends - rows["tokens"])[kept]
-                spans["document"] = place - first + kept
+                chosen = np.flatnonzero(found == CODE["train"])
+                spans = np.zeros(len(chosen), SPAN)
+                spans["key"] = spans["hash"] = rows["hash"][chosen]
+                spans["length"], spans["shard"] = rows["tokens"][chosen], shard.number
+                spans["offset"] = (offset + ends - rows["tokens"])[chosen]
+                spans["document"] = place - shard.places.start + chosen
                 if inherited:  # A near-copy of a read text waits for the epoch after that text's.
-                    spans["epoch"] = inherited.read(place, len(found))[kept]
-                place, offset = place + len(found), offset + int(ends[-1])
+                    spans["epoch"] = inherited.read(place, len(found))[chosen]
+                offset += int(ends[-1])
                 yield spans
 
 
@@ -64,9 +63,9 @@ def _wanted_rows(plan: Plan, source: str) -> Iterator[tuple[Phase, int]]:
 
 def _shortfall(plan: Plan, source: str, phase: Phase, tokens: int) -> TokenmillError:
     wanted = sum(rows * each.length for each, rows in _wanted_rows(plan, source))
-    past = " after those that `continue_from` keeps" * bool(plan.continued)
+    past = " after those that `continue_from` keeps" if plan.continued else ""
     settings = plan.config.sources[source]
-    loosen = " loosen its `keep` or `filters`," * bool(settings.keep or settings.filters)
+    loosen = " loosen its `keep` or `filters`," if settings.keep or settings.filters else ""
     return TokenmillError(
         f"sources.{source} runs out in the phase {phase.name}: it has {tokens:,} training tokens, "
         f"the phases take {wanted:,}{past}, and `max_epochs` is "
@@ -102,10 +101,11 @@ def queue(plan: Plan, source: str) -> Queued:
     if plan.config.tokenizer.train:  # The head has compared any other.
         require_same_tokenizer(plan.order, frozen_tokenizer(plan))
     folder, records = plan.paths.sample / "queues", history(plan, source)
-    rows = max(count_kept_pieces(plan), plan.read("check", Checked).sources[source].documents)
+    corpus = Corpus(plan)
+    rows = max(count_kept_pieces(plan), len(corpus.places(source)))
     with temporary_folder(folder / source) as spill:
         with table_writer(folder / f"{source}.held.npy", "<u8") as held_out:
-            spans = _training_spans(plan, source, held_out)
+            spans = _training_spans(corpus, source, held_out)
             shuffled = Queue(spill, f"{plan.config.sample.seed} {source}", rows, spans, records)
         record = plan_rows(plan, source, shuffled)
     record.files.append(held_out.stored())

@@ -34,7 +34,9 @@ def _pieces(spans: Array, numbers: Array, starts: Array, sizes: Array, context: 
 
 
 def concat_rows_in(spans: Array, length: int) -> int:
-    tokens = int((spans["length"] - spans["start"]).sum()) + bool(spans["start"][:1].any())
+    tokens = int((spans["length"] - spans["start"]).sum())
+    if spans["start"][:1].any():  # The first row starts with the last token that was read.
+        tokens += 1
     return max(0, tokens - 1) // length
 
 

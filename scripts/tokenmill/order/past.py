@@ -8,8 +8,8 @@ import numpy as np
 from tokenmill.base.files import Stored, link
 from tokenmill.bundle.manifest import File
 from tokenmill.bundle.origins import files_in_catalog, verified
-from tokenmill.corpus.parts import kept_path
 from tokenmill.corpus.past import kept_pieces, kept_segments
+from tokenmill.corpus.training import kept_path
 from tokenmill.formats.shard import Array
 from tokenmill.order.queue import GONE_SOURCE, OTHER_SOURCE, SERVED, THIS_SOURCE
 from tokenmill.plan.model import Plan, Step

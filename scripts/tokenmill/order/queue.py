@@ -11,8 +11,8 @@ import numpy as np
 
 from tokenmill.base.files import text_hash
 from tokenmill.base.ranking import mix, ranks
-from tokenmill.formats.partitions import spill_by_hash, take_sorted
 from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import Spill, partitions_for
 from tokenmill.formats.tables import Table, table_writer
 
 # The part of a document that is still unread: from `start` to its end.
@@ -33,11 +33,6 @@ SPAN = np.dtype(
 SERVED = np.dtype([("key", "<u8"), ("tokens", "<u4"), ("epoch", "<u2"), ("source", "<u2")])
 # The values of `source`. One that is gone from the config may be this one, by its former name.
 THIS_SOURCE, GONE_SOURCE, OTHER_SOURCE = range(3)
-
-
-def joined(blocks: list[Array]) -> Array:
-    """numpy joins records field by field, which is several times slower than joining bytes."""
-    return np.concatenate([block.view(np.uint8) for block in blocks]).view(blocks[0].dtype)
 
 
 def _runs(keys: Array) -> tuple[Array, Array]:
@@ -76,11 +71,13 @@ class Queue:
         self.folder, self.seed, self.tokens = folder, seed, 0
         self.unread: dict[int, int] = {}  # For each epoch that has begun, the tokens that it had.
         reached, known_tokens = np.full(3, -1), 0  # The last epoch for each value of `source`.
-        texts = spill_by_hash(folder / "texts", rows, spans)
-        histories = spill_by_hash(folder / "served", rows, history)
+        texts = Spill(folder / "texts", spans, partitions_for(rows))
+        histories = Spill(folder / "served", history, texts.count)
         with table_writer(folder / "spans.npy", SPAN) as table:
-            for text_path, history_path in zip(texts, histories, strict=True):
-                some, served = take_sorted(text_path, SPAN), take_sorted(history_path, SERVED)
+            for number in range(texts.count):
+                some, served = texts.sorted(number), histories.sorted(number)
+                some = np.empty(0, SPAN) if some is None else some
+                served = np.empty(0, SERVED) if served is None else served
                 own = (served["source"] == THIS_SOURCE) | np.isin(served["key"], some["key"])
                 np.maximum.at(reached, served["source"][own], served["epoch"][own])
                 if len(some):
@@ -108,6 +105,5 @@ class Queue:
             yield spans
 
     def epoch(self, number: int) -> Iterator[Array]:
-        stem = self.folder / f"epoch-{number}"
-        paths = spill_by_hash(stem, len(self.spans), self._ranked(number))
-        return filter(len, (take_sorted(path, SPAN) for path in paths))
+        count = partitions_for(len(self.spans))
+        return Spill(self.folder / f"epoch-{number}", self._ranked(number), count).in_order()

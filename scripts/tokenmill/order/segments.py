@@ -13,9 +13,9 @@ from tokenmill.bundle.order import ROWS, Segment
 from tokenmill.bundle.origins import PIECE
 from tokenmill.formats.indexed import DTYPES, dtype_code, write_idx
 from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import joined
 from tokenmill.formats.tables import Column, Table, table_writer
 from tokenmill.order.gather import Gatherer
-from tokenmill.order.queue import joined
 from tokenmill.order.schedule import Schedule
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
@@ -38,7 +38,7 @@ def _chunks(plan: Plan, segment: Segment) -> Iterator[Chunk]:
     assert plan.order is not None
     phase = next(each for each in plan.order.phases if each.stop > segment.start)
     schedule, records = Schedule(phase), [plan.read(f"queue/{s}", Queued) for s in segment.sources]
-    tables = [(Table(record.files[0].path), Table(record.files[1].path)) for record in records]
+    tables = [(Table(r.file(".pieces.npy").path), Table(r.file(".rows.npy").path)) for r in records]
     start, stop = segment.start - phase.start, segment.stop - phase.start
     cursors = np.array(schedule.counts(start)) + [r.phases[str(phase.start)].first for r in records]
     for row in range(start, stop, step := max(1, TOKENS_AT_ONCE // segment.length)):
@@ -58,7 +58,7 @@ def _chunks(plan: Plan, segment: Segment) -> Iterator[Chunk]:
 
 
 def _canary_tokens(segment: Segment) -> int:
-    """They are at least half of any shuffle of Megatron's own, and nearly all of a small one."""
+    """The length of the unreadable last document, which a Megatron that shuffles meets at once."""
     rows = segment.stop - segment.start
     return max(rows, min(99 * rows, 1 << 20)) * (segment.length + 1)
 

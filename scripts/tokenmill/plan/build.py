@@ -2,6 +2,7 @@
 
 import math
 import os
+from importlib.metadata import version
 from typing import NamedTuple
 
 import msgspec
@@ -11,9 +12,9 @@ from tokenmill.base.files import digest
 from tokenmill.base.sections import listed
 from tokenmill.base.web import is_url
 from tokenmill.bundle.order import Order
+from tokenmill.config.constraints import configure_trainers
 from tokenmill.config.curation import comparisons_in
 from tokenmill.config.model import Config, Source
-from tokenmill.config.rules import configure_trainers
 from tokenmill.plan.attributes import plan_attributes
 from tokenmill.plan.changes import changes_since_last_run
 from tokenmill.plan.mix import (
@@ -38,6 +39,7 @@ from tokenmill.trainers.interface import Configured
 
 MOST_PARTS = 60  # Each part gives up to three prefixes, and Megatron keeps every prefix open.
 SHARD_VERSION = 1  # It is hashed into every shard's path, so raising it tokenizes everything again.
+FIRST_SPLITTER = "1.0.32"  # Keys that name no version of sentencex stand for this one.
 BATCH_BYTES = 16e9
 BATCH_SHARDS = 64
 
@@ -128,6 +130,8 @@ def _shard_key(config: Config, source: Source, tokenizer_key: str, options: Read
     changed = {name: value for name, value in given.items() if value != usual[name]}
     settings = language, config.tokenizer.engine, config.shards.dtype
     changed |= {"tokenized": True} if source.tokenized else {}
+    if language and (splitter := version("sentencex")) != FIRST_SPLITTER:
+        changed["sentencex"] = splitter
     return digest(SHARD_VERSION, tokenizer_key, *settings, changed, length=10)
 
 

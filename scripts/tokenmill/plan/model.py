@@ -31,6 +31,10 @@ class Step(Record, kw_only=True):
     files: list[Stored] = []  # On disk, their paths are relative to the results folder.
     notices: list[str] = []
 
+    def file(self, ending: str) -> Stored:
+        """The file whose name ends so."""
+        return next(file for file in self.files if file.path.endswith(ending))
+
 
 S = TypeVar("S", bound=Step)
 

@@ -111,7 +111,7 @@ class Paths(Struct):
     def marker(self, step: str) -> Path:
         return Path(f"{self.results}/{self.name}/steps/{step}.json")
 
-    def kept_record(self, step: str) -> Path:
+    def spare_record(self, step: str) -> Path:
         """A second copy of the record, since Snakemake deletes an output before its job runs."""
         marker = self.marker(step)
         return marker.with_name(f".{marker.name}")
@@ -124,6 +124,10 @@ class Paths(Struct):
         if step.startswith("tokenize/"):
             return self.shard_log(step.removeprefix("tokenize/"))
         return Path(self.logs, self.name, f"{step}.log")
+
+    def progress(self, step: str) -> Path:
+        """Exists while a long step is at work."""
+        return self.log(step).with_suffix(".progress")
 
     def node_result(self, node: str) -> Path:
         return self.run / "nodes" / f"{node}.json"

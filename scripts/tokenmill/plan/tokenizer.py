@@ -88,7 +88,7 @@ def missing_engine(settings: Tokenizer, tokenizer: DataTokenizer | None) -> list
         return []
     advice = "this tokenizer is several times faster with the extra `fastokens`"
     needs_it = fast_spec(tokenizer.vocabulary)[1] == ("fastokens",)
-    return [f"{advice}. Run `pip install fastokens==0.3.5`"] * needs_it
+    return [f"{advice}. Run `pip install fastokens==0.3.5`"] if needs_it else []
 
 
 def frozen_tokenizer(plan: Plan) -> DataTokenizer:

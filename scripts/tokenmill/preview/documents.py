@@ -54,7 +54,7 @@ class SourcePreview:
             Found(),
         )
         self.fields = tuple(each.name for each in self.planned.attributes if each.kind == "field")
-        self.options = structs.replace(self.planned.options, kept_fields=self.fields)
+        self.options = structs.replace(self.planned.options, stored_fields=self.fields)
         self.reference = load_reference(tokenizer.vocabulary) if tokenizer else None
 
     def _read_text(self, file: InputFile, path: str, is_whole: bool) -> None:
@@ -155,10 +155,10 @@ class SourcePreview:
         self, row: int, columns: dict[str, Values], counts: dict[str, Array]
     ) -> Iterator[str]:
         failures: dict[str, list[str]] = {}
-        for name, rule, limit in filter_limits(self.source.filters):
-            value, failed = rule.measure(counts)[row], failures.setdefault(name, [])
-            if value < limit if rule.bound == "min" else value > limit:
-                failed.append(f"{rule.setting} is {limit:g}, and it has {value:.3g}")
+        for name, criterion, limit in filter_limits(self.source.filters):
+            value, failed = criterion.measure(counts)[row], failures.setdefault(name, [])
+            if value < limit if criterion.bound == "min" else value > limit:
+                failed.append(f"{criterion.setting} is {limit:g}, and it has {value:.3g}")
         for name, failed in failures.items():
             yield f"{name}: " + (f"drops it ({failed[0]})" if failed else "passes")
         lengths, sample = (
@@ -169,7 +169,7 @@ class SourcePreview:
         for name in (name for name in self.source.keep if name in known):
             passed, lacking, _ = judge(self.source.keep[name], known[name])
             verdict = "passes" if passed[row] else "drops it"
-            verdict += " (it has no value that can be compared with that)" * bool(lacking[row])
+            verdict += " (it has no value that can be compared with that)" if lacking[row] else ""
             yield f"keep {name} ({describe(self.source.keep[name])}): {verdict}"
         if self.found.ids and not sample.min_tokens <= lengths[row] <= (
             sample.max_tokens or np.inf
@@ -190,9 +190,8 @@ class SourcePreview:
         columns, counts = self._measure() if found.texts else ({}, {})
         for row, (place, text) in enumerate(zip(found.places, found.texts, strict=True)):
             yield f"  {place}"
-            yield f"    text     {text[:TEXT_SHOWN]!r}" + f" ... ({len(text):,} characters)" * (
-                len(text) > TEXT_SHOWN
-            )
+            more = f" ... ({len(text):,} characters)" if len(text) > TEXT_SHOWN else ""
+            yield f"    text     {text[:TEXT_SHOWN]!r}{more}"
             for name, values in reversed(columns.items()):
                 yield f"    field    {name}: {repr(values[row])[:TEXT_SHOWN]}"
             if found.ids:

@@ -11,8 +11,9 @@ from tokenmill.base.files import (
     to_json,
 )
 from tokenmill.bundle.assemble import assemble, fill_bundle
+from tokenmill.bundle.order import ORDER
 from tokenmill.bundle.origins import NEAR_SETTING, NearSetting, as_origin
-from tokenmill.corpus.parts import exported_parts, prepare_trainer, sample_files
+from tokenmill.corpus.training import exported_parts, prepare_trainer, training_files
 from tokenmill.plan.mix import repeatable_sources
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
@@ -23,7 +24,8 @@ from tokenmill.trainers.megatron.command.data_paths import per_split_flags
 
 
 def _origins(plan: Plan) -> dict[str, Stored | bytes]:
-    own = [file for record in plan.read_all("order", Step) for file in record.files[1:]]
+    own = [file for record in plan.read_all("order", Step) for file in record.files]
+    own = [file for file in own if Path(file.path).name != ORDER]
     kept = [file for record in plan.read_all("kept", Step) for file in record.files]
     files = [*own, *(file for file in kept if Path(file.path).parent.name == "origins")]
     origins: dict[str, Stored | bytes] = {as_origin(file).path: file for file in files}
@@ -36,7 +38,9 @@ def bundle(plan: Plan) -> Bundled:
     paths, splits = plan.paths, exported_parts(plan)
     splits.pop("retrieval", None)  # This split reaches the bundle only as CEPE's passages.
     converted = (file for step in plan.read_all("convert", Step) for file in step.files)
-    made = sample_files(plan) | {str(Path(f.path).relative_to(paths.sample)): f for f in converted}
+    made = training_files(plan) | {
+        str(Path(f.path).relative_to(paths.sample)): f for f in converted
+    }
     data: dict[str, Stored | bytes] = {
         path: file for path, file in made.items() if not path.startswith("retrieval/")
     }

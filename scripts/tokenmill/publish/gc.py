@@ -89,7 +89,7 @@ def _unused_in_run(plan: Plan, continued: set[Path], released: set[Path]) -> lis
     unused += [path for path in records_in(paths.run / "plans") if path.read_bytes() != last]
     # A step that is no longer in the plan leaves its record, which lists the files that it made.
     planned = {
-        path for step in plan.steps for path in (paths.marker(step), paths.kept_record(step))
+        path for step in plan.steps for path in (paths.marker(step), paths.spare_record(step))
     }
     made: dict[bool, set[Path]] = {True: set(), False: set()}
     for path in _files(paths.marker("any").parent):

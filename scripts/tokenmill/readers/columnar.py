@@ -49,7 +49,7 @@ def columns_to_read(names: list[str], options: ReadOptions) -> list[str]:
             options.only_fields and field not in options.where
         ):
             raise missing_field(field, names)
-    for field in options.kept_fields:
+    for field in options.stored_fields:
         name = match_key(names, field) or match_key(names, field.partition(".")[0])
         # Where one is missing, every column is read, so that an error can list the keys.
         found += [name] if name else [] if field in options.partition else names

@@ -64,7 +64,7 @@ def _read_file(path: str, options: ReadOptions, seen: set[str]) -> list[Evaluati
 
 def read_evaluations(paths: dict[str, str], options: ReadOptions) -> dict[str, list[Evaluation]]:
     """Benchmarks differ in their fields, so a record gives those of `text_field` that it has."""
-    options = replace(options, kept_fields=options.text_fields, only_fields=True)
+    options = replace(options, stored_fields=options.text_fields, only_fields=True)
     files, seen, problems = {}, set[str](), Problems()
     for name, path in paths.items():
         try:

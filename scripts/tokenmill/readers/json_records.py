@@ -79,12 +79,12 @@ def _fast_decoder(fields: tuple[str, ...]) -> tuple[Any, list[Callable[[Any], An
 
 def parse_lines(data: bytes, options: ReadOptions) -> Records:
     records = _parse_texts(data, options)
-    if options.kept_fields:
+    if options.stored_fields:
         lines = data.split(b"\n")
         for number in records.lines:
             line = lines[number - 1].removeprefix(codecs.BOM_UTF8)
             record = options.partition | _whole_record(line)
-            records.keep_fields(number, record, options.kept_fields)
+            records.store_fields(number, record, options.stored_fields)
     return records
 
 
@@ -112,8 +112,8 @@ def _parse_texts(data: bytes, options: ReadOptions) -> Records:
         gone = {line for line in records.lines if not accepts(value_of(rows[line - 1]))}
         records.drops += [Drop(line, "filtered") for line in sorted(gone)]
         records.lines = [line for line in records.lines if line not in gone]
-    kept = [rows[line - 1] for line in records.lines] if getters else rows
-    records.texts = list(map(text_of, kept))
+    chosen = [rows[line - 1] for line in records.lines] if getters else rows
+    records.texts = list(map(text_of, chosen))
     return records
 
 

@@ -85,7 +85,7 @@ def _refuse_impostors(place: str, start: str, named: str | None, options: ReadOp
     if start.startswith("version https://git-lfs"):
         raise InputError(f"{place}: it is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if options.format != "text" and re.match(r"<!doctype html|<html[ >\r\n]", start):
-        remedy = "; if it is a document, set `format: text`" * (named == "text")
+        remedy = "; if it is a document, set `format: text`" if named == "text" else ""
         cause = "it is an HTML page, not data; a failed download often leaves one"
         raise damaged(place, cause + remedy)
 

@@ -36,11 +36,12 @@ class ReadOptions(msgspec.Struct, frozen=True):
     max_record_size: int = MAX_RECORD_SIZE
     more_fields: tuple[str, ...] = ()  # Their texts follow that of `text_field`.
     separator: str | None = None
-    kept_fields: tuple[str, ...] = ()  # Only `annotate` asks for these. They change no text.
+    # Only `annotate` asks for these. They change no text.
+    stored_fields: tuple[str, ...] = msgspec.field(default=(), name="kept_fields")
     # If the config states `quoted` or `document`, a file that seems to need another one is read.
     trusts_quotes: bool = False
     trusts_marks: bool = False
-    # Evaluation files give only `kept_fields`, and need not have any one of them.
+    # Evaluation files give only `stored_fields`, and need not have any one of them.
     only_fields: bool = False
     partition: dict[
         str, str | None
@@ -81,10 +82,10 @@ class Records(msgspec.Struct, tag=True):
     notices: list[str] = []
     doubts: list[str] = []  # Why a corpus must not be read this way, each with its remedy.
     seen: set[str] = set()  # Which of several text fields were met, and SEPARATOR if that was.
-    values: dict[int, list[Any]] = {}  # By line, the values of `kept_fields`, with None for none.
+    values: dict[int, list[Any]] = {}  # By line, the values of `stored_fields`, with None for none.
     keys: list[str] = []  # The keys of the first record that lacks one of those fields.
 
-    def keep_fields(self, line: int, record: dict[str, Any], fields: tuple[str, ...]) -> None:
+    def store_fields(self, line: int, record: dict[str, Any], fields: tuple[str, ...]) -> None:
         values = self.values[line] = [find(record, field) for field in fields]
         if not self.keys and None in values:
             self.keys = list(dotted_keys(record))
@@ -118,8 +119,8 @@ class Records(msgspec.Struct, tag=True):
             for field, values in options.where.items():
                 if not wanted(*values).accepts(lookup(record, field), cells):
                     return self.drops.append(Drop(line, "filtered"))
-            if options.kept_fields:
-                self.keep_fields(line, record, options.kept_fields)
+            if options.stored_fields:
+                self.store_fields(line, record, options.stored_fields)
             if options.only_fields:
                 return self.add(line, "")
             if options.more_fields:

@@ -78,7 +78,7 @@ def is_hidden(name: str) -> bool:
 
 
 def may_hold_data(unread: Iterable[str]) -> list[str]:
-    """Those of the files that are not read whose names leave a doubt. A folder's ends in /."""
+    """The unread files whose names suggest that they hold data. A folder's name ends in /."""
     bases = ((name, name.rpartition("/")[2]) for name in unread if not is_hidden(name))
     left = {n: base for n, base in bases if _may_be_data(base) and not NEVER_TEXT.fullmatch(base)}
     helpers = {name for name, base in left.items() if HELPER.fullmatch(base)}

@@ -75,7 +75,7 @@ def _extent(file: BinaryIO, piece: Piece, layout: Layout) -> tuple[int, int]:
 def _partition(path: str, options: ReadOptions) -> dict[str, str | None]:
     """Spark and pyarrow leave a column out of the files if they name folders by its values."""
     pairs = (unquote(folder).partition("=") for folder in os.path.abspath(path).split("/")[:-1])
-    asked = {*options.where, *options.kept_fields}
+    asked = {*options.where, *options.stored_fields}
     return {
         key: None if value == NO_VALUE else value
         for key, equals, value in pairs

@@ -158,7 +158,8 @@ def _read_by_lines(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[
                 continue
         first = first or number
         if size <= options.max_record_size:
-            size += options.max_record_size + 1 if line is None else len(line) + bool(held)
+            line_feed = 1 if held else 0
+            size += options.max_record_size + 1 if line is None else len(line) + line_feed
             if line is None or size > options.max_record_size:
                 held.clear()
                 batcher.records.reject(batcher.at(first), too_large(options))

@@ -42,7 +42,8 @@ def _numeric_bars(effect: Effect) -> list[Bar]:
             bars.append(Bar("", cut=f"max {effect.limits[-1]:g}"))
         for start in range(0, len(values), step):
             count = sum(count for _, count in values[start : start + step])
-            bars.append(Bar(f"{values[start][0]:,.6g}", count * (side == 1), count * (side != 1)))
+            label = f"{values[start][0]:,.6g}"
+            bars.append(Bar(label, passed=count) if side == 1 else Bar(label, failed=count))
         if side == 0 and effect.setting.startswith("min"):
             bars.append(Bar("", cut=f"min {effect.limits[0]:g}"))
     return bars

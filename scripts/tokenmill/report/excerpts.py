@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from tokenmill.corpus.documents import Corpus, Document
 from tokenmill.plan.model import Plan
-from tokenmill.report.origins import Origin, find_origin, kept_fields
-from tokenmill.steps.records import Checked
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
 
@@ -13,27 +12,22 @@ SHOWN_TOKENS = 120
 
 @dataclass(frozen=True)
 class Shown:
-    origin: Origin
+    origin: Document
     tokens: int
     text: str
     fields: dict[str, object]
 
 
 class Viewer:
-    def __init__(self, plan: Plan, checked: Checked) -> None:
-        self.plan, self.checked = plan, checked
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.corpus = plan, Corpus(plan)
         self.tokenizer = load_reference(load_stored(plan.tokenizer.path))
-        self.firsts, place = {}, 0
-        for source in checked.sources.values():
-            for shard in source.shards:
-                self.firsts[shard.path.removesuffix(".npy")] = place
-                place += shard.documents
 
     def at(self, place: int) -> Shown:
-        origin = find_origin(self.plan.paths, self.checked, place)
-        tokens = origin.tokens()
-        text = self.tokenizer.decode(tokens[:SHOWN_TOKENS]) + " …" * (len(tokens) > SHOWN_TOKENS)
-        return Shown(origin, len(tokens), text, kept_fields(self.plan, origin))
+        tokens = (document := self.corpus.locate(place)).tokens()
+        text = self.tokenizer.decode(tokens[:SHOWN_TOKENS])
+        text += " …" if len(tokens) > SHOWN_TOKENS else ""
+        return Shown(document, len(tokens), text, document.fields())
 
     def in_shard(self, shard: str, document: int) -> Shown:
-        return self.at(self.firsts[shard] + document)
+        return self.at(self.corpus.shards[shard].places[document])

@@ -8,6 +8,7 @@ from tokenmill.base.errors import name_some
 from tokenmill.base.files import find_record
 from tokenmill.base.table import table
 from tokenmill.base.units import format_bytes
+from tokenmill.config.exports import EXPORTS
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
@@ -113,7 +114,9 @@ class Forecast:
         for name, source in self.plan.sources.items():
             size, shards = self.sizes[name], [self.plan.shards[id] for id in source.shards]
             known = all(file.size is not None for shard in shards for file in shard.files)
-            some = f" of {source.files_available:,}" * (source.files < source.files_available)
+            some = (
+                f" of {source.files_available:,}" if source.files < source.files_available else ""
+            )
             rows.append(
                 [
                     name,
@@ -129,7 +132,7 @@ class Forecast:
 
     def _jobs(self) -> str:
         kinds = (split_step(step)[0] for step in self.plan.steps)
-        jobs = Counter(kind.name for kind in kinds if kind.stage or kind.disposable)
+        jobs = Counter(kind.name for kind in kinds if kind.target or kind.disposable)
         jobs = Counter(tokenize=len(self.plan.shards)) + jobs
         for kind in jobs.keys() & {kind.name for kind in SHARED_KINDS.values()}:
             jobs[kind] = min(jobs[kind], self.plan.config.shards.max_jobs)
@@ -143,17 +146,13 @@ class Forecast:
         vocab_size = self.tokenizer.special.vocab_size if self.tokenizer else vocab_size
         remote = {f.path: f.size or 0 for s in plan.shards.values() for f in s.files if f.url}
         unsized = sum(not size for size in remote.values())
-        raw, width, export = sum(remote.values()), 2 if vocab_size < 65500 else 4, config.export
-        kept = self.written + sum(size.tokens - size.train for size in sizes)
-        extra = [trainer.backend.extra_bytes(trainer, kept, width) for trainer in self.trainers]
-        sample = (
-            kept
-            * width
-            * (1 + export.flat + export.parquet + export.nanotron + 2 * bool(export.mds))
-        )
+        raw, width = sum(remote.values()), 2 if vocab_size < 65500 else 4
+        stored = self.written + sum(size.tokens - size.train for size in sizes)
+        extra = [trainer.backend.extra_bytes(trainer, stored, width) for trainer in self.trainers]
+        sample = stored * width * (1 + sum(EXPORTS[name].copies for name in config.exports))
         sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
         shards = sum(size.tokens for size in sizes) * (4 if config.shards.dtype == "int32" else 8)
-        on_node = caches + sample * (config.publish is None or config.publish.data == "copy")
+        on_node = caches if config.publish and config.publish.data == "shared" else caches + sample
         text = sum(shard.text_bytes for shard in plan.shards.values())
         fast, slow = (
             text / speed / 3600
@@ -165,7 +164,7 @@ class Forecast:
             ["Jobs", self._jobs()],
             [
                 "Download",
-                format_bytes(raw) + f", and {unsized:,} files of unknown size" * bool(unsized),
+                format_bytes(raw) + (f", and {unsized:,} files of unknown size" if unsized else ""),
             ],
             ["Peak disk", "~{} (shards ~{}, sample ~{})".format(*disk)],
             ["CPU hours", f"~{fast:,.2f} with a fast engine, ~{slow:,.2f} with a reference one"],

@@ -29,8 +29,8 @@ def trained_tokens(plan: Plan, summary: Summary) -> int:
     """With repeats, and without what no trainer gets to."""
     if "order" in summary:
         return int(summary["order"]["tokens"])
-    kept = sum(source["tokens"] for source in summary["splits"]["train"].values())
-    return int(max(tokens_read(plan.configured_trainers()).values(), default=kept))
+    selected = sum(source["tokens"] for source in summary["splits"]["train"].values())
+    return int(max(tokens_read(plan.configured_trainers()).values(), default=selected))
 
 
 def funnel(plan: Plan, summary: Summary) -> list[Level]:

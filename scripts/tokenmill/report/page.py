@@ -14,7 +14,7 @@ from tokenmill.base.files import read_record, write_bytes
 from tokenmill.base.units import format_bytes, format_count
 from tokenmill.base.web import redact
 from tokenmill.bundle.manifest import read_manifest
-from tokenmill.corpus.parts import written_order
+from tokenmill.corpus.training import written_order
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
 from tokenmill.formats.receipt import Receipt, receipt_path
@@ -65,7 +65,7 @@ def _examples(viewer: Viewer, selection: Selection) -> Iterator[tuple[str, Shown
     """Some documents of each fate that has no chart of its own."""
     with open_fates(viewer.plan.paths.fates) as fates:
         for name, source in selection.sources.items():
-            stop = source.first + viewer.checked.sources[name].documents
+            stop = source.first + viewer.corpus.checked.sources[name].documents
             for fate in FATES_SHOWN:
                 count = source.fates[fate].documents
                 spread = {count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES) if count}
@@ -107,7 +107,7 @@ def report(plan: Plan) -> Step:
 def write_report(plan: Plan) -> None:
     summary, checked = build_summary(plan), plan.read("check", Checked)
     manifest = read_manifest(plan.paths.bundle)
-    viewer, selection = Viewer(plan, checked), plan.read("select", Selection)
+    viewer, selection = Viewer(plan), plan.read("select", Selection)
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined

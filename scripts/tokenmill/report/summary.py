@@ -11,7 +11,7 @@ from tokenmill.base.files import Stored, checksum, to_json, write_bytes
 from tokenmill.base.table import table
 from tokenmill.bundle.manifest import Part
 from tokenmill.bundle.order import Order
-from tokenmill.corpus.parts import fresh_parts, kept_path, written_order
+from tokenmill.corpus.training import fresh_parts, kept_path, written_order
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan, Step
@@ -207,15 +207,15 @@ def describe(plan: Plan, summary: Summary) -> str:
     return "\n".join(lines)
 
 
-def summarize(plan: Plan, stage: str) -> Step:
+def summarize(plan: Plan, target: str) -> Step:
     """The job behind the rule write_summary."""
     summary = build_summary(plan)
-    # The summaries of all stages share this file, and rewriting it would make the others stale.
+    # The summaries of all targets share this file, and rewriting it would make the others stale.
     path, data = plan.paths.summary, to_json(summary)
     if not path.exists() or path.read_bytes() != data:
         write_bytes(path, data)
     text = describe(plan, summary)
-    if stage == "index":
+    if target == "index":
         command = shlex.join(["tokenmill", "stage", str(plan.paths.bundle), "--scratch", "DIR"])
         text += f"\nStage it on a node with: {command}"
     write_bytes(plan.paths.outcome, text.encode())

@@ -36,7 +36,7 @@ def timeline_rows(
             f"{samples[0]:,}-{samples[-1]:,}" if samples else "dropped",
             _iterations(plan, samples),
             f"{phase.length:,}",
-            phase.packing + padded * bool(phase.padding),
+            phase.packing + (padded if phase.padding else ""),
         ]
         guesses = estimates[number] if estimates else {}
         for name, share in phase.mix.items():

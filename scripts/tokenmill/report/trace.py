@@ -10,6 +10,7 @@ from tokenmill.bundle.manifest import CONTENTS, Contents, File, Prepared, read_m
 from tokenmill.bundle.order import find_order
 from tokenmill.bundle.origins import Catalog
 from tokenmill.bundle.stored_rows import StoredRows
+from tokenmill.corpus.documents import Corpus, Document
 from tokenmill.formats.attributes import value_at
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import open_fates
@@ -18,8 +19,7 @@ from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import file_and_line
 from tokenmill.formats.tables import Table
 from tokenmill.plan.model import Plan, Step
-from tokenmill.report.origins import Origin, find_origin, kept_fields
-from tokenmill.steps.records import Bundled, Checked, Converted, Exported
+from tokenmill.steps.records import Bundled, Converted, Exported
 from tokenmill.steps.staleness import Survey
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
@@ -43,7 +43,7 @@ class Excerpt:
 
 
 class BundleTracer:
-    """It needs nothing but the bundle."""
+    """Traces samples with nothing but the bundle."""
 
     def __init__(self, bundle: Path, trainer: str | None) -> None:
         self.bundle, self.trainer = bundle.resolve(), trainer
@@ -125,14 +125,14 @@ def _records_agree(plan: Plan, bundled: Bundled) -> bool:
 
 
 class Tracer(BundleTracer):
-    """It also follows the run's records, and so knows the files of documents outside an order."""
+    """Also follows the run's records, and so knows the files of documents outside an order."""
 
     def __init__(self, plan: Plan, trainer: str | None) -> None:
         bundled = plan.find_at(plan.paths.marker("bundle"), Bundled)
         if bundled is None or not _records_agree(plan, bundled):
             raise TokenmillError(f"{plan.paths.run} has no current bundle. Run `prepare` first.")
         super().__init__(plan.paths.bundle_of(bundled.folder), trainer)
-        self.plan, self.checked = plan, plan.read("check", Checked)
+        self.plan, self.corpus = plan, Corpus(plan)
         self.exports = list(plan.read_all("export", Exported))
 
     def _from_prefix(self, split: str, span: Span) -> Excerpt:
@@ -141,10 +141,10 @@ class Tracer(BundleTracer):
             origin = self._origin(split, span.prefix, span.document)
             found.source, found.file = origin.source, origin.file
             found.unit, found.line = origin.unit, origin.line
-            found.fields = kept_fields(self.plan, origin)
+            found.fields = origin.fields()
         return found
 
-    def _origin(self, split: str, prefix: str, document: int) -> Origin:
+    def _origin(self, split: str, prefix: str, document: int) -> Document:
         exports = [export for export in self.exports if export.prefixes.get(split) == prefix]
         if not exports:  # The prefix is a conversion, which holds this split's exports in a row.
             conversion = self.plan.read(f"convert/{prefix.partition('/')[0]}", Converted)
@@ -159,8 +159,4 @@ class Tracer(BundleTracer):
                 break
             document -= export.tallies[split].documents
         with open_fates(self.plan.paths.fates) as fates:
-            return find_origin(
-                self.plan.paths,
-                self.checked,
-                fates.find(CODE[split], document, export.start, export.stop),
-            )
+            return self.corpus.locate(fates.find(CODE[split], document, export.start, export.stop))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tokenmill.corpus.places import Places, Rows
+from tokenmill.corpus.documents import Corpus, Rows
 from tokenmill.formats.fate_names import CODE, fate_codes
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
@@ -13,14 +13,14 @@ from tokenmill.steps.records import Tally
 BUCKET_BITS = 16
 
 
-def tally(fates: Fates, places: Places, name: str) -> dict[str, Tally]:
+def tally(fates: Fates, corpus: Corpus, name: str) -> dict[str, Tally]:
     """A source's documents and tokens, by their fates."""
     documents, tokens = np.zeros((2, 256), np.int64)
-    for first, columns in places.rows(name, "tokens"):
+    for first, columns in corpus.columns(name, "tokens"):
         found = fates.read(first, len(columns["tokens"]))
         documents += np.bincount(found, minlength=256)
         tokens += np.bincount(found, columns["tokens"], 256).astype(np.int64)
-    codes = fate_codes(places.plan.config.sources[name].keep)
+    codes = fate_codes(corpus.plan.config.sources[name].keep)
     return {fate: Tally(int(documents[code]), int(tokens[code])) for fate, code in codes.items()}
 
 

@@ -10,7 +10,7 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import Record, find_record, write_json
 from tokenmill.base.ranking import mix
 from tokenmill.config.model import Holdout
-from tokenmill.corpus.places import Places, Rows
+from tokenmill.corpus.documents import Corpus, Rows
 from tokenmill.curate.verdicts import describe_fates, no_document_left
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
@@ -42,20 +42,20 @@ def split_by_text(hashes: Array, holdout: Holdout) -> Array:
     return fates
 
 
-def _ranked(places: Places, source: str, split: str) -> Rows:
-    for first, rows in places.rows(source, "hash", "tokens"):
+def _ranked(corpus: Corpus, source: str, split: str) -> Rows:
+    for first, rows in corpus.columns(source, "hash", "tokens"):
         yield first, rows | {"rank": rows["hash"] if split == "valid" else ~rows["hash"]}
 
 
-def _cut(fates: Fates, places: Places, source: str, split: str, pin: tuple[int, int] | None) -> int:
+def _cut(fates: Fates, corpus: Corpus, source: str, split: str, pin: tuple[int, int] | None) -> int:
     """Without its pin, more files would lower the cut and move held-out texts into training."""
-    config = places.plan.config
+    config = corpus.plan.config
     wanted = config.sample.holdout.tokens[split]
     if pin and pin[0] == wanted:
         return pin[1]
-    cut = last_rank(fates, partial(_ranked, places, source, split), wanted)
+    cut = last_rank(fates, partial(_ranked, corpus, source, split), wanted)
     if cut is None and config.sources[source].weight != 0:
-        left = SelectedSource(0, tally(fates, places, source))
+        left = SelectedSource(0, tally(fates, corpus, source))
         if not left.fates["train"].documents:
             raise TokenmillError(no_document_left(source, left))
         raise TokenmillError(
@@ -66,30 +66,30 @@ def _cut(fates: Fates, places: Places, source: str, split: str, pin: tuple[int, 
     return max(EVERY_HASH if cut is None else cut, pin[1] if pin and pin[0] < wanted else 0)
 
 
-def _spare_near_copies(fates: Fates, places: Places, removed: Array) -> None:
+def _spare_near_copies(fates: Fates, corpus: Corpus, removed: Array) -> None:
     """A new file may bring an earlier near-copy of a held-out text. It must not be trained on."""
-    for rows in Table(places.plan.paths.near_duplicates).blocks():
+    for rows in Table(corpus.plan.paths.near_duplicates).blocks():
         for place in np.unique(rows[np.isin(rows[:, 0].view(np.int64), removed), 1]).tolist():
             if fates.read(place, 1)[0] == CODE["train"]:
                 fates.set(np.array([place]), CODE["held_out_elsewhere"])
 
 
-def _hold_out(fates: Fates, places: Places, split: str, cuts: dict[str, int]) -> None:
+def _hold_out(fates: Fates, corpus: Corpus, split: str, cuts: dict[str, int]) -> None:
     held, removed = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
     for source, cut in cuts.items():
-        for first, rows in _ranked(places, source, split):
+        for first, rows in _ranked(corpus, source, split):
             found, below = fates.read(first, len(rows["hash"])), rows["rank"] <= cut
             found[below & (found == CODE["train"])] = CODE[split]
             fates.write(first, found)
             # A document that this source's filters have dropped is free to be another source's.
             held.append(rows["rank"][below & np.isin(found, (*COPIES, CODE[split]))])
             removed.append(first + np.flatnonzero(below & np.isin(found, COPIES)))
-    if places.plan.config.sample.near:
-        _spare_near_copies(fates, places, np.concatenate(removed))
+    if corpus.plan.config.sample.near:
+        _spare_near_copies(fates, corpus, np.concatenate(removed))
     # Each source has a cut of its own, so another one may have the same text above its cut.
     ranks = np.unique(np.concatenate(held))
     for source in cuts if len(cuts) > 1 and len(ranks) else ():
-        for first, rows in _ranked(places, source, split):
+        for first, rows in _ranked(corpus, source, split):
             at = np.flatnonzero(rows["rank"] <= ranks[-1])
             at = at[ranks[np.searchsorted(ranks, rows["rank"][at])] == rows["rank"][at]]
             is_train = fates.read(first, len(rows["rank"]))[at] == CODE["train"]
@@ -100,16 +100,16 @@ def _key(plan: Plan, source: str, split: str) -> str:
     return f"{plan.config.name}/{source}/{split}"
 
 
-def hold_out_tokens(fates: Fates, places: Places, pinned: Pins) -> Pins:
+def hold_out_tokens(fates: Fates, corpus: Corpus, pinned: Pins) -> Pins:
     """Cut the holdouts that are sized in tokens. Returns the cuts, to be pinned."""
-    plan, pins = places.plan, Pins()
+    plan, pins = corpus.plan, Pins()
     for split, wanted in plan.config.sample.holdout.tokens.items():
         keys = {source: _key(plan, source, split) for source in plan.sources}
         cuts = {
-            name: _cut(fates, places, name, split, pinned.get(key)) for name, key in keys.items()
+            name: _cut(fates, corpus, name, split, pinned.get(key)) for name, key in keys.items()
         }
         pins |= {keys[name]: (wanted, cut) for name, cut in cuts.items()}
-        _hold_out(fates, places, split, cuts)
+        _hold_out(fates, corpus, split, cuts)
     return pins
 
 
@@ -118,7 +118,7 @@ def read_pins(plan: Plan) -> Pins:
     if not plan.config.sample.holdout.tokens:
         return {}
     # Up to e90833e, only the last selection had them there.
-    last = plan.find_at(plan.paths.kept_record("select"), Selection)
+    last = plan.find_at(plan.paths.spare_record("select"), Selection)
     stored = find_record(plan.paths.holdouts, Cuts) or Cuts(cuts=last.cuts if last else {})
     if stored.cuts:
         write_json(plan.paths.holdouts, stored)
@@ -133,11 +133,11 @@ def store_pins(plan: Plan, cuts: Pins) -> None:
         lock.save()
 
 
-def _tokens_before_longest(fates: Fates, places: Places, name: str, split: str) -> tuple[int, int]:
+def _tokens_before_longest(fates: Fates, corpus: Corpus, name: str, split: str) -> tuple[int, int]:
     """The split's longest document, and the tokens of those that are cut before it."""
     blocks = [
         (rows["rank"][is_held], rows["tokens"][is_held])
-        for first, rows in _ranked(places, name, split)
+        for first, rows in _ranked(corpus, name, split)
         for is_held in [fates.read(first, len(rows["rank"])) == CODE[split]]
     ]
     ranks, tokens = map(np.concatenate, zip(*blocks, strict=True))
@@ -145,10 +145,10 @@ def _tokens_before_longest(fates: Fates, places: Places, name: str, split: str) 
 
 
 def oversized_holdouts(
-    fates: Fates, places: Places, sources: dict[str, SelectedSource]
+    fates: Fates, corpus: Corpus, sources: dict[str, SelectedSource]
 ) -> Iterator[str]:
     """Documents are held out whole, so one book can take most of a source."""
-    plan, holdout = places.plan, places.plan.config.sample.holdout
+    plan, holdout = corpus.plan, corpus.plan.config.sample.holdout
     for name, split in product(trained_sources(plan.config), ("valid", "test")):
         held, total = (
             sources[name].fates[split].tokens,
@@ -156,7 +156,7 @@ def oversized_holdouts(
         )
         asked = holdout.tokens.get(split) or holdout.fractions[split] * total
         if held > max(total / 2, 2 * asked):
-            longest, before = _tokens_before_longest(fates, places, name, split)
+            longest, before = _tokens_before_longest(fates, corpus, name, split)
             smaller = (
                 f"Set `sample.holdout.{split}: {{tokens: {before}}}`, or cut" if before else "Cut"
             )

@@ -8,14 +8,15 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.formats.fate_names import SPLIT_FATES
+from tokenmill.corpus.documents import Corpus, StoredShard
+from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates, open_fates
 from tokenmill.formats.indexed import IndexedWriter, indexed_writer
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array, BadShard, Shard
 from tokenmill.formats.sidecar import read_sentences
 from tokenmill.plan.model import Plan
-from tokenmill.steps.records import Checked, CheckedShard, Exported, Scan, Selection, Tally
+from tokenmill.steps.records import Exported, Scan, Tally
 from tokenmill.steps.reuse import doubt, reuse_or_build
 
 NOT_EXPORTED = 255  # In place of the fate of a dropped document, or of one in another part.
@@ -32,9 +33,9 @@ def _chosen_tokens(
 
 
 def _copy_shard(
-    plan: Plan, found: CheckedShard, fates: Array, writer_of: Callable[[str], IndexedWriter]
+    shard: StoredShard, fates: Array, writer_of: Callable[[str], IndexedWriter]
 ) -> None:
-    path = plan.paths.checked_shard(found.path)
+    plan, path, found = shard.plan, shard.path, shard.checked
     if by_sentence := plan.config.tokenizer.unit == "sentence":
         counts, sentences = read_sentences(sidecar_path(path))
         firsts = np.concatenate([[0], np.cumsum(counts)])
@@ -55,27 +56,25 @@ def _copy_shard(
                     writer.append(copied, lengths[chosen])
     except BadShard as error:
         for scan in plan.named("scan"):
-            if any(shard.path == found.path for shard in plan.read(scan, Scan).shards):
+            if any(each.path == found.path for each in plan.read(scan, Scan).shards):
                 doubt(plan, scan, f"{path} changed after it was checked")
         raise TokenmillError(f"{error} It changed after it was checked. Run again.") from None
 
 
-def _shares(
-    shards: list[CheckedShard], first: int, span: range, fates: Fates, codes: range
-) -> Iterator[tuple[CheckedShard, Array]]:
+def _shares(corpus: Corpus, span: range, fates: Fates) -> Iterator[tuple[StoredShard, Array]]:
     """Each shard that gives the part a document, with the fates of all that shard's documents."""
-    for shard in shards:
-        if first < span.stop and span.start < first + shard.documents:
-            found = fates.read(first, shard.documents)
-            found[: max(0, span.start - first)] = found[span.stop - first :] = NOT_EXPORTED
-            found[np.isin(found, codes, invert=True)] = NOT_EXPORTED
-            if (found != NOT_EXPORTED).any():
-                yield shard, found
-        first += shard.documents
+    # An order writes the train split itself.
+    splits = SPLIT_FATES[1:] if corpus.plan.order else SPLIT_FATES
+    for shard in corpus.shards_with(span):
+        found = fates.read(first := shard.places.start, len(shard.places))
+        found[: max(0, span.start - first)] = found[span.stop - first :] = NOT_EXPORTED
+        found[np.isin(found, [CODE[split] for split in splits], invert=True)] = NOT_EXPORTED
+        if (found != NOT_EXPORTED).any():
+            yield shard, found
 
 
 def _write(
-    plan: Plan, part: str, vocab_size: int, shares: Iterator[tuple[CheckedShard, Array]]
+    plan: Plan, part: str, vocab_size: int, shares: Iterator[tuple[StoredShard, Array]]
 ) -> Exported:
     writers: dict[str, IndexedWriter] = {}
     with ExitStack() as stack:
@@ -87,7 +86,7 @@ def _write(
             return writers[split]
 
         for shard, fates in shares:
-            _copy_shard(plan, shard, fates, writer_of)
+            _copy_shard(shard, fates, writer_of)
     splits = [split for split in SPLIT_FATES if split in writers]
     for split in set(SPLIT_FATES) - set(splits):
         for suffix in ".bin", ".idx":
@@ -102,19 +101,16 @@ def _write(
 
 def export(plan: Plan, part: str) -> Exported:
     """Parts cut a source by document count, so their bytes do not depend on shard size."""
-    checked, selection = plan.read("check", Checked), plan.read("select", Selection)
-    name, _, number = part.rpartition("-")
-    first, source, parts = (
-        selection.sources[name].first,
-        checked.sources[name],
-        plan.sources[name].parts,
-    )
-    span = range(*(first + source.documents * n // parts for n in (int(number), int(number) + 1)))
-    codes = range(bool(plan.order), len(SPLIT_FATES))  # An order writes the train split itself.
+    corpus, (name, _, number) = Corpus(plan), part.rpartition("-")
+    checked, places, parts = corpus.checked, corpus.places(name), plan.sources[name].parts
+    span = places[len(places) * int(number) // parts : len(places) * (int(number) + 1) // parts]
     with open_fates(plan.paths.fates) as fates:
-        shares = partial(_shares, source.shards, first, span, fates, codes)
+        shares = partial(_shares, corpus, span, fates)
         # Only this part's own shards and fates count, so a change elsewhere rewrites nothing.
-        copied = [(s.checksum, s.sidecar_checksum, xxh3_128_hexdigest(f.data)) for s, f in shares()]
+        copied = [
+            (shard.checked.checksum, shard.checked.sidecar_checksum, xxh3_128_hexdigest(found.data))
+            for shard, found in shares()
+        ]
         content = checked.vocab_size, plan.config.tokenizer.unit, copied
         record = reuse_or_build(
             plan,

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.base.errors import Problems, TokenmillError
 from tokenmill.base.files import Stored, checksum
-from tokenmill.corpus.places import Places
+from tokenmill.corpus.documents import Corpus
 from tokenmill.curate import verdicts
 from tokenmill.curate.continuing import honour_past
 from tokenmill.curate.duplicates import drop_exact, drop_near
@@ -28,36 +28,34 @@ from tokenmill.sample.holdouts import (
 from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated
 from tokenmill.sample.twice import drawn_twice
 from tokenmill.steps.effects import effects_of
-from tokenmill.steps.records import Checked, SelectedSource, Selection, Tally
+from tokenmill.steps.records import SelectedSource, Selection, Tally
 from tokenmill.steps.reuse import reuse_or_build
 from tokenmill.steps.staleness import Survey
 
 
-def _first_fates(fates: Fates, places: Places) -> None:
-    settings = places.plan.config.sample
-    for name in places.plan.sources:
-        for first, rows in places.rows(name, "hash", "tokens"):
+def _first_fates(fates: Fates, corpus: Corpus) -> None:
+    settings = corpus.plan.config.sample
+    for name in corpus.plan.sources:
+        for first, rows in corpus.columns(name, "hash", "tokens"):
             drops = fates_by_length(rows["tokens"], settings)
             fates.write(
                 first, np.where(drops, drops, split_by_text(rows["hash"], settings.holdout))
             )
-    for shard, drops in places.screened():
-        first = places.of_shard[shard].start
+    for shard, drops in corpus.screened():
+        first = shard.places.start
         fates.write(first, np.where(drops, drops, fates.read(first, len(drops))))
 
 
-def _drop_contaminated(fates: Fates, places: Places) -> None:
-    plan = places.plan
-    for step in plan.named("overlap"):
-        found = np.load(plan.read(step, Step).files[0].path, allow_pickle=False)
-        if len(found := found + places.first_of(plan.batches[step.partition("/")[2]])):
+def _drop_contaminated(fates: Fates, corpus: Corpus) -> None:
+    for shards, found in corpus.batch_results("overlap"):
+        if len(found := found + shards[0].places.start):
             fates.set(found[fates.get(found) == CODE["train"]], CODE["contaminated"])
 
 
-def _cut_to_budget(fates: Fates, places: Places, name: str, source: SelectedSource) -> None:
+def _cut_to_budget(fates: Fates, corpus: Corpus, name: str, source: SelectedSource) -> None:
     train = source.fates["train"]
     if source.wanted_tokens is not None and source.wanted_tokens < train.tokens:
-        rows = partial(places.rows, name, "tokens", "rank")
+        rows = partial(corpus.columns, name, "tokens", "rank")
         over = source.fates["over_budget"] = apply_budget(fates, rows, source.wanted_tokens)
         source.fates["train"] = Tally(train.documents - over.documents, train.tokens - over.tokens)
 
@@ -78,41 +76,39 @@ def _empty_splits(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[st
                 yield f"sources.{name} has no {split} document, and is left out of it"
 
 
-def choose(plan: Plan, checked: Checked, pins: Pins) -> Selection:
-    settings, places = plan.config.sample, Places(plan, checked)
-    result, effects = (
-        Selection(vocab_size=checked.vocab_size, budget=None, sources={}),
-        effects_of(plan),
-    )
+def choose(plan: Plan, pins: Pins) -> Selection:
+    settings, corpus, effects = plan.config.sample, Corpus(plan), effects_of(plan)
+    checked = corpus.checked
+    result = Selection(vocab_size=checked.vocab_size, budget=None, sources={})
     refusals = *verdicts.misapplied(plan, effects), *verdicts.overfiltered(plan, effects, checked)
     Problems(refusals).raise_any(TokenmillError)
-    with new_fates(plan.paths.fates, places.documents) as fates:
-        _first_fates(fates, places)
+    with new_fates(plan.paths.fates, corpus.documents) as fates:
+        _first_fates(fates, corpus)
         if settings.dedup:
-            drop_exact(fates, places)
+            drop_exact(fates, corpus)
         if settings.near:
-            matches, result.clusters = drop_near(fates, places)
+            matches, result.clusters = drop_near(fates, corpus)
             result.files.append(matches)
         else:
             plan.paths.near_duplicates.unlink(missing_ok=True)
-        result.cuts = hold_out_tokens(fates, places, pins)
+        result.cuts = hold_out_tokens(fates, corpus, pins)
         if plan.continued:
-            result.files.append(honour_past(fates, places))
-        _drop_contaminated(fates, places)
+            result.files.append(honour_past(fates, corpus))
+        _drop_contaminated(fates, corpus)
         sources = result.sources = {
-            name: SelectedSource(places.first_of(source.shards), tally(fates, places, name))
-            for name, source in plan.sources.items()
+            name: SelectedSource(corpus.places(name).start, tally(fates, corpus, name))
+            for name in plan.sources
         }
         problems = Problems(verdicts.emptied(effects, sources))
-        Problems([*problems, *oversized_holdouts(fates, places, sources)]).raise_any(TokenmillError)
+        Problems([*problems, *oversized_holdouts(fates, corpus, sources)]).raise_any(TokenmillError)
         result.notices += [*verdicts.notices(plan, effects, sources), *_empty_splits(plan, sources)]
         result.notices += drifted_holdouts(plan, sources, pins)
         result.budget = assign_shares(plan, sources)
         for name, source in sources.items():
-            _cut_to_budget(fates, places, name, source)
+            _cut_to_budget(fates, corpus, name, source)
         if plan.order is None:
             count_epochs(plan, sources)
-        Problems(drawn_twice(fates, places, sources)).raise_any(TokenmillError)
+        Problems(drawn_twice(fates, corpus, sources)).raise_any(TokenmillError)
     result.notices += unrepeated(plan, sources)
     result.notices += dict.fromkeys(t for s in plan.read_all("overlap", Step) for t in s.notices)
     result.files.insert(0, Stored.of(plan.paths.fates, checksum(plan.paths.fates)))
@@ -121,10 +117,7 @@ def choose(plan: Plan, checked: Checked, pins: Pins) -> Selection:
 
 def select(plan: Plan) -> Selection:
     pins = read_pins(plan)
-    content, checked = (
-        (plan.steps["select"], Survey(plan).made_from("select"), pins),
-        plan.read("check", Checked),
-    )
-    result = reuse_or_build(plan, "select", Selection, content, lambda: choose(plan, checked, pins))
+    content = plan.steps["select"], Survey(plan).made_from("select"), pins
+    result = reuse_or_build(plan, "select", Selection, content, lambda: choose(plan, pins))
     store_pins(plan, result.cuts)
     return result

@@ -1,7 +1,7 @@
 """Work out how much of each source the sample takes, and refuse a mix that the data cannot fill."""
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.config.rules import mixed_on_disk
+from tokenmill.config.constraints import mixed_on_disk
 from tokenmill.curate.verdicts import no_document_left
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
@@ -63,15 +63,15 @@ def count_epochs(plan: Plan, sources: dict[str, SelectedSource]) -> None:
     """Refuse a trainer that would read a source too often: Megatron repeats without a word."""
     reads, limit_of = tokens_read(plan.configured_trainers()), plan.config.max_epochs_of
     for name, source in sources.items():
-        if not (kept := source.fates["train"].tokens):
+        if not (selected := source.fates["train"].tokens):
             source.epochs = 0.0
             continue
-        source.epochs = max(1.0, (source.wanted_tokens or 0) / kept)
+        source.epochs = max(1.0, (source.wanted_tokens or 0) / selected)
         if reads:
             trainer = max(reads, key=reads.__getitem__)
-            source.epochs = reads[trainer] * source.share / kept
+            source.epochs = reads[trainer] * source.share / selected
             # Shares of a budget are rounded to whole tokens.
-            if reads[trainer] * source.share - 1 > limit_of(name) * kept * ROUNDING:
+            if reads[trainer] * source.share - 1 > limit_of(name) * selected * ROUNDING:
                 most = min(
                     limit_of(n) * s.fates["train"].tokens / s.share
                     for n, s in sources.items()
@@ -80,7 +80,7 @@ def count_epochs(plan: Plan, sources: dict[str, SelectedSource]) -> None:
                 own = plan.config.sources[name].max_epochs
                 raise TokenmillError(
                     f"trainers.{trainer} would read sources.{name} {source.epochs:.2f} times "
-                    f"({kept:,} tokens), but {'its `' if own else '`sample.'}max_epochs` is "
+                    f"({selected:,} tokens), but {'its `' if own else '`sample.'}max_epochs` is "
                     f"{limit_of(name):g}. Train on at most {int(most):,} tokens, not "
                     f"{reads[trainer]:,}, or raise `max_epochs`, or {_more_data(plan, name)}."
                 )
@@ -88,11 +88,11 @@ def count_epochs(plan: Plan, sources: dict[str, SelectedSource]) -> None:
 
 def unrepeated(plan: Plan, sources: dict[str, SelectedSource]) -> list[str]:
     """A notice for each output that falls short of the budget, since it cannot repeat data."""
-    kept = sum(source.fates["train"].tokens for source in sources.values())
+    selected = sum(source.fates["train"].tokens for source in sources.values())
     wanted = sum(source.wanted_tokens or 0 for source in sources.values())
-    short = f"holds each document once: {kept:,} training tokens, not the budget's {wanted:,}"
+    short = f"holds each document once: {selected:,} training tokens, not the budget's {wanted:,}"
     return [
         f"{output} {short}"
         for output in mixed_on_disk(plan.config, plan.configured_trainers())
-        if kept < wanted
+        if selected < wanted
     ]

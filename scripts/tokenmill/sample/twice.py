@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.base.ranking import ranks
-from tokenmill.corpus.places import Places
+from tokenmill.corpus.documents import Corpus
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates
-from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array
-from tokenmill.formats.sidecar import read_sidecar
 from tokenmill.plan.mix import overlap_refusal
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import SelectedSource
@@ -35,8 +33,8 @@ def _reads(plan: Plan, name: str, source: SelectedSource) -> int:
     return math.ceil(epochs)
 
 
-def drawn_twice(fates: Fates, places: Places, sources: dict[str, SelectedSource]) -> Iterator[str]:
-    plan, readers = places.plan, dict[tuple[str, int], list[Reader]]()
+def drawn_twice(fates: Fates, corpus: Corpus, sources: dict[str, SelectedSource]) -> Iterator[str]:
+    plan, readers = corpus.plan, dict[tuple[str, int], list[Reader]]()
     reads = {name: count for name, each in sources.items() if (count := _reads(plan, name, each))}
     if len(reads) < 2 or plan.config.sample.dedup:
         return
@@ -48,16 +46,16 @@ def drawn_twice(fates: Fates, places: Places, sources: dict[str, SelectedSource]
     @lru_cache(len(sources))
     def trained(shard: str) -> tuple[Array, Array]:
         """Each training document's file, and a key for its line and text."""
-        blocks = list(read_sidecar(sidecar_path(plan.paths.shard(shard)), ["file", "line", "hash"]))
+        blocks = [rows for _, rows in corpus.shards[shard].columns("file", "line", "hash")]
         file, line, text = (
             np.concatenate([rows[c] for rows in blocks]) for c in ("file", "line", "hash")
         )
-        is_train = fates.read(places.of_shard[shard].start, len(file)) == CODE["train"]
+        is_train = fates.read(corpus.shards[shard].places.start, len(file)) == CODE["train"]
         return file[is_train], ranks(text[is_train], line[is_train])
 
     refused: set[frozenset[str]] = set()
     for (path, _), group in readers.items():
-        group = [reader for reader in group if places.of_shard[reader.shard]]
+        group = [reader for reader in group if corpus.shards[reader.shard].places]
         if len(names := frozenset(reader.source for reader in group)) < 2 or names in refused:
             continue
         keys = [

@@ -99,7 +99,7 @@ def _files(folder: Path, subsets: list[Subset], split: str | None) -> list[str]:
 
 
 def held_out_by_card(root: str, files: list[str]) -> list[str]:
-    """Those of `files` that a card in or just above `root` puts in a test or validation split."""
+    """The `files` that a card in or just above `root` puts in a test or validation split."""
     start = Path(os.path.abspath(root))
     for folder in start, *start.parents[:CARD_WITHIN]:
         with suppress(OSError, UsageError):  # That README may be about something else.

@@ -159,7 +159,7 @@ def hub_origin(
 
     what = " ".join(patterns) or f"config={config or 'default'} split={split or 'train'}"
     return RemoteSource(
-        f"hub {repo}@{wanted} {what}{' in any format' * any_format}",
+        f"hub {repo}@{wanted} {what}{' in any format' if any_format else ''}",
         f"hub/{repo}",
         list_files,
         lambda listing, file: _file_url(endpoint, repo, listing.revision or wanted, file.name),

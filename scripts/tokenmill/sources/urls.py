@@ -157,17 +157,19 @@ def filesystem_origin(url: str, any_format: bool) -> RemoteSource:
             for name, info in entries.items()
             if info["type"] == "file" and not name.endswith("/")
         }
-        kept = [n for n in files if (is_matched(n, path) if named else is_data_name(n, any_format))]
-        kept = kept or list(filter(is_packed_name, files))
-        if not kept:
+        chosen = [
+            n for n in files if (is_matched(n, path) if named else is_data_name(n, any_format))
+        ]
+        chosen = chosen or list(filter(is_packed_name, files))
+        if not chosen:
             raise UsageError(f"{web.redact(url)} matches no data file. Check the URL.")
         return Listing(
-            [Remote(n, files[n]["size"], version=describe_object(files[n])) for n in kept],
-            passed_over=sorted(files.keys() - set(kept)),
+            [Remote(n, files[n]["size"], version=describe_object(files[n])) for n in chosen],
+            passed_over=sorted(files.keys() - set(chosen)),
         )
 
     return RemoteSource(
-        f"files {web.redact(url)}{' in any format' * any_format}",
+        f"files {web.redact(url)}{' in any format' if any_format else ''}",
         folder,
         list_files,
         lambda listing, file: f"{protocol}://{authority}/{file.name}",

@@ -28,7 +28,7 @@ def annotated_from(shard: Path) -> str | None:
 
 
 def stored_attributes(shard: Path, keys: Iterable[str] | None = None) -> dict[str, StoredAttribute]:
-    """Those of a shard's attributes that are whole and current, with paths that can be opened."""
+    """A shard's attributes that are whole and current, with paths that can be opened."""
     receipt = find_record(attribute_receipt_path(shard), AttributeReceipt)
     if receipt is None or receipt.made_from != annotated_from(shard):
         return {}

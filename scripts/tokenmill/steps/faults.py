@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.formats.receipt import DETECTED, Receipt, ReceiptHeader, kept_path
+from tokenmill.formats.receipt import DETECTED, Receipt, ReceiptHeader, spare_path
 from tokenmill.plan.model import Plan
 from tokenmill.plan.tokenizer import exact_engines_of, frozen_tokenizer
 from tokenmill.readers.fields import SPEAKERS, outer_of
@@ -57,11 +57,11 @@ def _has_turns_out_of_order(plan: Plan, name: str, options: ReadOptions) -> bool
 
         if not os.path.exists(path := plan.shards[name].files[0].path):
             return None
-        kept = replace(options, kept_fields=(*pairs[0], outer_of(pairs[0][0])))
+        asking = replace(options, stored_fields=(*pairs[0], outer_of(pairs[0][0])))
         rows = [
             row
-            for block in islice(read(Piece(path), kept), 2)
-            for row in parse(block, kept).values.values()
+            for block in islice(read(Piece(path), asking), 2)
+            for row in parse(block, asking).values.values()
         ]
         is_nested = "." in pairs[0][0]
         return any(
@@ -86,7 +86,7 @@ def _has_false_marks(plan: Plan, name: str, receipt: ReceiptHeader) -> bool:
         from tokenmill.formats.shard import Shard
 
         tokenizer, path = frozen_tokenizer(plan), plan.paths.shard(name)
-        for _, lengths, tokens in Shard(path if path.exists() else kept_path(path)).blocks():
+        for _, lengths, tokens in Shard(path if path.exists() else spare_path(path)).blocks():
             ends, bos, eos = np.cumsum(lengths), tokenizer.special.bos, tokenizer.special.eos
             marks = np.isin(tokens, tokenizer.special_ids)
             marks[ends - 1] &= tokens[ends - 1] != eos
@@ -129,8 +129,8 @@ def fault_of(plan: Plan, name: str, receipt: ReceiptHeader) -> str | None:
     options = plan.sources[plan.shards[name].source].options
     if receipt.encoding not in (None, options.encoding or DETECTED):
         return "its `encoding` has changed"
-    fault = _up_to_2659b65(plan, options, receipt) if receipt.rules < 1 else None
-    if fault is None and receipt.rules < 2:
+    fault = _up_to_2659b65(plan, options, receipt) if receipt.fixes < 1 else None
+    if fault is None and receipt.fixes < 2:
         fault = _up_to_e90833e(plan, name, options, receipt)
     return fault and f"{EARLIER} {fault}"
 
@@ -138,6 +138,6 @@ def fault_of(plan: Plan, name: str, receipt: ReceiptHeader) -> str | None:
 def unseen_in(receipt: Receipt) -> set[str]:
     """Up to e90833e, a receipt had only a notice for a separator that was not found."""
     lacks_separator = any("is not in it, so it is one document" in text for text in receipt.notices)
-    if receipt.rules < 2 and lacks_separator and receipt.documents <= len(receipt.inputs):
+    if receipt.fixes < 2 and lacks_separator and receipt.documents <= len(receipt.inputs):
         return {SEPARATOR}
     return set(receipt.unseen)

@@ -6,17 +6,16 @@ Most functions give each instance with the settings that decide its result.
 from collections import Counter
 from pathlib import Path
 
-import msgspec
-
 from tokenmill.base.files import digest
+from tokenmill.config.constraints import mixed_on_disk
 from tokenmill.config.curation import filter_limits
-from tokenmill.config.rules import mixed_on_disk
+from tokenmill.config.exports import EXPORTS
 from tokenmill.plan.mix import repeatable_sources, tokens_read, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.steps.attributes import lacks_attributes
 from tokenmill.steps.bands import bands_by_job
 
-STAGES = ("check", "sample", "index")  # The targets that each end with a summary, in order.
+TARGETS = ("check", "sample", "index")  # The targets that each end with a summary, in order.
 
 
 def downloads(plan: Plan) -> dict[str, object]:
@@ -34,8 +33,8 @@ def training_downloads(plan: Plan, instance: str) -> list[str]:
 
 
 def shard_needs(plan: Plan, shard: str) -> list[str]:
-    download, trained = plan.shards[shard].download, plan.config.tokenizer.train is not None
-    return [f"download/{download}"] * bool(download) + ["train_tokenizer"] * trained
+    download = plan.shards[shard].download
+    return [*([f"download/{download}"] if download else []), *plan.named("train_tokenizer")]
 
 
 def check(plan: Plan) -> dict[str, object]:
@@ -117,8 +116,7 @@ def segments(plan: Plan) -> dict[str, object]:
 
 
 def conversions(plan: Plan) -> dict[str, object]:
-    formats = msgspec.structs.asdict(plan.config.export)
-    found: dict[str, object] = {name: value for name, value in formats.items() if value}
+    found = plan.config.exports
     for trainer in plan.configured_trainers():
         if folder := trainer.demand.conversion:
             found[folder] = trainer.demand.conversion_settings
@@ -127,11 +125,8 @@ def conversions(plan: Plan) -> dict[str, object]:
 
 def conversion_parts(plan: Plan) -> dict[str, object]:
     jobs = len(plan.order.segments) if plan.order else len(parts(plan))
-    settings, tokenizer = plan.config.export, plan.config.tokenizer.source
-    shared = {"mds": settings.mds, "parquet": settings.parquet, "nanotron": settings.nanotron}
-    keys = {
-        name: (value, name == "nanotron" and tokenizer) for name, value in shared.items() if value
-    }
+    shared = {name: value for name, value in plan.config.exports.items() if EXPORTS[name].is_shared}
+    keys = {name: (value, EXPORTS[name].also_from(plan.config)) for name, value in shared.items()}
     return {f"{name}-{n:03d}": (key, jobs) for name, key in keys.items() for n in range(jobs)}
 
 
@@ -156,4 +151,4 @@ def bundle(plan: Plan) -> dict[str, object]:
 
 
 def summaries(plan: Plan) -> dict[str, object]:
-    return dict.fromkeys(STAGES, digest(plan.paths.results, plan.notices, plan.sources))
+    return dict.fromkeys(TARGETS, digest(plan.paths.results, plan.notices, plan.sources))

@@ -26,7 +26,7 @@ class FileHits(msgspec.Struct):
 
 
 class Overlap(Step, kw_only=True):
-    """`files[0]` holds the places, within the batch, of the documents that matched."""
+    """What a batch shares with the evaluations. Its file has the places of the matches."""
 
     evaluations: dict[str, FileHits] = {}
 

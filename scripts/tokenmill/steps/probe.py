@@ -47,7 +47,7 @@ def probe_fields(plan: Plan, name: str) -> list[str]:
         return []
     paths = dict.fromkeys(file.path for shard in source.shards for file in plan.shards[shard].files)
     unseen, keys, records, whole = dict(enumerate(fields)), dict[str, None](), 0, True
-    for block in _first_blocks(list(paths), structs.replace(source.options, kept_fields=fields)):
+    for block in _first_blocks(list(paths), structs.replace(source.options, stored_fields=fields)):
         if block is None:
             whole = False
             continue

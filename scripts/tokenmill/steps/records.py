@@ -5,7 +5,7 @@ import msgspec
 from tokenmill.base.files import Record
 from tokenmill.bundle.manifest import Part, Prepared
 from tokenmill.bundle.order import Order
-from tokenmill.bundle.sample import Conversion
+from tokenmill.bundle.training_set import Conversion
 from tokenmill.plan.model import Step
 
 
@@ -98,7 +98,7 @@ class Effect(msgspec.Struct):
 
 
 class Screened(Step, kw_only=True):
-    """Its file has a byte for each document of a batch: 0, or the fate that it is dropped with."""
+    """What the thresholds did to a batch. Its file has each document's fate, or 0 if it stays."""
 
     sources: dict[str, list[Effect]]
 
@@ -106,8 +106,8 @@ class Screened(Step, kw_only=True):
 class Recalled(Step, kw_only=True):
     """What a continued bundle has used. corpus/past.py explains the marks.
 
-    Its first file has each document's mark. The second has a mark and a signature for each used
-    text that is in no file any more.
+    marks.npy has each document's mark. gone.npy has a mark and a signature for each used text that
+    is in no file any more.
     """
 
     marks: list[int]  # Those that occur, highest first.
@@ -159,7 +159,7 @@ class Queued(Step, kw_only=True):
 
 
 class Ordered(Step, kw_only=True):
-    """Its first file is order.json. The others belong under the bundle's origins/."""
+    """The finished order. All its files but order.json belong under the bundle's origins/."""
 
     order: Order
 

@@ -23,7 +23,7 @@ def store_record(plan: Plan, step: str, record: Step, made_from: str) -> None:
     record.result, record.files = digest(record), files
     data = to_json(record)
     if record.content:
-        write_bytes(paths.kept_record(step), data)
+        write_bytes(paths.spare_record(step), data)
     write_bytes(paths.marker(step), data)
     paths.doubt(step).unlink(missing_ok=True)
 
@@ -37,13 +37,13 @@ def reuse_or_build(
     plan: Plan, step: str, kind: type[S], content: object, build: Callable[[], S]
 ) -> S:
     """Call `build`, unless the step's last files were made from the same `content`."""
-    key, kept = digest(split_step(step)[0].version, content), plan.paths.kept_record(step)
-    record = None if step in plan.forced else plan.find_at(kept, kind)
+    key, spare = digest(split_step(step)[0].version, content), plan.paths.spare_record(step)
+    record = None if step in plan.forced else plan.find_at(spare, kind)
     if record and record.content == key:
         files = [found for file in record.files if (found := file.found_again())]
         if len(files) == len(record.files):
             return structs.replace(record, files=files)
-    kept.unlink(missing_ok=True)
+    spare.unlink(missing_ok=True)
     return structs.replace(build(), content=key)
 
 

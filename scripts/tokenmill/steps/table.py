@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.base.files import digest
-from tokenmill.config.rules import unmasked_exports
+from tokenmill.config.constraints import unmasked_exports
 from tokenmill.plan.model import Plan
-from tokenmill.steps import inspections, instances
+from tokenmill.steps import costs, inspections, instances
+from tokenmill.steps.costs import Cost, Job, Sizes
 from tokenmill.steps.inspections import Finding
-from tokenmill.steps.instances import STAGES
+from tokenmill.steps.instances import TARGETS
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,12 @@ class StepKind:
     # just one step calls it "".
     instances: Callable[[Plan], Mapping[str, object]] = lambda plan: {}
     needs: Callable[[Plan, str], list[str]] = lambda plan, instance: []
-    stage: str | None = None
+    target: str | None = None  # The first of TARGETS that includes it.
+    cost: Callable[[Job], Cost] | None = None  # A step that runs on the head has none.
+    label: str | None = (
+        None  # The line of the progress display that counts it, if not its target's.
+    )
+    unit: str = "jobs"  # What that line counts. Files and shards also give it a size in bytes.
     version: int = 1  # Raise it when the same settings and inputs give another result.
     output: Callable[[Plan, str], Path] | None = None  # What its rule makes, if not its record.
     recorded: bool = True  # Whether its job returns a record. If not, `inspect` judges it alone.
@@ -54,10 +60,20 @@ def needs_of(plan: Plan, step: str) -> list[str]:
     return kind.needs(plan, instance)
 
 
-def steps_through(plan: Plan, stage: str) -> list[str]:
-    """The steps after tokenizing, up to the end of `stage`."""
-    stages = STAGES[: STAGES.index(stage) + 1]
-    return [step for kind in _TABLE if kind.stage in stages for step in plan.named(kind.name)]
+def steps_through(plan: Plan, target: str) -> list[str]:
+    """The steps after tokenizing, up to the end of `target`."""
+    targets = TARGETS[: TARGETS.index(target) + 1]
+    return [step for kind in _TABLE if kind.target in targets for step in plan.named(kind.name)]
+
+
+def cost_of(sizes: Sizes, job: str, threads: int = 1) -> Cost:
+    """What a job needs. It is named as its step, unless it is a shared one."""
+    plan = sizes.plan
+    pairs = list(map(split_step, plan.shared.get(job, [job])))
+    kind, instance = pairs[0]
+    shards = [shard for _, each in pairs if kind.reads for shard in kind.reads(plan, each)]
+    assert kind.cost is not None
+    return kind.cost(Job(sizes, instance, shards, threads))
 
 
 def step_keys(plan: Plan) -> dict[str, str]:
@@ -90,6 +106,9 @@ _TABLE = [
         disposable=True,
         reads=lambda plan, name: [plan.downloads[name]],
         shared_as="download_shards",
+        cost=costs.downloading,
+        label="download",
+        unit="files",
     ),
     # A tokenizer is trained once. No version may retrain it, since every id would change.
     StepKind(
@@ -100,6 +119,8 @@ _TABLE = [
         instances.training_downloads,
         output=lambda plan, _: plan.tokenizer.path,
         recorded=False,
+        cost=costs.training,
+        label="tokenizer",
     ),
     # The instances are plan.shards.
     StepKind(
@@ -112,6 +133,9 @@ _TABLE = [
         inspect=inspections.shard,
         reads=lambda plan, shard: [shard],
         shared_as="tokenize_shards",
+        cost=costs.tokenizing,
+        label="tokenize",
+        unit="shards",
     ),
     StepKind(
         "scan",
@@ -121,6 +145,7 @@ _TABLE = [
         lambda plan, batch: [f"tokenize/{shard}" for shard in plan.batches[batch]],
         "check",
         reads=_batch,
+        cost=costs.scanning,
     ),
     StepKind(
         "check", "gate_shards", "check.gate:gate", instances.check, _all("scan"), "check", version=2
@@ -133,6 +158,9 @@ _TABLE = [
         instances.annotation_needs,
         "sample",
         reads=lambda plan, batch: plan.annotated[batch],
+        cost=costs.annotating,
+        label="annotate",
+        unit="shards",
     ),
     StepKind(
         "attributes",
@@ -151,14 +179,16 @@ _TABLE = [
         "sample",
         version=2,
         reads=_batch,
+        cost=costs.screening,
     ),
     StepKind(
         "kept",
         "keep_past",
         "order.past:keep",
         instances.kept,
-        stage="sample",
+        target="sample",
         reads=no_shards,
+        cost=costs.keeping,
     ),
     StepKind(
         "recall",
@@ -167,6 +197,7 @@ _TABLE = [
         instances.recall,
         _all("check", "attributes", "kept"),
         "sample",
+        cost=costs.recalling,
     ),
     StepKind(
         "near",
@@ -175,6 +206,7 @@ _TABLE = [
         instances.near,
         _all("screen", "recall"),
         "sample",
+        cost=costs.searching_bands,
     ),
     StepKind(
         "overlap",
@@ -185,6 +217,7 @@ _TABLE = [
         "sample",
         version=3,
         reads=_batch,
+        cost=costs.searching_overlap,
     ),
     StepKind(
         "select",
@@ -195,6 +228,7 @@ _TABLE = [
         "sample",
         version=2,
         inspect=inspections.selection,
+        cost=costs.selecting,
     ),
     StepKind(
         "queue",
@@ -204,6 +238,7 @@ _TABLE = [
         _all("select", "kept"),
         "sample",
         version=2,
+        cost=costs.queueing,
     ),
     StepKind(
         "segment",
@@ -213,6 +248,7 @@ _TABLE = [
         _all("queue"),
         "sample",
         reads=no_shards,
+        cost=costs.gathering,
     ),
     StepKind(
         "order",
@@ -221,6 +257,7 @@ _TABLE = [
         lambda plan: {"": (plan.order, unmasked_exports(plan.config))} if plan.order else {},
         _all("queue", "segment"),
         "sample",
+        cost=costs.finishing_order,
     ),
     StepKind(
         "export",
@@ -230,6 +267,7 @@ _TABLE = [
         _all("select", "queue"),  # A queue fails if its source is too small, so nothing is written.
         "sample",
         reads=no_shards,
+        cost=costs.exporting,
     ),
     StepKind(
         "convert_part",
@@ -239,6 +277,7 @@ _TABLE = [
         _all("order", "export"),
         "sample",
         reads=no_shards,
+        cost=costs.converting,
     ),
     StepKind(
         "convert",
@@ -248,6 +287,7 @@ _TABLE = [
         instances.conversion_needs,
         "sample",
         reads=no_shards,
+        cost=costs.converting,
     ),
     StepKind(
         "index",
@@ -257,6 +297,7 @@ _TABLE = [
         _all("order", "export", "convert"),
         "index",
         reads=no_shards,
+        cost=costs.indexing,
     ),
     StepKind(
         "bundle",
@@ -269,7 +310,12 @@ _TABLE = [
         reads=no_shards,
     ),
     StepKind(
-        "summary", "write_summary", "report.summary:summarize", instances.summaries, steps_through
+        "summary",
+        "write_summary",
+        "report.summary:summarize",
+        instances.summaries,
+        steps_through,
+        label="report",
     ),
     StepKind(
         "report",
@@ -278,10 +324,19 @@ _TABLE = [
         lambda plan: {"": None},
         lambda plan, _: ["summary/index"],
         output=lambda plan, _: plan.paths.report,
+        label="report",
     ),
     # Nothing here can see a node's disk, so these two run every time and have no instances.
-    StepKind("stage", "stage_on_node", "publish.job:stage_node", recorded=False, reads=no_shards),
-    StepKind("confirm", "confirm_nodes", "report.confirm:confirm", recorded=False),
+    StepKind(
+        "stage",
+        "stage_on_node",
+        "publish.job:stage_node",
+        recorded=False,
+        reads=no_shards,
+        cost=costs.staging,
+        label="publish",
+    ),
+    StepKind("confirm", "confirm_nodes", "report.confirm:confirm", recorded=False, label="publish"),
 ]
 KINDS = {kind.name: kind for kind in _TABLE}
 SHARED_KINDS = {kind.shared_as: kind for kind in _TABLE if kind.shared_as}

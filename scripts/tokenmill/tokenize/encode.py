@@ -46,7 +46,7 @@ class Encoded(msgspec.Struct, array_like=True):
     tokens: memoryview
     columns: dict[str, memoryview]  # Each column is an array of int64.
     # The line, text and ids of each document that the reference must confirm.
-    samples: list[tuple[int, str, list[int]]]
+    comparisons: list[tuple[int, str, list[int]]]
 
 
 def split_sentences(text: str, language: str) -> list[str]:
@@ -86,7 +86,7 @@ class Encoder:
         def keep(wanted: list[bool], reason: str, cause: str = "") -> None:
             nonlocal texts, lines
             drops.extend(
-                Drop(n, reason, cause) for n, kept in zip(lines, wanted, strict=True) if not kept
+                Drop(n, reason, cause) for n, stays in zip(lines, wanted, strict=True) if not stays
             )
             texts, lines = list(compress(texts, wanted)), list(compress(lines, wanted))
 
@@ -112,7 +112,7 @@ class Encoder:
 
         encoded = list(map(str.encode, texts))
         hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(encoded))
-        extra = (self.special.bos is not None) + (self.special.eos is not None)
+        extra = len([mark for mark in (self.special.bos, self.special.eos) if mark is not None])
         columns = {
             "hash": _raw(hashes, "<u8"),
             "tokens": _raw(np.fromiter(map(len, ids), np.int64, len(ids)) + extra),
@@ -120,7 +120,7 @@ class Encoder:
             "sentence_counts": _raw(map(len, sentences)),
             "sentences": _raw(length for document in sentences for length in document),
         }
-        samples = self._samples(texts, lines, ids, hashes, task.compare_at_least)
+        comparisons = self._comparisons(texts, lines, ids, hashes, task.compare_at_least)
         return Encoded(
             task.file,
             records.span,
@@ -134,7 +134,7 @@ class Encoder:
             sum(map(len, encoded)),
             self._joined(ids).view(np.uint8).data,
             columns,
-            samples,
+            comparisons,
         )
 
     def _look_for_marks(self, records: Records) -> None:
@@ -177,7 +177,7 @@ class Encoder:
         parts[0], parts[1::2], parts[-1] = bos, ids, eos
         return np.concatenate(parts, dtype=dtype, casting="unsafe")
 
-    def _samples(
+    def _comparisons(
         self, texts: list[str], lines: list[int], ids: list[Array], hashes: Array, at_least: int
     ) -> list[tuple[int, str, list[int]]]:
         chosen = set(np.flatnonzero(hashes % np.uint64(COMPARE_ONE_IN) == 0).tolist())
@@ -186,10 +186,10 @@ class Encoder:
                 break
             chosen.add(index)
             at_least -= min(len(texts[index]), COMPARE_CHARACTERS)
-        samples = []
+        comparisons = []
         for index in sorted(chosen):
             text = texts[index][:COMPARE_CHARACTERS]
             whole = len(text) == len(texts[index]) and self.language is None
             found = ids[index] if whole else self.engine.encode([text])[0]
-            samples.append((lines[index], text, found.tolist()))
-        return samples
+            comparisons.append((lines[index], text, found.tolist()))
+        return comparisons

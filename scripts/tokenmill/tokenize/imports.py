@@ -12,13 +12,11 @@ import numpy as np
 import xxhash
 
 from tokenmill.base.errors import InputError
-from tokenmill.base.files import check_guards, checksum, drafted
-from tokenmill.formats.receipt import RULES, Input, Receipt, receipt_path, sidecar_path
-from tokenmill.formats.shard import Array, shard_writer
-from tokenmill.formats.sidecar import SidecarWriter
-from tokenmill.readers.model import Piece
+from tokenmill.formats.receipt import Receipt
+from tokenmill.formats.shard import Array
 from tokenmill.readers.tokens import UNPACKED, read_tokens
-from tokenmill.tokenize.write import ShardJob, finish_receipt, spool_folder
+from tokenmill.tokenize.commit import new_shard
+from tokenmill.tokenize.write import ShardJob, finish_receipt
 from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
@@ -100,8 +98,9 @@ class Importer:
             tokens, lengths = np.delete(tokens, starts[opens]), lengths - opens
         for role, mark in ("eos", self.special.eos), ("bos", self.special.bos):
             if mark is not None and len(lengths):
-                edges = np.cumsum(lengths) - lengths * (role == "bos")
-                found = tokens[edges - (role == "eos")]
+                ends = np.cumsum(lengths)
+                edges = ends if role == "eos" else ends - lengths
+                found = tokens[ends - 1 if role == "eos" else edges]
                 lacks = found != mark
                 if role == "bos":  # One token cannot be both marks, even if they are the same id.
                     lacks |= (lengths == 1) & (self.special.eos is not None)
@@ -118,32 +117,11 @@ class Importer:
         ]
 
 
-def _input_bytes(pieces: list[Piece]) -> int:
-    return sum((piece.stop or Path(piece.path).stat().st_size) - piece.start for piece in pieces)
-
-
 def import_shard(job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
-    special, importer, started = (
-        job.special,
-        Importer(DataTokenizer(job.vocabulary, job.special)),
-        time.monotonic(),
-    )
-    reference = load_reference(job.vocabulary)
-    receipt = Receipt(
-        stamp=job.stamp,
-        tokenizer=job.vocabulary.digest,
-        vocab_size=special.vocab_size,
-        bos=special.bos,
-        eos=special.eos,
-        engine="imported",
-        rules=RULES,
-        inputs=[Input(piece.path, unit="document") for piece in job.pieces],
-    )
-    with (
-        drafted(sidecar_path(path)) as draft,
-        shard_writer(spool_folder(path, _input_bytes(job.pieces)), special.vocab_size) as shard,
-    ):
-        sidecar = SidecarWriter(draft, with_sentences=False)
+    special, started = job.special, time.monotonic()
+    importer = Importer(DataTokenizer(job.vocabulary, special))
+    reference, receipt = load_reference(job.vocabulary), job.new_receipt("imported", "document")
+    with new_shard(path, tokens_at, receipt, job.dtype, job.input_bytes) as shard:
         for file, (piece, read) in enumerate(zip(job.pieces, receipt.inputs, strict=True)):
             fingerprint = xxhash.xxh3_128()
             for first, all_lengths, ids in read_tokens(piece, special.vocab_size, special.eos):
@@ -156,21 +134,13 @@ def import_shard(job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
                 known_by = spelled_with_specials(texts, importer.tokenizer, lengths, tokens)
                 hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, known_by), np.uint64, len(texts))
                 fingerprint.update(hashes.data)
-                shard.append(lengths, tokens)
-                sidecar.append(
-                    hash=hashes, tokens=lengths, file=np.full(len(lines), file), line=lines
-                )
+                files = np.full(len(lines), file)
+                shard.append(tokens, hash=hashes, tokens=lengths, file=files, line=lines)
                 read.span += len(all_lengths)
                 receipt.text_bytes += sum(map(len, texts))
             read.fingerprint = fingerprint.hexdigest()
-        sidecar.close()
-        receipt.records = sum(read.span for read in receipt.inputs)
-        receipt.documents, receipt.tokens = shard.documents, shard.tokens
-        if empty := receipt.records - shard.documents:
-            receipt.dropped["no_tokens"] = empty
-        check_guards()
-        receipt_path(path).unlink(missing_ok=True)
-        stored = shard.save(tokens_at, job.dtype)
-        receipt.size, receipt.checksum = stored.size, stored.checksum
-        receipt.sidecar_checksum, receipt.notices = checksum(draft), importer.notices()
+    receipt.records = sum(read.span for read in receipt.inputs)
+    if empty := receipt.records - receipt.documents:
+        receipt.dropped["no_tokens"] = empty
+    receipt.notices = importer.notices()
     return finish_receipt(receipt, path, started)

@@ -6,13 +6,13 @@ from pathlib import Path
 from tokenmill.base.errors import InputError
 from tokenmill.base.files import checksum, find_record, link, write_json
 from tokenmill.formats.receipt import (
-    RULES,
+    FIXES,
     Receipt,
     ReceiptHeader,
-    kept_path,
     receipt_path,
     set_aside_path,
     sidecar_path,
+    spare_path,
 )
 from tokenmill.plan.model import Plan, PlannedShard
 from tokenmill.plan.tokenizer import frozen_tokenizer
@@ -36,7 +36,7 @@ def _reusable(plan: Plan, job: ShardJob, shard: PlannedShard, path: Path) -> Rec
         before = [(found.path, found.fingerprint) for found in receipt.inputs]
         if before != [(piece.path, fingerprint(piece, job.options)) for piece in job.pieces]:
             return None
-    stored = {kept_path(path): receipt.checksum, sidecar_path(path): receipt.sidecar_checksum}
+    stored = {spare_path(path): receipt.checksum, sidecar_path(path): receipt.sidecar_checksum}
     intact = all(file.exists() and checksum(file) == wanted for file, wanted in stored.items())
     return receipt if intact else None
 
@@ -72,16 +72,16 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
     try:
         if plan.config.sources[shard.source].tokenized:
             require_inputs(plan, shard)
-            documents = import_shard(job, path, kept_path(path)).documents
+            documents = import_shard(job, path, spare_path(path)).documents
             print(f"imported: {documents:,} documents", file=sys.stderr)
         elif receipt := None if redo else _reusable(plan, job, shard, path):
             receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
-            receipt.unseen, receipt.rules = sorted(unseen_in(receipt)), RULES
+            receipt.unseen, receipt.fixes = sorted(unseen_in(receipt)), FIXES
             write_json(receipt_path(path), receipt)
             print("reused: the input's bytes have not changed", file=sys.stderr)
         else:
             require_inputs(plan, shard)
-            receipt = write_shard(job, path, kept_path(path))
+            receipt = write_shard(job, path, spare_path(path))
             print(
                 f"tokenized: {receipt.documents:,} documents by {receipt.engine}", file=sys.stderr
             )
@@ -90,5 +90,5 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
             if file.url and not file.checksum and file.path == error.path:
                 suspect_path(Path(file.path)).touch()
         raise
-    link(kept_path(path), path)
+    link(spare_path(path), path)
     set_aside_path(path).unlink(missing_ok=True)

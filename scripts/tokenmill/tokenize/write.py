@@ -1,7 +1,5 @@
 """Read a shard's inputs once, and write the shard, its sidecar and its receipt."""
 
-import shutil
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -14,22 +12,21 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.base.errors import InputError, TokenmillError, notice
-from tokenmill.base.files import check_guards, checksum, drafted, is_in_memory, stamp, write_json
+from tokenmill.base.files import stamp, write_json
 from tokenmill.base.progress import Advance, progress
 from tokenmill.formats.receipt import (
     DETECTED,
-    RULES,
+    FIXES,
     Dropped,
     Input,
     Receipt,
     receipt_path,
-    sidecar_path,
 )
-from tokenmill.formats.shard import narrowest, shard_writer
-from tokenmill.formats.sidecar import SidecarWriter
+from tokenmill.formats.shard import narrowest
 from tokenmill.readers.fields import outer_of
 from tokenmill.readers.model import SEPARATOR, Piece, ReadOptions, found_nowhere
 from tokenmill.readers.reader import fingerprint, looks_foreign, read, records_before
+from tokenmill.tokenize.commit import new_shard
 from tokenmill.tokenize.encode import Encoded, Encoder, Task
 from tokenmill.tokenize.workers import encode_in_order
 from tokenmill.tokenizer.engines import fastest_engine
@@ -38,8 +35,6 @@ from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, Vocabulary
 
 EXAMPLES_PER_REASON = 3
 MOST_NOTICES = 8
-SPOOL_BYTES_PER_BYTE = 16  # This leaves room for well-compressed input, and for other jobs' spools.
-SPOOL_IN_MEMORY = 256 << 20
 # This many characters at a shard's start are always compared, so that small shards are checked too.
 ALWAYS_COMPARED = 1 << 15
 # Where engines are known to differ. Real text holds these too rarely for a sample to show it.
@@ -101,6 +96,23 @@ class ShardJob:
         # An ordinary token, such as a line feed, may serve as EOS, but text holds it by right.
         return {"<|endoftext|>", *([eos] if eos and eos[0] in "<[" and len(eos) > 2 else [])}
 
+    @property
+    def input_bytes(self) -> int:
+        return sum((piece.stop or getsize(piece.path)) - piece.start for piece in self.pieces)
+
+    def new_receipt(self, engine: str, unit: str = "line") -> Receipt:
+        return Receipt(
+            stamp=self.stamp,
+            refetched=self.refetched,
+            tokenizer=self.vocabulary.digest,
+            vocab_size=self.special.vocab_size,
+            bos=self.special.bos,
+            eos=self.special.eos,
+            engine=engine,
+            fixes=FIXES,
+            inputs=[Input(piece.path, unit=unit) for piece in self.pieces],
+        )
+
     def place(self, receipt: Receipt, file: int, line: int) -> str:
         piece, unit = self.pieces[file], receipt.inputs[file].unit
         return f"{piece.path}, {unit} {records_before(piece, self.options) + line}"
@@ -127,14 +139,6 @@ def finish_receipt(receipt: Receipt, path: Path, started: float) -> Receipt:
     return receipt
 
 
-def spool_folder(shard: Path, input_bytes: int) -> Path:
-    """The node's temporary disk, unless it lacks room, or counts towards the job's memory."""
-    folder, most = Path(tempfile.gettempdir()), SPOOL_BYTES_PER_BYTE * input_bytes
-    if shutil.disk_usage(folder).free < most or (most > SPOOL_IN_MEMORY and is_in_memory(folder)):
-        return shard.parent
-    return folder
-
-
 def _tasks(job: ShardJob, advance: Advance) -> Iterator[Task]:
     compare = ALWAYS_COMPARED
     for file, piece in enumerate(job.pieces):
@@ -144,27 +148,11 @@ def _tasks(job: ShardJob, advance: Advance) -> Iterator[Task]:
 
 
 def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
-    special = job.special
-    receipt = Receipt(
-        stamp=job.stamp,
-        refetched=job.refetched,
-        tokenizer=job.vocabulary.digest,
-        vocab_size=special.vocab_size,
-        bos=special.bos,
-        eos=special.eos,
-        engine=engine.name,
-        rules=RULES,
-        inputs=[Input(piece.path) for piece in job.pieces],
-    )
+    special, receipt, total = job.special, job.new_receipt(engine.name), job.input_bytes
     stamps = [stamp(piece.path) for piece in job.pieces]
-    total = sum((piece.stop or getsize(piece.path)) - piece.start for piece in job.pieces)
     seen: list[set[str]] = [set() for _ in job.pieces]
     encoder = Encoder(engine, special, job.options, job.language, lambda: job.end_marks)
-    with (
-        drafted(sidecar_path(path)) as draft,
-        shard_writer(spool_folder(path, total), special.vocab_size) as shard,
-    ):
-        sidecar = SidecarWriter(draft, with_sentences=job.language is not None)
+    with new_shard(path, tokens_at, receipt, job.dtype, total, job.language is not None) as shard:
         with (
             progress(path.name, total) as advance,
             closing(encode_in_order(encoder, _tasks(job, advance), job.threads)) as blocks,
@@ -172,16 +160,12 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
             for block in blocks:
                 columns = {name: np.frombuffer(raw, "<i8") for name, raw in block.columns.items()}
                 columns["line"] = columns["line"] + receipt.inputs[block.file].span
-                shard.append(
-                    columns["tokens"], np.frombuffer(block.tokens, narrowest(special.vocab_size))
-                )
-                sidecar.append(file=np.full(len(columns["line"]), block.file), **columns)
+                ids = np.frombuffer(block.tokens, narrowest(special.vocab_size))
+                shard.append(ids, file=np.full(len(columns["line"]), block.file), **columns)
                 _compare(engine, job, receipt, block)
                 _count(job, receipt, block)
                 seen[block.file] |= block.seen
-        sidecar.close()
-        receipt.documents, receipt.tokens = shard.documents, shard.tokens
-        if lost := receipt.records - shard.documents - sum(receipt.dropped.values()):
+        if lost := receipt.records - receipt.documents - sum(receipt.dropped.values()):
             raise TokenmillError(
                 f"{path}: {lost:,} of {receipt.records:,} records are neither documents nor drops. "
                 "This is a fault in tokenmill; please report it."
@@ -196,13 +180,6 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
                 receipt.encoding = job.options.encoding or DETECTED
             if stamp(piece.path) != before:
                 raise InputError(f"{piece.path} changed while it was read. Run again.")
-        check_guards()
-        # The old receipt goes first, so that it never stands beside a shard that it does not
-        # describe.
-        receipt_path(path).unlink(missing_ok=True)
-        stored = shard.save(tokens_at, job.dtype)
-        receipt.size, receipt.checksum = stored.size, stored.checksum
-        receipt.sidecar_checksum = checksum(draft)
     return receipt
 
 
@@ -228,7 +205,7 @@ def _unseen(job: ShardJob, receipt: Receipt, seen: list[set[str]]) -> list[str]:
 
 
 def _compare(engine: Engine, job: ShardJob, receipt: Receipt, block: Encoded) -> None:
-    if not block.samples or engine is job.reference:
+    if not block.comparisons or engine is job.reference:
         return
     differs = f"{engine.name} differs from the reference tokenizer"
     if not receipt.compared:
@@ -236,11 +213,11 @@ def _compare(engine: Engine, job: ShardJob, receipt: Receipt, block: Encoded) ->
         pairs = zip(engine.encode(probes), job.reference.encode(probes), strict=True)
         if not all(np.array_equal(*pair) for pair in pairs):
             raise Mismatch(f"{differs} on awkward text")
-    for line, text, ids in block.samples:
+    for line, text, ids in block.comparisons:
         if job.reference.encode([text])[0].tolist() != ids:
             place = job.place(receipt, block.file, receipt.inputs[block.file].span + line)
             raise Mismatch(f"{differs} at {place}")
-    receipt.compared += len(block.samples)
+    receipt.compared += len(block.comparisons)
 
 
 def _count(job: ShardJob, receipt: Receipt, block: Encoded) -> None:

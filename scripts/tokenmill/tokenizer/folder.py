@@ -56,7 +56,7 @@ class Settings:
     def set(self, spec: Spec, key: str, value: Any, setting: str) -> None:
         if steps_of(spec.get(key)) != steps_of(value):
             spec[key] = value
-            self.changed_by += [setting] * (setting not in self.changed_by)
+            self.changed_by += [setting] if setting not in self.changed_by else []
 
 
 def _read_settings(folder: Path) -> Settings:
@@ -234,7 +234,7 @@ def apply_settings(vocabulary: Vocabulary) -> Vocabulary:
                 f"{vocabulary.path} {obstacle}. Its ids are sentencepiece's, as with "
                 "`use_fast=False`; transformers' fast tokenizer gives others for some texts"
             )
-    settings.changed_by += ["added_tokens"] * in_text
+    settings.changed_by += ["added_tokens"] if in_text else []
     if spec is None or not settings.changed_by:
         extra = {token["content"]: token["id"] for token in new}
         return replace(vocabulary, extra=extra, stated=stated, notices=notices)

@@ -144,7 +144,7 @@ def from_rank_file(path: Path, data: bytes, pattern: str | None) -> Vocabulary:
 
 
 def from_tekken(path: Path, data: bytes) -> Vocabulary:
-    """Its special tokens take the first ids, and only the first of its ranks are in use."""
+    """Read Mistral's format. Its special tokens come first, and only some ranks are in use."""
     content = msgspec.json.decode(data)
     config = content["config"]
     reserved, size = config["default_num_special_tokens"], config["default_vocab_size"]

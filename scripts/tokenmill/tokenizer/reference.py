@@ -122,7 +122,7 @@ def decode_documents(
     engine: SentencePiece | Tokenizers, special: SpecialIds, lengths: Array, tokens: Array
 ) -> list[str]:
     """The texts of a shard's documents, without the BOS and EOS that each has there."""
-    first, last = special.bos is not None, special.eos is not None
+    first, last = (0 if mark is None else 1 for mark in (special.bos, special.eos))
     documents = np.split(tokens, np.cumsum(lengths)[:-1]) if len(lengths) else []
     return [engine.decode(ids[first : len(ids) - last]) for ids in documents]
 

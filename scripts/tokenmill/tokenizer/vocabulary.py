@@ -202,7 +202,7 @@ def find_special_ids(vocabulary: Vocabulary, bos: bool | str, eos: bool | str) -
             )
         if name not in ids:
             near = [token for token in ids if token[:1] in "<["] or ids
-            stated = f", which its settings name as {role}_token" * (wanted is True)
+            stated = f", which its settings name as {role}_token" if wanted is True else ""
             raise UsageError(
                 f"{vocabulary.path} has no token {name!r}{stated}. {suggest(name, near)}"
             )

@@ -14,7 +14,7 @@ from tokenmill.base.errors import UsageError, require, suggest
 from tokenmill.base.files import Record, Stored
 from tokenmill.bundle.manifest import File, Manifest, Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
-from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers import BACKENDS
 from tokenmill.trainers.settings import TrainerSettings
@@ -127,7 +127,7 @@ class TrainerBackend(ABC):
 
     @abstractmethod
     def prepare(
-        self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
+        self, trainer: Configured, data: MixedSet, conversion: Conversion | None
     ) -> Prepared:
         """The flags that lead the trainer to its data, with placeholders for a node's folders."""
 
@@ -174,7 +174,7 @@ class TrainerBackend(ABC):
         """Estimated sizes of its conversion and its caches, for ids of `width` bytes."""
         return 0, 0
 
-    def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
+    def convert(self, trainer: Configured, data: MixedSet, folder: Path) -> Conversion:
         """Write the sample in the trainer's own format, if its demand names a conversion."""
         raise NotImplementedError
 

@@ -61,15 +61,15 @@ def repeated_characters(candidates: int, n: int, scratch: Scratch) -> int:
 def lengthen(candidates: int, scratch: Scratch) -> int:
     """Replace the n-grams with the (n+1)-grams that may repeat, and return how many there are."""
     firsts, tallies, places = scratch.firsts, scratch.tallies, scratch.places
-    kept = 0
+    found = 0
     for index in range(candidates - 1):
         left, right, place = firsts[index], firsts[index + 1], places[index]
         adjacent = places[index + 1] == place + 1
-        # Writing every candidate, and advancing only past the kept ones, avoids a branch.
-        scratch.keys[kept] = np.uint64(left) << HALF | right
-        places[kept] = place
-        kept += adjacent & (tallies[left] > 1) & (tallies[right] > 1)
-    return kept
+        # Writing every candidate, and advancing only past the found ones, avoids a branch.
+        scratch.keys[found] = np.uint64(left) << HALF | right
+        places[found] = place
+        found += adjacent & (tallies[left] > 1) & (tallies[right] > 1)
+    return found
 
 
 @kernel

@@ -43,7 +43,7 @@ def _tokenizers_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
         if model.get("byte_fallback") and (byte := BYTE_PIECE.fullmatch(token)):
             return bytes.fromhex(byte[1])
         before = b" " * (opens_words and not (prefix and token.startswith(prefix)))
-        after = b" " * bool(suffix and token.endswith(suffix))
+        after = b" " if suffix and token.endswith(suffix) else b""
         token = token.removeprefix(prefix or "").removesuffix(suffix or "")
         if byte_level and all(letter in BYTE_OF for letter in token):
             return before + bytes(map(BYTE_OF.__getitem__, token)) + after
@@ -53,8 +53,8 @@ def _tokenizers_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
     table = {id: spell(token) for token, id in ids.items()}
     for added in spec["added_tokens"]:
         # An added token is plain text, even in a byte-level vocabulary.
-        before = " " * bool(opens_words or added.get("lstrip"))
-        text = before + added["content"] + " " * bool(added.get("rstrip"))
+        before = " " if opens_words or added.get("lstrip") else ""
+        text = before + added["content"] + (" " if added.get("rstrip") else "")
         table[added["id"]] = b" " if added.get("special") else text.encode()
     table.pop(ids.get(model.get("unk_token"), model.get("unk_id", -1)), None)
     return table

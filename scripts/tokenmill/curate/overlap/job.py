@@ -11,7 +11,8 @@ from tokenmill.base.errors import Problems, TokenmillError, name_some
 from tokenmill.config.model import USUAL_WINDOW, Decontaminate
 from tokenmill.curate.overlap.hashes import HashTable, run_hashes
 from tokenmill.curate.overlap.words import WordMatcher, count_words
-from tokenmill.formats.shard import Array, Shard, save_array
+from tokenmill.formats.shard import Array, Shard
+from tokenmill.formats.tables import save_array
 from tokenmill.plan.model import Plan
 from tokenmill.readers.evaluations import Evaluation, read_evaluations
 from tokenmill.readers.fields import JOINER

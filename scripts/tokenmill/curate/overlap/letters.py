@@ -36,7 +36,7 @@ def _codes(character: str) -> list[int]:
         return [END_CODE]
     # Going through upper case makes the dotless i of Turkish equal to its capital.
     return [
-        ord(part) | ALONE * bool(UNSPACED.match(part))
+        ord(part) | (ALONE if UNSPACED.match(part) else 0)
         if unicodedata.category(part)[0] in "LNM"
         else GAP
         for part in _unaccented(_unaccented(character).upper().casefold())
@@ -44,7 +44,7 @@ def _codes(character: str) -> list[int]:
 
 
 class Normalizer:
-    """Its table is filled as characters are met, since few texts use much of Unicode."""
+    """A table that is filled as characters are met, since few texts use much of Unicode."""
 
     def __init__(self) -> None:
         self.sizes = np.full(sys.maxunicode + 1, -1, np.int8)

@@ -102,8 +102,8 @@ class WordMatcher:
             places, entries = self._matches(letters, opens)
             yield done + np.searchsorted(closed, places), entries
             # A match may run on into the next slice, so the open document's last letters stay.
-            kept = max(len(letters) - self.longest, closed[-1] + 1 if len(closed) else 0)
-            letters, opens, done = letters[kept:], opens[kept:], done + len(closed)
+            cut = max(len(letters) - self.longest, closed[-1] + 1 if len(closed) else 0)
+            letters, opens, done = letters[cut:], opens[cut:], done + len(closed)
 
     def _matches(self, letters: Array, opens: Array) -> tuple[Array, Array]:
         spans, edges = SpanHashes(letters), np.flatnonzero(opens)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +11,7 @@ from types import ModuleType
 from tokenmill.base.errors import TokenmillError, exit_on_error
 from tokenmill.base.files import HOST, write_json
 from tokenmill.base.locks import exclusive, lock_beside
+from tokenmill.base.progress import recorded_at
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.reuse import store_record
 from tokenmill.steps.slices import CORE, read_slice
@@ -27,13 +28,14 @@ def _module_of(kind: StepKind) -> ModuleType:
 def run_job(plan: Plan, job: str, *arguments: str) -> None:
     kind = KINDS[job]
     work = getattr(_module_of(kind), kind.job.partition(":")[2])
-    if not kind.recorded:
-        work(plan, *arguments)
-        return
-    step = kind.step(*arguments)
-    with exclusive(lock_beside(plan.paths.marker(step)), "a job that is doing the same step"):
-        made_from = Survey(plan).made_from(step)
-        store_record(plan, step, work(plan, *arguments), made_from)
+    step = kind.step(*arguments[:1])
+    with recorded_at(plan.paths.progress(step)) if kind.unit != "jobs" else nullcontext():
+        if not kind.recorded:
+            work(plan, *arguments)
+            return
+        with exclusive(lock_beside(plan.paths.marker(step)), "a job that is doing the same step"):
+            made_from = Survey(plan).made_from(step)
+            store_record(plan, step, work(plan, *arguments), made_from)
 
 
 def run_shared_job(plan: Plan, job: str, threads: int) -> None:

@@ -1,4 +1,4 @@
-"""Show a run's progress: a live line for each stage on a terminal, and spaced lines in a log."""
+"""Show a run's progress: live lines on a terminal, and spaced ones in a log."""
 
 import sys
 import threading
@@ -8,10 +8,10 @@ from typing import Any
 
 from tokenmill.base.errors import TokenmillError, printable
 from tokenmill.base.table import table
-from tokenmill.runner.monitor.tracker import Stage, Tracker
+from tokenmill.runner.monitor.tracker import Line, Tracker
 
 LIVE_SECONDS = 0.5
-LOOK_SECONDS = 3.0  # Looking reads the running jobs' logs, which may be on a shared file system.
+LOOK_SECONDS = 3.0  # Looking reads the running jobs' records, maybe over a network.
 LOG_SECONDS = 30.0
 
 
@@ -38,24 +38,24 @@ class Display:
         else:
             print(text, file=sys.stderr, flush=True)
 
-    def _line(self, stage: Stage) -> None:
-        name, *cells = stage.cells()
+    def _line(self, line: Line) -> None:
+        name, *cells = line.cells()
         self.say(f"{time.strftime('%H:%M:%S')} {name:9} {', '.join(filter(None, cells))}")
 
     def show(self, unfinished_too: bool = False) -> None:
         with self.lock:
-            stages = self.tracker.stages.values()
+            lines = self.tracker.lines
             if self.live:
                 from rich.text import Text
 
-                lines = table([stage.cells() for stage in stages], left=6)
-                self.live.update(Text(lines, no_wrap=True, overflow="ellipsis"), refresh=True)
+                text = table([line.cells() for line in lines], left=6)
+                self.live.update(Text(text, no_wrap=True, overflow="ellipsis"), refresh=True)
                 return
-            for stage in (stage for stage in stages if stage.name not in self.announced):
-                if stage.ended:
-                    self.announced.add(stage.name)
-                if stage.ended or (unfinished_too and (stage.running or stage.failed)):
-                    self._line(stage)
+            for line in (line for line in lines if line.name not in self.announced):
+                if line.ended:
+                    self.announced.add(line.name)
+                if line.ended or (unfinished_too and (line.running or line.failed)):
+                    self._line(line)
 
     def _keep_showing(self) -> None:
         looked = time.monotonic()

@@ -11,11 +11,11 @@ from tokenmill.base import slurm
 from tokenmill.base.errors import TokenmillError, notice
 from tokenmill.base.files import HOST, checksum, read_record
 from tokenmill.base.locks import is_held
+from tokenmill.base.slurm import job_comment, without_token
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path, set_aside_path
 from tokenmill.plan.model import Plan
 from tokenmill.runner.jobs.head import slurm_run
-from tokenmill.base.slurm import job_comment, without_token
-from tokenmill.steps.instances import STAGES
+from tokenmill.steps.instances import TARGETS
 from tokenmill.steps.logs import Log, read_log
 from tokenmill.steps.nodes import named_nodes, node_results
 from tokenmill.steps.records import Bundled, NodeResult, Scan
@@ -174,7 +174,7 @@ class Inspector:
 
     def steps(self, any_corrupt: bool) -> Iterator[Entry]:
         paths = self.plan.paths
-        for step in steps_through(self.plan, STAGES[-1]):
+        for step in steps_through(self.plan, TARGETS[-1]):
             if self.survey.is_current(step) and not any_corrupt:
                 yield Entry(step, "done")
             else:

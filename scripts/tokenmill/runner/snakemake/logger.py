@@ -5,7 +5,6 @@ the command only looks, as a dry run or --dag does, they and all others are show
 """
 
 import logging
-import re
 import sys
 import threading
 from contextlib import suppress
@@ -22,11 +21,9 @@ from tokenmill.runner.monitor.tracker import Tracker
 from tokenmill.steps.logs import read_log
 
 ERRORS_SHOWN = 10
-# These only repeat that a job has failed, whose cause has been shown.
-NOISE = re.compile(
-    r"RuleException|Exiting because a job|At least one job did not|Trying to restart job|"
-    r"Removing output files of failed|Shutting down, this might|Job failed, going on"
-)
+# Snakemake's last words on a failed job only repeat that it failed. They come from this exception,
+# and from this module.
+AFTER_FAILURE = {"WorkflowError", "job_scheduler"}
 handlers: list["LogHandler"] = []  # It has one entry if the plugin is in use.
 
 
@@ -40,6 +37,9 @@ class LogHandler(LogHandlerBase):
         self.display: Display | None = None
         self.said: set[str] = set()
         self.errors: list[str] = []
+        self.exceptions: list[str] = []
+        self.has_planned = False
+        self.is_idle = True  # Until Snakemake has listed jobs to run, or has failed.
         stream = sys.stdout if self.common_settings.stdout else sys.stderr
         self.usual = ColorizingTextHandler(self.common_settings.nocolor, stream)
         handlers.append(self)
@@ -83,6 +83,8 @@ class LogHandler(LogHandlerBase):
         rule, message = getattr(record, "rule_name", "job"), getattr(record, "rule_msg", None)
         see = f" See {logs[0]}." if logs else ""
         cause = read_log(logs[0]).error if logs else None
+        if cause and self.exceptions:
+            self.exceptions.pop()
         cause = cause or f"a job of {rule} was killed or failed. {message or ''}".strip() + see
         if cause not in self.errors and len(self.errors) < ERRORS_SHOWN:
             self.errors.append(cause)
@@ -112,15 +114,22 @@ class LogHandler(LogHandlerBase):
             if self.display and event:
                 with suppress(OSError, TokenmillError):  # The run must go on without its progress.
                     self._track(self.display, event, record)
-            text = record.getMessage()
-            if event == LogEvent.JOB_ERROR:
-                self._show_failure(record)
-            elif text.startswith(("Nothing to be done", "Report created")):
-                self._say_once(text)
-            elif record.levelno >= logging.WARNING and not (
-                NOISE.search(text) and (self.errors or "CalledProcessError" in text)
-            ):
-                self._say_once(text.strip())
+            self._show(event, record)
+
+    def _show(self, event: LogEvent | None, record: logging.LogRecord) -> None:
+        origin, is_warning = (
+            getattr(record, "exception", record.module),
+            record.levelno >= logging.WARNING,
+        )
+        self.is_idle &= event != LogEvent.RUN_INFO and record.levelno < logging.ERROR
+        if event == LogEvent.JOB_ERROR:
+            self._show_failure(record)
+        elif origin == "RuleException":  # The job's own record follows, and may have the cause.
+            self.exceptions.append(record.getMessage().strip())
+        elif record.funcName == "auto_report" or (
+            is_warning and not (self.errors and origin in AFTER_FAILURE)
+        ):
+            self._say_once(record.getMessage().strip())
 
     def close(self) -> None:
         if self.runs_jobs is None:
@@ -128,4 +137,8 @@ class LogHandler(LogHandlerBase):
             self._release()
         if self.display:
             self.display.close()
+        for text in self.exceptions:
+            self._say_once(text)
+        if self.runs_jobs and self.is_idle and self.has_planned:
+            self._say_once("Nothing to be done: all that was asked for is there and current.")
         super().close()

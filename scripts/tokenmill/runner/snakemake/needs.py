@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from tokenmill.base import slurm
@@ -12,7 +12,8 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import stamp
 from tokenmill.runner.snakemake.publishing import Publishing
 from tokenmill.runner.snakemake.run import Run
-from tokenmill.steps.costs import Cost, Costs
+from tokenmill.steps.costs import Cost, Sizes
+from tokenmill.steps.table import cost_of
 
 SNAKEMAKE_MB = 500  # Each SLURM job also runs two Snakemake processes.
 LEAST_MINUTES = 10
@@ -48,7 +49,7 @@ class Needs:
             return Cost(0, 0)
         counted = [stamp(self.run.marker(name)) for name in ("check", "select")]
         if self._costs is None or counted != self._counted:
-            self._costs, self._counted = cache(Costs(self.run.plan).of), counted
+            self._costs, self._counted = cache(partial(cost_of, Sizes(self.run.plan))), counted
         return self._costs(step, threads)
 
     def memory(self, step: str) -> Callable[..., int]:

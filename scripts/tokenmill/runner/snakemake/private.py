@@ -1,18 +1,40 @@
-"""Every use of a private name of Snakemake. Those of its SLURM plugins are in compat_slurm.py.
+"""The uses of Snakemake's private names, for which it has no setting, plugin or subclass.
 
-pyproject.toml caps these packages at the minor versions that tests/runner/test_compat.py has passed
-with. To lift a cap, run those tests and the cluster tests with the new version.
+pyproject.toml caps these packages at the minor versions that tests/runner/test_private.py passes
+with. To lift a cap, run those tests and the cluster tests with the new version. Each name is read
+before it is replaced, so that a Snakemake without it fails at once and does not ignore the change.
 """
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import chdir
 from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tokenmill.runner.snakemake.private_slurm import SlurmExecutor
+from tokenmill.base.errors import TokenmillError
 from tokenmill.steps.staleness import MISSING
+
+C = TypeVar("C", bound=type)
+# For each of Snakemake's SLURM plugins, the module and the class that extend its executor.
+EXECUTORS = {"slurm": "executor:WatchfulExecutor", "slurm-jobstep": "job_step:JobStepExecutor"}
+
+
+def require_names(owner: object, *names: str) -> None:
+    if missing := [name for name in names if name not in dir(owner)]:
+        raise TokenmillError(
+            f"this Snakemake has no `{missing[0]}` in {owner!r}, which tokenmill needs. Install "
+            "the versions that tokenmill asks for: `pip check` names them."
+        )
+
+
+def overriding(subclass: C) -> C:
+    """Refuse a subclass whose public methods and properties no longer override anything."""
+    own = (name for name, value in vars(subclass).items() if hasattr(value, "__get__"))
+    slots = vars(subclass).get("__slots__", ())
+    require_names(subclass.__bases__[0], *(n for n in own if n[0] != "_" and n not in slots))
+    return subclass
 
 
 class CommandLine(NamedTuple):
@@ -45,6 +67,7 @@ def _reason_class() -> Any:
     from snakemake.jobs import Reason
     from snakemake.persistence import NO_PARAMS_CHANGE
 
+    @overriding
     class JudgedReason(Reason):  # type: ignore[misc]
         """Snakemake's reasons for a job, with the judge's in place of file times and params."""
 
@@ -240,8 +263,19 @@ class Workflow:
         jobs = (job for job in self._workflow.scheduler.failed if not job.is_group())
         return [FailedJob(Path(log), job.wildcards_dict) for job in jobs for log in job.log]
 
-    def slurm_executor(self) -> "SlurmExecutor | None":
-        executor = self._workflow.scheduler._executor
-        if type(executor).__module__ != "snakemake_executor_plugin_slurm":
-            return None
-        return SlurmExecutor(executor, self._workflow.executor_settings)
+    def extend_executor(self) -> None:
+        """Have Snakemake start tokenmill's subclass in the place of a SLURM executor."""
+
+        def extend(dag: Any) -> None:
+            plugin = self._workflow.executor_plugin
+            if plugin and plugin.name in EXECUTORS:
+                require_names(plugin, "executor")
+                module, _, name = EXECUTORS[plugin.name].partition(":")
+                plugin.executor = getattr(import_module(f"{__package__}.{module}"), name)
+
+        self._with_dag(extend)
+
+    def slurm_executor(self) -> Any:
+        """The running executor, if it submits to SLURM."""
+        is_slurm = self._workflow.executor_plugin.name == "slurm"
+        return self._workflow.scheduler._executor if is_slurm else None

@@ -20,7 +20,6 @@ from tokenmill.plan.paths import Paths
 from tokenmill.plan.tokenizer import freeze_tokenizer, trained_tokenizer
 from tokenmill.runner.jobs import head
 from tokenmill.runner.snakemake.private import CommandLine, Workflow
-from tokenmill.runner.snakemake.private_slurm import keep_jobs_out_of_data, keep_site_variables
 from tokenmill.steps.logs import read_log
 from tokenmill.steps.sharing import jobs_left, only_shared, shares_jobs
 from tokenmill.steps.slices import read_slice
@@ -56,7 +55,6 @@ class Run:
         self.changes: list[str] = []
         # In a run that shares jobs: the job for each download and shard that is left.
         self.job_of: dict[str, str] | None = None
-        self.overdue_logs: set[Path] = set()
         self.hopeless_logs: set[Path] = set()  # Of the jobs whose nodes are out of service.
         with exit_on_error():
             if self.workflow.is_head:
@@ -74,8 +72,7 @@ class Run:
         for rule, kind in SHARED_KINDS.items():
             self.workflow.treat_alike(kind.rule, rule)
         self.workflow.judged_by(self)
-        keep_site_variables()
-        keep_jobs_out_of_data()
+        self.workflow.extend_executor()
 
     @cached_property
     def command_line(self) -> CommandLine:
@@ -88,7 +85,7 @@ class Run:
             return self.workflow.submits_jobs
         return self.workflow.is_head and self.command_line.executor == "slurm"
 
-    # Snakemake asks these four questions through compat.Judge.
+    # Snakemake asks these four questions through private.Judge.
 
     def begin(self) -> None:
         if not self.started:  # --report-after-run looks a second time.
@@ -131,6 +128,8 @@ class Run:
         self.changes += self.survey.mended_faults()
         for text in *self.changes, *self.plan.notices:
             notice(text)
+        if self.logger:
+            self.logger.has_planned = True
 
     def _forced_steps(self) -> set[str]:
         if (is_forced := self.workflow.forced_outputs()) is None:
@@ -236,12 +235,10 @@ class Run:
     def shards(self, wildcards: Any) -> list[str]:
         return self._outputs(f"tokenize/{shard}" for shard in self.plan.shards)
 
-    def target(self, stage: str) -> Inputs:
-        return lambda _: self._outputs([*steps_through(self.plan, stage), f"summary/{stage}"])
+    def target(self, name: str) -> Inputs:
+        return lambda _: self._outputs([*steps_through(self.plan, name), f"summary/{name}"])
 
     def on_start(self) -> None:
-        from tokenmill.runner.snakemake.executor import watch
-
         if self.started and self.logger:
             from tokenmill.runner.monitor.tracker import Tracker
 
@@ -249,8 +246,8 @@ class Run:
             steps = {id: step for id, output in outputs if (step := self._step_of(output))}
             self.logger.follow(Tracker(self.plan, steps))
         if self.started and (executor := self.workflow.slurm_executor()):
-            write_bytes(self.paths.slurm_run, executor.run_name.encode())
-            watch(executor, self.overdue_logs, self.hopeless_logs)
+            write_bytes(self.paths.slurm_run, executor.run_uuid.encode())
+            executor.hopeless = self.hopeless_logs
 
     def _end_progress(self) -> bool:
         """Returns whether what was said earlier in the run is out of sight by now."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from tokenmill.base.errors import require
 from tokenmill.base.units import apportion
 from tokenmill.bundle.manifest import DATA, Prepared, TrainerFlags
-from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.trainers.argv import replace_flags
 from tokenmill.trainers.interface import Configured, DataSettings, Demand, TrainerBackend
 from tokenmill.trainers.settings import TrainerSettings
@@ -49,13 +49,13 @@ class Cepe(TrainerBackend):
         windows = 4 * (counts.train + counts.test) * (settings.previous + settings.decoder)
         return windows + 2 * PASSAGE_BYTES_PER_TOKEN * counts.retrieval * settings.passage, 0
 
-    def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
+    def convert(self, trainer: Configured, data: MixedSet, folder: Path) -> Conversion:
         from tokenmill.trainers.cepe.windows import write_cepe
 
-        return write_cepe(trainer.name, trainer.settings, sample, folder)
+        return write_cepe(trainer.name, trainer.settings, data, folder)
 
     def prepare(
-        self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
+        self, trainer: Configured, data: MixedSet, conversion: Conversion | None
     ) -> Prepared:
         assert conversion is not None
         flags = {}

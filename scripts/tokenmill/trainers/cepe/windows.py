@@ -10,8 +10,8 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import Stored, atomic, text_hash
 from tokenmill.base.ranking import ranks
 from tokenmill.base.units import apportion
-from tokenmill.bundle.sample import Conversion, ExportedSample
 from tokenmill.bundle.stream import Stream, streams_by_source
+from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.formats.mds import MdsWriter
 from tokenmill.formats.shard import Array
 from tokenmill.tokenizer.reference import load_reference
@@ -96,16 +96,14 @@ def _write_passages(
     return files
 
 
-def write_cepe(
-    name: str, settings: TrainerSettings, sample: ExportedSample, folder: Path
-) -> Conversion:
-    shares, result = sample.shares, Conversion(folder=folder.name)
+def write_cepe(name: str, settings: TrainerSettings, data: MixedSet, folder: Path) -> Conversion:
+    shares, result = data.shares, Conversion(folder=folder.name)
     work, short = [], []
     for split, total in msgspec.structs.asdict(settings.counts).items():
         shape = (settings.previous, settings.decoder, settings.mode == "ab")
-        streams = streams_by_source(sample.folder, sample.splits.get(split, []), list(shares))
+        streams = streams_by_source(data.folder, data.splits.get(split, []), list(shares))
         # Shares that only follow size need not hold for a source with nothing in this split.
-        insists = sample.weighted and split != "train"  # A source of weight 0 gives no training.
+        insists = data.weighted and split != "train"  # A source of weight 0 gives no training.
         present = {d: shares[d] for d in shares if insists or len(streams[d])}
         for domain, count in apportion(total, present).items() if total else ():
             windows = Windows.over(
@@ -124,10 +122,10 @@ def write_cepe(
         )
     shards = max(1, min(RETRIEVAL_SHARDS, settings.counts.retrieval // PASSAGES_PER_SHARD))
     for split, domain, windows, count in work:
-        chosen = windows.choose(count, text_hash(f"{sample.seed} {split} {domain}"))
+        chosen = windows.choose(count, text_hash(f"{data.seed} {split} {domain}"))
         if split == "retrieval":
             result.files += _write_passages(
-                sample.tokenizer, folder / split, domain, windows, chosen, shards
+                data.tokenizer, folder / split, domain, windows, chosen, shards
             )
         else:
             result.files += _write_windows(folder / split / domain, domain, windows, chosen[0])

@@ -8,7 +8,7 @@ from tokenmill.base.errors import UsageError, notice, require
 from tokenmill.base.table import table
 from tokenmill.bundle.manifest import CACHE, DATA, SPLITS, File, Prepared, TrainerFlags, fill
 from tokenmill.bundle.order import Order
-from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import (
     Admission,
@@ -173,7 +173,7 @@ class Megatron(TrainerBackend):
         caches = CACHE_BYTES_PER_SAMPLE * samples + CACHE_BYTES_PER_TOKEN * tokens
         return tokens * width if Trainer.of(trainer.flags).needs_one_path else 0, caches
 
-    def convert(self, trainer: Configured, sample: ExportedSample, folder: Path) -> Conversion:
+    def convert(self, trainer: Configured, data: MixedSet, folder: Path) -> Conversion:
         from tokenmill.trainers.megatron.caches import joined
 
         write = (
@@ -181,13 +181,13 @@ class Megatron(TrainerBackend):
             if Trainer.of(trainer.flags).needs_one_path
             else joined.write_valid_sets
         )
-        return write(sample, folder)
+        return write(data, folder)
 
     def prepare(
-        self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
+        self, trainer: Configured, data: MixedSet, conversion: Conversion | None
     ) -> Prepared:
         flags = Trainer.of(trainer.flags)
-        supplied = supplied_tokenizer(flags, sample.tokenizer)
+        supplied = supplied_tokenizer(flags, data.tokenizer)
         if conversion and flags.needs_one_path:
             # Shares that are the document counts fall exactly on the boundaries of the splits.
             parts = conversion.parts
@@ -197,13 +197,13 @@ class Megatron(TrainerBackend):
                 return Prepared(flags, paths, beside={"all": parts["train"].prefix})
             paths = {"--data-path": [f"{DATA}/{parts['train'].prefix}"], "--split": [split]}
             return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)
-        splits, counts = sample.splits, count_samples(flags)
+        splits, counts = data.splits, count_samples(flags)
         if flags.kind not in CORE and not counts.test:  # DeepSpeed cannot make an empty blend.
             splits = {"train": splits["train"]}
         if conversion:
             splits = splits | {"valid": list(conversion.parts.values())}
         paths = per_split_flags(splits, unweighted="valid" if refuses_valid_weights(flags) else "")
-        if sample.order and flags.release.unweighted_blends:
+        if data.order and flags.release.unweighted_blends:
             # Without weights, the segments' caches do not depend on the length of the run.
             paths |= per_split_flags({"train": splits["train"]}, unweighted="train")
         return Prepared(flags, paths | {"--data-cache-path": [CACHE]}, supplied)

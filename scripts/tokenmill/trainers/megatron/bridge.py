@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tokenmill.base.errors import UsageError, notice, require
 from tokenmill.bundle.manifest import SPLITS, Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
-from tokenmill.bundle.sample import Conversion, ExportedSample
+from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import Admission, Configured, DataSettings, Request
 from tokenmill.trainers.megatron.backend import Megatron
@@ -148,12 +148,12 @@ class Bridge(Megatron):
             return list(map(_in_overrides, super().review(trainer, tokenizer)))
 
     def prepare(
-        self, trainer: Configured, sample: ExportedSample, conversion: Conversion | None
+        self, trainer: Configured, data: MixedSet, conversion: Conversion | None
     ) -> Prepared:
         flags = Trainer.of(trainer.flags)
-        if sample.order:  # A recipe's own sampler might shuffle.
+        if data.order:  # A recipe's own sampler might shuffle.
             flags = flags.with_flags({"--dataloader-type": ["single"]})
-        prepared = super().prepare(trainer, sample, conversion)
+        prepared = super().prepare(trainer, data, conversion)
         return replace(prepared, trainer=replace(flags, kind=BRIDGE))
 
     def admit(self, prepared: Prepared | None, request: Request) -> Admission:

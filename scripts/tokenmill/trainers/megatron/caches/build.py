@@ -11,7 +11,8 @@ from tokenmill.base.errors import TokenmillError, notice
 from tokenmill.base.files import Stored, write_bytes
 from tokenmill.base.locks import exclusive
 from tokenmill.bundle.manifest import CacheFiles, File
-from tokenmill.formats.shard import BLOCK_TOKENS, Array, save_array
+from tokenmill.formats.shard import BLOCK_TOKENS, Array
+from tokenmill.formats.tables import save_array
 from tokenmill.trainers.megatron.caches.arrays.blend import build_blend, is_blend_of
 from tokenmill.trainers.megatron.caches.arrays.gpt import build_gpt
 from tokenmill.trainers.megatron.caches.arrays.masked import build_masked

@@ -91,7 +91,7 @@ def _one_evaluation(trainer: Trainer) -> int:
 
 
 def count_samples(trainer: Trainer) -> Counts:
-    """It raises if a flag that decides the counts is missing, so it also validates a trainer."""
+    """Count the samples of each split, and refuse a trainer that lacks a flag for that."""
     if trainer.kind == "megatron-core-t5":
         trainer.integer("--decoder-seq-length")
     if trainer.has("--train-samples") == trainer.has("--train-iters"):

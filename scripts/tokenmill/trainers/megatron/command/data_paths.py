@@ -80,7 +80,8 @@ def read_blend_file(flags: dict[str, list[str]]) -> dict[str, list[str]]:
 def parse_data_paths(trainer: Trainer, flags: dict[str, list[str]]) -> DataPaths:
     check_flags(trainer, flags)
     ways = {"--data-path", "--data-args-path", "--per-split-data-args-path"} & flags.keys()
-    if len(ways) + any(name in flags for name in PER_SPLIT) != 1:
+    is_per_split = any(name in flags for name in PER_SPLIT)
+    if len(ways) != (0 if is_per_split else 1):
         raise UsageError(
             "say where the data is in exactly one way: --data-path, --train-data-path with its "
             "kin, --data-args-path or --per-split-data-args-path."

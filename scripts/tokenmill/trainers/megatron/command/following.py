@@ -36,7 +36,7 @@ def check_flags(trainer: Trainer, order: Order) -> None:
 
 
 def check_words(trainer: Trainer, order: Order, words: Container[str]) -> None:
-    """These flags do not decide which cache is asked for, so only the whole command shows them."""
+    """Check the flags that change the order but no cache, which only the whole command shows."""
     require(
         "--dataloader-defer-npy-index-mmap" not in words,
         "with --dataloader-defer-npy-index-mmap, Megatron miscounts an order's samples. Remove it.",

@@ -51,7 +51,7 @@ class Launch(Struct, kw_only=True, omit_defaults=True):
         return is_countable(Trainer.of(self.trainer))
 
     def consumed_at(self, iteration: int) -> int:
-        """It is 0 if the launch's flags did not show its batch size."""
+        """The samples read by then, or 0 if the launch's flags did not show its batch size."""
         if not self.is_counted:
             return 0
         return consumed_after(Trainer.of(self.trainer), iteration - self.iteration, self.samples)

@@ -42,7 +42,7 @@ def missing_interval(trainer: Trainer) -> str | None:
 
 
 def require_interval(trainer: Trainer, is_whole: bool = True) -> None:
-    """It is only a notice if the release is a guess, or if a script may add the flag."""
+    """Refuse a missing interval, or only warn if the release is a guess or a script may add it."""
     if problem := missing_interval(trainer):
         if is_whole and trainer.version:
             raise UsageError(f"{problem}.")

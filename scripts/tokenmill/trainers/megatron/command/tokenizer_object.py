@@ -93,7 +93,11 @@ def _legacy(trainer: Trainer, kind: str) -> tuple[str, object, dict[str, object]
     if kind == "GPT2BPETokenizer":
         return f"_{kind}", [vocab, trainer.text("--merge-file")], {}
     if kind in SENTENCEPIECE:
-        return f"_{kind}", [model], {"vocab_extra_ids": extra_ids * (kind == SENTENCEPIECE[0])}
+        return (
+            f"_{kind}",
+            [model],
+            {"vocab_extra_ids": extra_ids if kind == SENTENCEPIECE[0] else 0},
+        )
     if kind in BERT:
         options: dict[str, object] = {"lower_case": kind == BERT[0], "vocab_extra_ids": extra_ids}
         return "_BertWordPieceTokenizer", [vocab], options

@@ -82,7 +82,7 @@ def _null_tokenizer(trainer: Trainer, tokenizer: DataTokenizer) -> Theirs:
     """Up to 0.17 it has one id more than --vocab-size says. In every release, its last is `eod`."""
     stated, special = trainer.integer("--vocab-size"), tokenizer.special
     newer = trainer.kind in CORE and trainer.minor >= 18
-    right = special.vocab_size - (not newer)
+    right = special.vocab_size if newer else special.vocab_size - 1
     if stated < right:
         raise UsageError(
             f"--vocab-size {stated} is too small for the data's tokenizer. Make it {right}."

@@ -141,7 +141,7 @@ def _assume_history(
 
 
 def _require_alone(now: Launch, last: Launch, save: Path) -> None:
-    """Its later checkpoints would be taken for this launch's."""
+    """Refuse to share a folder with a live launch, whose checkpoints would pass for ours."""
     theirs, ours = last.user, this_user([])
     if theirs and not last.reads_like(now) and theirs.process != ours.process:
         is_same_job = theirs.job and theirs.job == ours.job and theirs.host != ours.host

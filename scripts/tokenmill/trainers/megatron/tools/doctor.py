@@ -85,7 +85,7 @@ def _places(cache: Cache) -> list[Path]:
 
 def _explain_miss(cache: Cache, missing: list[str]) -> list[str]:
     absent = [f"{name} is missing from {cache.folder}" for name in missing]
-    if len(missing) < len(cache.arrays) + bool(cache.description):
+    if len(missing) < len(cache.arrays) + (1 if cache.description else 0):
         return absent  # The flags are right, since the other files have this hash.
     here = _fields(cache.description or cache.arrays[0])
     candidates = []
@@ -140,7 +140,9 @@ def examine(cache: Cache) -> Finding:
     for folder in *cache.looked_at_first, cache.folder:
         if not missing_in(folder):
             problems = _unsound(cache, folder)
-            notes = [f"{folder} wins the lookup over {cache.folder}"] * (folder != cache.folder)
+            notes = (
+                [f"{folder} wins the lookup over {cache.folder}"] if folder != cache.folder else []
+            )
             return Finding(cache, "unsound" if problems else "hit", notes + problems)
     return Finding(cache, "miss", _explain_miss(cache, missing_in(cache.folder)))
 

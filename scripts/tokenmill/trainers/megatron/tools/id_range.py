@@ -21,7 +21,7 @@ def _stated_size(trainer: Trainer) -> tuple[int, str] | None:
         stated = trainer.integer("--vocab-size")
         # Up to 0.17, NullTokenizer puts its `eod` after the stated ids.
         adds_eod = kind == "NullTokenizer" and not (trainer.kind in CORE and trainer.minor >= 18)
-        return stated + adds_eod, f"--vocab-size {stated}"
+        return stated + (1 if adds_eod else 0), f"--vocab-size {stated}"
     for name in "--tokenizer-model", "--vocab-file":
         if (typed := trainer.text(name)) and os.path.exists(typed):
             merges = trainer.text("--merge-file")
@@ -33,7 +33,7 @@ def _stated_size(trainer: Trainer) -> tuple[int, str] | None:
             added = set(trainer.flags.get("--tokenizer-special-tokens", [])) - ids.keys()
             extra = len(added) + trainer.integer("--vocab-extra-ids", 0, 0)
             # The older SentencePieceTokenizer appends <CLS>, <SEP>, <EOD>, <MASK> and three more.
-            extra += 7 * (kind == "SentencePieceTokenizer")
+            extra += 7 if kind == "SentencePieceTokenizer" else 0
             return max(ids.values()) + 1 + extra, f"{name} {typed}"
     if trainer.has("--vocab-size"):
         return (stated := trainer.integer("--vocab-size")), f"--vocab-size {stated}"

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from curating import edited, write_records
 from support import make_texts, write_jsonl
-from tokenmill.curate import duplicates, near
-from tokenmill.curate import repeats as dedup
+from tokenmill.curate import duplicates, near, repeats
+from tokenmill.formats import spills
 
 TEXTS = make_texts(80, words=(300, 400))
 COPIES = [edited(text, n, 0.003) for n, text in enumerate(TEXTS[:30])]
@@ -35,8 +35,8 @@ def test_no_number_of_jobs_shards_or_partitions_changes_the_result(curate, tmp_p
         sample = {"dedup": {"similarity": similarity}}
         with monkeypatch.context() as patch:
             before = curate(sample, a={"files": "a.jsonl"}).matches()
-            for module in near, dedup:
-                patch.setattr(module, "ROWS_IN_MEMORY", 16)
+            patch.setattr(spills, "ROWS_IN_MEMORY", 16)
+            for module in near, repeats:
                 patch.setattr(module, "PLACES_PER_WINDOW", 50)
             patch.setattr(duplicates, "WINDOW", 70)
             more = {"shards": {"size": 100_000}}

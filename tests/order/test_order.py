@@ -15,7 +15,7 @@ from staging import identities
 from support import SAMPLES, needs_samples, prepare, tokenmill, write_config
 from tokenmill.base.errors import TokenmillError
 from tokenmill.bundle.order import Phase, find_order
-from tokenmill.formats import partitions
+from tokenmill.formats import spills
 from tokenmill.order import cursor, segments
 from tokenmill.order.schedule import Schedule
 
@@ -69,7 +69,7 @@ def test_no_block_size_or_file_name_changes_a_row(mill, tmp_path, monkeypatch, p
     shutil.rmtree(tmp_path / "a"), (tmp_path / "a").mkdir()
     for number in range(3):
         (tmp_path / f"a/x{number}.jsonl").write_text("".join(lines[::-1][number::3]))
-    monkeypatch.setattr(partitions, "ROWS_IN_MEMORY", 37)
+    monkeypatch.setattr(spills, "ROWS_IN_MEMORY", 37)
     monkeypatch.setattr(cursor, "SPANS_AT_ONCE", 5)
     monkeypatch.setattr(cursor, "ROWS_AT_ONCE", 3)
     monkeypatch.setattr(segments, "TOKENS_AT_ONCE", 100)

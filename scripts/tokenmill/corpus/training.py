@@ -1,4 +1,4 @@
-"""Read the exported sample from its records, for the steps that come after the export.
+"""Build the run's TrainingSet from its records. Only this knows which steps wrote which files.
 
 A part is one export job's run of a source's documents. It has a prefix in each split.
 """
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tokenmill.base.files import Stored
 from tokenmill.bundle.manifest import SPLITS, Part, Prepared
 from tokenmill.bundle.order import ORDER, SEGMENT_ENDINGS, Order
-from tokenmill.bundle.sample import ExportedSample
+from tokenmill.bundle.training_set import MixedSet
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan, Step
@@ -72,38 +72,38 @@ def exported_parts(plan: Plan) -> dict[str, list[Part]]:
     return {"train": train} | {split: parts for split, parts in held.items() if parts}
 
 
-def sample_files(plan: Plan) -> dict[str, Stored]:
+def training_files(plan: Plan) -> dict[str, Stored]:
     """The files of the exported parts, and of any order, by their relative paths."""
     steps = (step for kind in ("export", "kept", "segment") for step in plan.read_all(kind, Step))
     files = [file for step in steps for file in step.files]
-    files += [record.files[0] for record in plan.read_all("order", Step)]
+    files += [record.file(ORDER) for record in plan.read_all("order", Step)]
     used = {part.prefix for parts in exported_parts(plan).values() for part in parts}
     wanted = {prefix + end for prefix in used for end in SEGMENT_ENDINGS} | {ORDER}
     found = {str(Path(file.path).relative_to(plan.paths.sample)): file for file in files}
     return {path: file for path, file in found.items() if path in wanted}
 
 
-def exported_sample(plan: Plan) -> ExportedSample:
+def training_set(plan: Plan) -> MixedSet:
     selection = plan.read("select", Selection)
-    return ExportedSample(
+    return MixedSet(
         plan.paths.sample,
         exported_parts(plan),
+        written_order(plan),
         {name: source.share for name, source in selection.sources.items()},
         weight_shares(plan.config) is not None,
         plan.config.sample.seed,
         selection.vocab_size,
         frozen_tokenizer(plan),
-        written_order(plan),
     )
 
 
 def exported_content(plan: Plan) -> list[tuple[str, str]]:
     """The name and checksum of every exported file."""
-    return [(path, file.checksum) for path, file in sample_files(plan).items()]
+    return [(path, file.checksum) for path, file in training_files(plan).items()]
 
 
 def prepare_trainer(plan: Plan, trainer: Configured) -> Prepared:
-    """The trainer's flags for the exported sample, before any cache is built."""
+    """The trainer's flags for the training set, before any cache is built."""
     folder = trainer.demand.conversion
     conversion = plan.read(f"convert/{folder}", Converted).conversion if folder else None
-    return trainer.backend.prepare(trainer, exported_sample(plan), conversion)
+    return trainer.backend.prepare(trainer, training_set(plan), conversion)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 
-import msgspec
-
 from tokenmill.base.errors import about, require, suggest
 from tokenmill.base.sections import listed
 from tokenmill.base.slurm import expand_hostlist
 from tokenmill.base.web import is_http
 from tokenmill.config.curation import check_curation
+from tokenmill.config.exports import EXPORTS
 from tokenmill.config.model import Config, Reading, Source
 from tokenmill.config.order import OrderSettings, PhaseSettings
 from tokenmill.readers.model import ReadOptions, check_encoding
@@ -35,14 +34,16 @@ def configure_trainers(config: Config) -> list[Configured]:
 
 def mixed_on_disk(config: Config, trainers: Iterable[Configured]) -> list[str]:
     """The outputs that are read without weights, so that the sources' sizes in them are the mix."""
-    formats = [name for name, wanted in msgspec.structs.asdict(config.export).items() if wanted]
     unweighted = [trainer.name for trainer in trainers if not trainer.demand.reads_weights]
-    return [*(f"export.{name}" for name in formats), *(f"trainers.{name}" for name in unweighted)]
+    return [
+        *(f"export.{name}" for name in config.exports),
+        *(f"trainers.{name}" for name in unweighted),
+    ]
 
 
 def unmasked_exports(config: Config) -> list[str]:
     """The formats that cannot tell a trainer which of a row's tokens are padding."""
-    return [name for name in ("mds", "flat", "nanotron") if getattr(config.export, name)]
+    return [name for name in config.exports if not EXPORTS[name].marks_padding]
 
 
 def check_reading(reading: Reading) -> None:

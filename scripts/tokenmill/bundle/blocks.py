@@ -1,0 +1,117 @@
+"""A training set as exports read it: each split's documents, or an order's rows, in blocks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.bundle.manifest import Part
+from tokenmill.bundle.order import Order
+from tokenmill.bundle.stored_rows import StoredRows
+from tokenmill.bundle.stream import streams_by_source
+from tokenmill.formats.indexed import Indexed
+from tokenmill.formats.shard import Array
+
+
+class Block(NamedTuple):
+    """Some records, which are documents or rows."""
+
+    tokens: Array
+    lengths: Array
+    sequences: Array  # The lengths of the documents, or pieces of them, that the tokens are.
+    sources: list[str]
+    padding: Array
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The records of one part or segment. A format that has several files gives each its own."""
+
+    records: int
+    tokens: int
+    blocks: Callable[[], Iterator[Block]]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str  # Its split, or train-from-SAMPLE where an order changes its length.
+    chunks: list[Chunk]
+    width: int | None  # The tokens in each row. It is None for documents.
+    # For a length: how many samples of it there are, and a function that reads a range of them.
+    cut: Callable[[int], tuple[int, Callable[[range], Iterator[Array]]]]
+
+    @property
+    def records(self) -> int:
+        return sum(chunk.records for chunk in self.chunks)
+
+    @property
+    def tokens(self) -> int:
+        return sum(chunk.tokens for chunk in self.chunks)
+
+
+def _documents(folder: Path, part: Part) -> Iterator[Block]:
+    for _, lengths, tokens in Indexed(folder / part.prefix).blocks():
+        yield Block(tokens, lengths, lengths, [part.source] * len(lengths), np.zeros_like(lengths))
+
+
+def _cut_documents(
+    folder: Path, parts: list[Part], length: int
+) -> tuple[int, Callable[[range], Iterator[Array]]]:
+    """Each source's documents are joined and cut. What is left of each does not fill a sample."""
+    sources = list(dict.fromkeys(part.source for part in parts))
+    streams = streams_by_source(folder, parts, sources).values()
+
+    def read(samples: range) -> Iterator[Array]:
+        start, stop = samples.start, samples.stop
+        for stream in streams:
+            held = len(stream) // length
+            if (low := max(0, start)) < (high := min(held, stop)):
+                yield from stream.read(low * length, high * length).reshape(-1, length)
+            start, stop = start - held, stop - held
+
+    return sum(len(stream) // length for stream in streams), read
+
+
+def document_dataset(folder: Path, split: str, parts: list[Part]) -> Dataset:
+    chunks = [Chunk(p.documents, p.tokens, partial(_documents, folder, p)) for p in parts]
+    return Dataset(split, chunks, None, partial(_cut_documents, folder, parts))
+
+
+def _rows(stored: StoredRows, samples: range) -> Iterator[Block]:
+    for opened, row, rows in stored.blocks(samples):
+        first, end = opened.indexed.first_sequences[[row, row + rows]]
+        sources = [opened.segment.sources[n] for n in opened.sources[row : row + rows].tolist()]
+        tokens, lengths = opened.read(row, rows).reshape(-1), np.full(rows, opened.width)
+        pieces = opened.indexed.lengths[first:end]
+        yield Block(tokens, lengths, pieces, sources, opened.padding[row : row + rows])
+    stored.unmap()
+
+
+def _cut_rows(
+    stored: StoredRows, own: range, length: int
+) -> tuple[int, Callable[[range], Iterator[Array]]]:
+    """Each row is one sample."""
+
+    def read(samples: range) -> Iterator[Array]:
+        for block in _rows(stored, own[samples.start : samples.stop]):
+            yield from block.tokens.reshape(len(block.lengths), -1)[:, :length]
+
+    return len(own), read
+
+
+def row_datasets(folder: Path, order: Order) -> Iterator[Dataset]:
+    """No reader takes rows of two lengths, so a dataset ends where the length changes."""
+    stored = StoredRows(folder, order)
+    spans = [
+        (s.length + 1, range(*map(order.sample_of, (s.start, s.stop)))) for s in order.segments
+    ]
+    for width, group in groupby((pair for pair in spans if pair[1]), lambda pair: pair[0]):
+        ranges = [samples for _, samples in group]
+        chunks = [Chunk(len(r), len(r) * width, partial(_rows, stored, r)) for r in ranges]
+        own = range(ranges[0].start, ranges[-1].stop)
+        name = f"train-from-{own.start}" if own.start else "train"
+        yield Dataset(name, chunks, width, partial(_cut_rows, stored, own))

@@ -1,0 +1,38 @@
+"""The registry of exports. A new one is a row here, and the file of that name in export/."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import defstruct
+
+from tokenmill.base.sections import Positive, Section
+
+
+class PackedMds(Section, kw_only=True):
+    length: Positive | None = None
+
+
+class ExportFormat(NamedTuple):
+    settings: Any = bool  # The type of its key under `export`.
+    copies: int = 1  # Its size, as a multiple of the training set's.
+    marks_padding: bool = False  # Whether it can tell a trainer which tokens are padding.
+    is_shared: bool = True  # Whether several jobs each `write` some of its files.
+    opens_all: bool = False  # Whether a job keeps the lengths of all documents, not of one part.
+    # What its bytes depend on, besides its own settings and the training set.
+    also_from: Callable[[Any], object] = lambda config: False
+
+
+EXPORTS = {
+    "mds": ExportFormat(PackedMds | None, copies=2, opens_all=True),
+    "flat": ExportFormat(is_shared=False),
+    "parquet": ExportFormat(marks_padding=True),
+    "nanotron": ExportFormat(also_from=lambda config: config.tokenizer.source),
+}
+
+if TYPE_CHECKING:
+
+    class Export(Section):
+        def __getattr__(self, name: str) -> Any: ...
+else:
+    _fields = [(n, f.settings, False if f.settings is bool else None) for n, f in EXPORTS.items()]
+    Export = defstruct("Export", _fields, bases=(Section,), kw_only=True)

@@ -1,0 +1,150 @@
+"""The corpus: all documents that a run has tokenized and checked, and where each is stored.
+
+A document's place is its number in the run, in input order. Fates, matches and marks all go by it.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.base.errors import TokenmillError
+from tokenmill.base.files import Stored, find_record, text_hash
+from tokenmill.base.ranking import ranks
+from tokenmill.bundle.origins import InputName
+from tokenmill.formats.attributes import value_at
+from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
+from tokenmill.formats.shard import Array, Shard
+from tokenmill.formats.sidecar import file_and_line, read_sidecar
+from tokenmill.plan.model import Plan, Step
+from tokenmill.steps.attributes import ShardColumns
+from tokenmill.steps.records import Checked, CheckedShard
+
+Rows = Iterator[tuple[int, dict[str, Array]]]
+
+
+@dataclass(frozen=True)
+class StoredShard:
+    plan: Plan
+    source: str
+    number: int  # It counts the shards of its source.
+    checked: CheckedShard
+    places: range
+
+    @cached_property
+    def name(self) -> str:
+        # The results may have moved since the check, so only the end of its path counts.
+        return "/".join(self.checked.path.split("/")[-3:]).removesuffix(".npy")
+
+    @property
+    def path(self) -> Path:
+        return self.plan.paths.shard(self.name)
+
+    @cached_property
+    def attributes(self) -> ShardColumns:
+        return ShardColumns(self.plan, self.name)
+
+    @property
+    def sidecar(self) -> Stored:
+        return Stored.of(sidecar_path(self.path), self.checked.sidecar_checksum)
+
+    def inputs(self) -> list[InputName]:
+        receipt = find_record(receipt_path(self.path), ReceiptHeader)
+        if receipt is None or receipt.sidecar_checksum != self.checked.sidecar_checksum:
+            raise TokenmillError(f"{self.path} changed after it was sampled. Run `prepare` first.")
+        pairs = zip(receipt.inputs, self.checked.bases, strict=True)
+        return [InputName(each.path, each.unit, base) for each, base in pairs]
+
+    def columns(self, *names: str) -> Rows:
+        """Yield blocks of the sidecar, each after its first place. `rank` is computed."""
+        stored = [c for name in names for c in (("file", "line") if name == "rank" else [name])]
+        first = self.places.start
+        for rows in read_sidecar(sidecar_path(self.path), stored):
+            if "rank" in names:
+                rows["rank"] = self._ranks(rows["file"], rows["line"])
+            yield first, rows
+            first += len(rows[stored[0]])
+
+    def _ranks(self, files: Array, lines: Array) -> Array:
+        seed, planned = self.plan.config.sample.seed, self.plan.shards[self.name].files
+        keys = np.array([text_hash(f"{seed} {file.name}") for file in planned], np.uint64)
+        return ranks(keys[files], np.array(self.checked.bases)[files] + lines)
+
+
+@dataclass(frozen=True)
+class Document:
+    shard: StoredShard
+    number: int  # It counts the documents of its shard.
+    file: str
+    unit: str
+    line: int
+
+    @property
+    def source(self) -> str:
+        return self.shard.source
+
+    def tokens(self) -> Array:
+        shard = Shard(self.shard.path)
+        start = int(shard.lengths[: self.number].sum(dtype="int64"))
+        return shard.tokens[start : start + int(shard.lengths[self.number])]
+
+    def fields(self) -> dict[str, object]:
+        """The stored fields and computed columns, if its source has any."""
+        columns = self.shard.attributes.columns.items()
+        return {name: value_at(Path(file.path), name, self.number) for name, file in columns}
+
+
+class Corpus:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.checked, self.documents = plan, plan.read("check", Checked), 0
+        self.sources: dict[str, list[StoredShard]] = {name: [] for name in self.checked.sources}
+        for name, source in self.checked.sources.items():
+            for number, found in enumerate(source.shards):
+                places = range(self.documents, self.documents + found.documents)
+                self.sources[name].append(StoredShard(plan, name, number, found, places))
+                self.documents = places.stop
+        self._in_order = [shard for shards in self.sources.values() for shard in shards]
+
+    @cached_property
+    def shards(self) -> dict[str, StoredShard]:
+        return {shard.name: shard for shard in self._in_order}
+
+    def places(self, source: str) -> range:
+        return range(self.sources[source][0].places.start, self.sources[source][-1].places.stop)
+
+    def _holder(self, place: int) -> int:
+        return bisect_right(self._in_order, place, key=lambda shard: shard.places.stop)
+
+    def shards_with(self, places: range) -> list[StoredShard]:
+        """The shards that hold any of these places."""
+        some = self._in_order[self._holder(places.start) : self._holder(places.stop - 1) + 1]
+        return [shard for shard in some if shard.places and places]
+
+    def columns(self, source: str, *names: str) -> Rows:
+        for shard in self.sources[source]:
+            yield from shard.columns(*names)
+
+    def locate(self, place: int) -> Document:
+        shard = self._in_order[self._holder(place)]
+        inputs, number = shard.inputs(), place - shard.places.start
+        file, line = file_and_line(sidecar_path(shard.path), number)
+        name = inputs[file]
+        return Document(shard, number, name.path, name.unit, name.base + line)
+
+    def batch_results(self, kind: str) -> Iterator[tuple[list[StoredShard], Array]]:
+        """For each step of a kind that works on a batch: its shards, and the array that it made."""
+        for step in self.plan.named(kind):
+            shards = [self.shards[name] for name in self.plan.batches[step.partition("/")[2]]]
+            yield shards, np.load(self.plan.read(step, Step).file(".npy").path, allow_pickle=False)
+
+    def screened(self) -> Iterator[tuple[StoredShard, Array]]:
+        """Each shard, with the fate that screening gave each of its documents, or zero."""
+        for shards, fates in self.batch_results("screen"):
+            for shard in shards:
+                yield (
+                    shard,
+                    fates[shard.places.start - shards[0].places.start :][: len(shard.places)],
+                )
