@@ -19,7 +19,7 @@ from tokenmill.plan.tokenizer import freeze_tokenizer
 from tokenmill.runner.jobs.head import freeze, frozen_path
 from tokenmill.runner.jobs.main import run_job
 from tokenmill.steps.planning import plan_run
-from tokenmill.steps.table import steps_through
+from tokenmill.steps.table import needs_of, split_step, steps_through
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
@@ -104,8 +104,16 @@ def prepare(folder, config):
             run_job(plan, "train_tokenizer")
         for shard in plan.shards:
             run_job(plan, "tokenize", shard, "1")
-        for step in [*steps_through(plan, "index"), "summary/index"]:
+
+        @functools.cache
+        def do(step):
+            for need in needs_of(plan, step):
+                if need.startswith("await/") or split_step(need)[0].is_pass:
+                    do(need)
             run_job(plan, *step.split("/"))
+
+        for step in [*steps_through(plan, "index"), "summary/index"]:
+            do(step)
         return json.loads(plan.paths.summary.read_text())
 
 

@@ -1,4 +1,4 @@
-"""Annotating beside the bare loop and datatrove, and the search for near-duplicates."""
+"""Annotating beside the bare loop and datatrove."""
 
 import argparse
 import json
@@ -8,14 +8,11 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 from isal import igzip
 from measure import TOKENMILL, alternate, heading, measure, row
 
 import tokenmill
 from tokenmill.base.files import read_record, write_json
-from tokenmill.curate.near import search_band
-from tokenmill.formats.attributes import SIGNATURE_COLUMNS, AttributeWriter, read_integers
 from tokenmill.plan.model import Plan
 from tokenmill.tokenizer.load import load_vocabulary
 
@@ -23,8 +20,6 @@ HERE = Path(__file__).resolve().parent
 LAUNCH = Path(tokenmill.__file__).with_name("launch.py")
 FILTERS = ["gopher_repetition", "gopher_quality", "fineweb_quality"]
 PEER_DOCUMENTS = 1500  # datatrove would take an hour on the whole file.
-ROWS_PER_FILE = 1_000_000
-COPIES = 1_000_000
 
 
 def annotating_job(corpus: Path, tokenizer: Path, **source: object) -> list[object]:
@@ -69,54 +64,10 @@ def annotating(corpus: Path, peers: Path) -> None:
     row(*(size / documents for size in (*stored.values(), sum(stored.values()))))
 
 
-def write_signatures(millions: int) -> None:
-    """A tenth are near-copies, and a million more, spread over all files, are of one page."""
-    generator = np.random.default_rng(0)
-    page = generator.integers(0, 256, 112, np.uint8)
-    for number in range(millions):
-        rows = generator.integers(0, 256, (ROWS_PER_FILE, 112), np.uint8)
-        rows[5::10] = rows[1::10] ^ (generator.random((ROWS_PER_FILE // 10, 112)) < 0.05)
-        rows[2::millions] = page
-        writer = AttributeWriter(Path(f"{number:03d}.parquet"), compress=False)
-        for block in np.split(rows.view("<u8"), 10):
-            writer.append(dict(zip(SIGNATURE_COLUMNS, block.T, strict=True)))
-        writer.close()
-
-
-def search_one_band() -> None:
-    """What one job of a large run does, in a process of its own so that it can be measured."""
-    files = sorted(Path().glob("*.parquet"))
-
-    def signatures(names: list[str]):
-        first = 0
-        for columns in (c for file in files for c in read_integers(file, names, "<u8")):
-            rows = np.column_stack(list(columns.values()))
-            yield np.arange(first, first := first + len(rows)), rows
-
-    search_band(signatures, len(files) * ROWS_PER_FILE, 0, 0.8, Path("band.npy"))
-
-
-def searching(sizes: list[int]) -> None:
-    heading("One of 14 bands", "million signatures", "CPU s", "s per million", "MiB", "matches")
-    for millions in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            write_signatures(millions)
-            cost = measure(sys.executable, HERE / "curating.py", "--band")
-            matches = len(np.load("band.npy", mmap_mode="r"))
-            assert matches >= COPIES - 1
-            row(millions, cost.cpu, cost.cpu / millions, round(cost.peak_mib), f"{matches:,}")
-
-
-if sys.argv[1:] == ["--band"]:
-    search_one_band()
-else:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=lambda text: Path(text).absolute())
-    parser.add_argument("--peers", type=lambda text: Path(text).absolute(), required=True)
-    parser.add_argument("--millions", type=int, nargs="*", default=[5, 50])
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        os.chdir(work)
-        annotating(args.corpus, args.peers)
-    searching(args.millions)
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("corpus", type=lambda text: Path(text).absolute())
+parser.add_argument("--peers", type=lambda text: Path(text).absolute(), required=True)
+args = parser.parse_args()
+with tempfile.TemporaryDirectory() as work:
+    os.chdir(work)
+    annotating(args.corpus, args.peers)

@@ -17,7 +17,7 @@ from measure import TOKENMILL, heading, measure, row
 import tokenmill
 from tokenmill.base.files import read_record
 from tokenmill.plan.model import Plan
-from tokenmill.steps.costs import Sizes
+from tokenmill.steps.sizes import Sizes
 from tokenmill.steps.table import cost_of, steps_through
 
 LAUNCH = [sys.executable, "-P", Path(tokenmill.__file__).with_name("launch.py")]

@@ -25,13 +25,18 @@ def stage(
     seen_as: str | None = None,
     shared: bool | None = None,
     verify: bool = False,
+    max_size: int | None = None,
+    from_sample: int | None = None,
 ) -> Staged:
     """Make this node's verified copy of `bundle`. Any number of processes may call this at once.
 
     The result has `flags`, the trainer's data flags, and `data`, the folder that holds the copy.
-    `tokenmill gc` spares the copy for as long as this process lives.
+    What does not fit on the disk or in `max_size` bytes is linked to the bundle, and so are an
+    order's samples before `from_sample`. `tokenmill gc` spares the copy while this process lives.
     """
-    with staging(Path(bundle), fspath(scratch), seen_as, shared, verify) as stager:
+    with staging(
+        Path(bundle), fspath(scratch), seen_as, shared, verify, max_size, from_sample
+    ) as stager:
         staged = stager.stage(trainer)
         stager.hold()
     return staged

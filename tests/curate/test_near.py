@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from curating import edited, write_records
 from support import make_texts, write_jsonl
-from tokenmill.curate import duplicates, near, repeats
+from tokenmill.curate import exact, near
 from tokenmill.formats import spills
 
 TEXTS = make_texts(80, words=(300, 400))
@@ -36,9 +36,8 @@ def test_no_number_of_jobs_shards_or_partitions_changes_the_result(curate, tmp_p
         with monkeypatch.context() as patch:
             before = curate(sample, a={"files": "a.jsonl"}).matches()
             patch.setattr(spills, "ROWS_IN_MEMORY", 16)
-            for module in near, repeats:
-                patch.setattr(module, "PLACES_PER_WINDOW", 50)
-            patch.setattr(duplicates, "WINDOW", 70)
+            patch.setattr(exact, "PLACES_PER_WINDOW", 50)
+            patch.setattr(near, "WINDOW", 70)
             more = {"shards": {"size": 100_000}}
             curate(sample | {"part_size": 90_000}, more, a={"files": "a.jsonl"})
         assert curate.matches() == before and len(before) > 90

@@ -141,10 +141,9 @@ def test_drafts_of_a_killed_process_are_swept(bundle, tmp_path):
     assert not list(tmp_path.rglob("*.part"))
 
 
-def test_too_little_space_is_refused_before_any_copying(bundle, tmp_path, monkeypatch):
-    needed = stage(bundle, tmp_path / "roomy").copied
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=needed - 1))
-    with pytest.raises(TokenmillError, match=r"needs .* more, but has .* free.*data: shared"):
+def test_no_room_for_the_caches_is_refused_before_any_copying(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+    with pytest.raises(TokenmillError, match=r"needs .* more, but has .* free.*larger disk"):
         stage(bundle, tmp_path / "tight")
     assert not contents(tmp_path / "tight")
 

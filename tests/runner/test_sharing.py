@@ -25,9 +25,9 @@ from support import (
 from tokenmill.config.load import parse_config
 from tokenmill.runner.jobs.head import freeze, frozen_path
 from tokenmill.steps import slices
-from tokenmill.steps.costs import Sizes
 from tokenmill.steps.planning import plan_run
 from tokenmill.steps.sharing import _cut_evenly, jobs_left, only_shared
+from tokenmill.steps.sizes import Sizes
 from tokenmill.steps.staleness import Survey
 from tokenmill.steps.table import cost_of
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import make_texts, prepare, split_documents, write_jsonl
 from tokenmill.base.errors import TokenmillError
 from tokenmill.config.load import parse_config
-from tokenmill.curate import repeats
+from tokenmill.curate import exact
 from tokenmill.curate.overlap.job import run_hashes
 from tokenmill.formats import spills
 from tokenmill.sample import parts as export
@@ -190,13 +190,12 @@ def test_length_filters_and_dedup_are_in_the_ledger(run, tmp_path, encode):
 @given(st.lists(st.lists(st.integers(0, 40), min_size=1, max_size=30), min_size=1, max_size=8))
 def test_dedup_across_partitions_keeps_each_first(tmp_path_factory, monkeypatch, batches):
     monkeypatch.setattr(spills, "ROWS_IN_MEMORY", 16)
-    monkeypatch.setattr(repeats, "PLACES_PER_WINDOW", 32)
     texts = [text for batch in batches for text in batch]
     hashes = np.array(texts, np.uint64) * 0x9E3779B97F4A7C15
     rows = np.column_stack([hashes, np.arange(len(texts), dtype=np.uint64)])
     blocks = np.split(rows, np.cumsum(list(map(len, batches))))
-    windows = repeats.repeated_places(tmp_path_factory.mktemp("spill"), len(texts), blocks)
-    found = sorted(place for places in windows for place in places)
+    spill = spills.Spill(tmp_path_factory.mktemp("spill") / "hashes", blocks, 3)
+    found = sorted(place for places in exact.repeats(spill) for place in places)
     assert found == [place for place, text in enumerate(texts) if text in texts[:place]]
 
 

@@ -429,6 +429,13 @@ $defs:
         - string
         minimum: 1
         default: 200
+      job_size:
+        description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+        type:
+        - number
+        - string
+        minimum: 1
+        default: 300000000000
     required: []
     additionalProperties: false
   Check:
@@ -936,6 +943,15 @@ $defs:
         - copy
         - shared
         default: copy
+      max_size:
+        anyOf:
+        - description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
+          type:
+          - number
+          - string
+          minimum: 1
+        - type: 'null'
+        default: null
       parallel:
         description: 'A number, with a unit if you like: 2B tokens, 256MiB.'
         type:

@@ -4,96 +4,78 @@ Texts are matched by their hashes. One that is no longer in any file may still h
 there, as after an edit. So its signature is made from the tokens that the bundle has of it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from tokenmill.base.files import Stored, checksum, temporary_folder
-from tokenmill.corpus.documents import Corpus
-from tokenmill.corpus.past import HELD, count_kept_pieces, kept_pieces
+from tokenmill.corpus.passes import Share
+from tokenmill.corpus.past import GONE, HELD, USE, USED, KeptPieces
 from tokenmill.corpus.training import kept_path
-from tokenmill.formats.fates import Fates, new_fates
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.formats.shard import BLOCK_TOKENS, Array
-from tokenmill.formats.spills import Spill, in_windows, partitions_for
-from tokenmill.formats.tables import Table, table_writer
-from tokenmill.plan.model import Plan
+from tokenmill.formats.spills import EVERY_HASH, key_runs, viewed
+from tokenmill.formats.tables import Tables, table_writer
+from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.steps.records import Recalled
 from tokenmill.steps.reuse import reuse_or_build
-from tokenmill.steps.staleness import Survey
 from tokenmill.tokenizer.reference import decode_documents, load_reference, spelled_with_specials
 
-# An entry is a text's hash, and its number << 8 | its mark. The documents are numbered first, by
-# their places, and then the kept pieces. All held-out texts share the last number.
-ENTRY = np.dtype([("key", "<u8"), ("value", "<u8")])
-NUMBERS_PER_WINDOW = 1 << 24
 MarkedText = tuple[int, Array]  # A mark, and the text's tokens.
+# The documents are numbered first, by their places, and then the kept pieces.
+ENTRY = np.dtype(
+    [
+        ("key", "<u8"),  # The hash of its text.
+        ("number", "<u8"),
+        ("tokens", "<u4"),  # Only a piece has these three.
+        ("epoch", "<u2"),  # This is one more than the piece's own.
+        ("is_of_gone_source", "?"),
+        ("ends_text", "?"),
+    ]
+)
+LAST_EPOCH = 2**16 - 2
+PIECES_MAPPED = 1 << 16  # SLURM counts mapped pages as memory in use.
 
 
-def _entries(hashes: Array, numbers: Array | int, marks: Array | int) -> Array:
-    entries = np.empty(len(hashes), ENTRY)
-    entries["key"], entries["value"] = hashes, numbers << 8 | marks
+def _entries(hashes: Array, numbers: Array | int) -> Array:
+    entries = np.zeros(len(hashes), ENTRY)
+    entries["key"], entries["number"] = hashes, numbers
     return entries
 
 
-def _all_entries(corpus: Corpus, held: list[Table]) -> Iterator[Array]:
-    plan, number = corpus.plan, corpus.documents
-    for name in plan.sources:
-        for first, rows in corpus.columns(name, "hash"):
-            yield _entries(rows["hash"], first + np.arange(len(rows["hash"])), 0)
-    for _, _, pieces in kept_pieces(plan):
-        marks = np.minimum(pieces["epoch"].astype(np.int64) + 1, HELD - 1)
-        entries = _entries(pieces["hash"], number + np.arange(len(pieces)), marks)
-        yield entries.compress(pieces["length"] > 0)
-        number += len(pieces)
-    for table in held:
-        yield from (_entries(hashes, number, HELD) for hashes in table.blocks())
+def _uses(entries: Array, held: int) -> tuple[Array, Array]:
+    """For entries that are sorted by hash: their texts' uses, and their texts' lowest numbers."""
+    starts, sizes = key_runs(entries["key"])
+
+    def of_text(reduce: np.ufunc, values: Array) -> Array:
+        return np.repeat(reduce.reduceat(values, starts), sizes)
+
+    uses, epochs, is_gone = (
+        np.empty(len(entries), USE),
+        entries["epoch"],
+        entries["is_of_gone_source"],
+    )
+    uses["living"] = of_text(np.maximum, np.where(is_gone, 0, epochs))
+    uses["gone"] = of_text(np.maximum, np.where(is_gone, epochs, 0))
+    last = np.maximum(uses["living"], uses["gone"])
+    uses["tokens"] = of_text(np.add, np.where(epochs == last, entries["tokens"], 0).astype("<u8"))
+    is_held = of_text(np.maximum, entries["number"]) == held
+    uses["place"], uses["mark"] = (
+        entries["number"],
+        np.where(is_held, HELD, last.clip(max=HELD - 1)),
+    )
+    return uses, of_text(np.minimum, entries["number"])
 
 
-def _marked_numbers(entries: Array, documents: int) -> Array:
-    """Of entries that are sorted by hash, the values of those that get their text's mark."""
-    _, starts, sizes = np.unique(entries["key"], return_index=True, return_counts=True)
-    numbers = entries["value"] >> 8
-    mark = np.repeat(np.maximum.reduceat(entries["value"] & 255, starts), sizes)
-    is_gone = np.repeat(np.minimum.reduceat(numbers, starts), sizes) >= documents
-    values: Array = (numbers << 8 | mark)[(mark > 0) & (is_gone | (numbers < documents))]
-    return values
-
-
-def _mark(marks: Fates, corpus: Corpus, last_number: int, folder: Path) -> list[int]:
-    """Mark each document, and each piece whose text no document has. Returns the marks used."""
-    plan = corpus.plan
-    assert plan.order is not None
-    held = [Table(plan.paths.sample / file.path) for file in plan.order.held_out]
-    count = partitions_for(last_number + sum(map(len, held)))
-    texts = Spill(folder / "texts", _all_entries(corpus, held), count)
-    found = (_marked_numbers(entries, corpus.documents) for entries in texts.in_order())
-    used, keys = set(), range(last_number + 1 << 8)
-    for values in in_windows(folder / "marks", found, keys, NUMBERS_PER_WINDOW << 8):
-        for mark in np.unique(values & 255).tolist():
-            marks.set((values[values & 255 == mark] >> 8).view(np.int64), mark)
-            used.add(mark)
-    return sorted(used, reverse=True)
-
-
-def _gone_read_texts(plan: Plan, marks: Fates, number: int) -> Iterator[MarkedText]:
-    """Join the marked pieces into texts. One that was read only in part is given as far as that."""
-    begun: dict[int, tuple[int, list[Array]]] = {}
-    for opened, numbers, pieces in kept_pieces(plan):
-        found, data = marks.read(number, len(pieces)), opened.indexed
-        number += len(pieces)
-        for at in np.flatnonzero(found).tolist():
-            piece, first = pieces[at], data.token_start(int(numbers[at]))
-            parts = begun.setdefault(text := int(piece["hash"]), (int(found[at]), []))[1]
-            parts.append(data.tokens[first : first + int(piece["size"])][piece["context"] :].copy())
-            if piece["start"] + piece["size"] == piece["length"]:
-                yield begun.pop(text)[0], np.concatenate(parts)
-        opened.unmap()
-    yield from ((mark, np.concatenate(parts)) for mark, parts in begun.values())
+def _last_pieces(pieces: Array, unfinished: int) -> Array:
+    """For pieces that are sorted by hash, the number of the piece that ends each reading."""
+    own = np.where(pieces["ends_text"], np.arange(len(pieces)), len(pieces) - 1)
+    last = pieces.take(np.minimum.accumulate(own[::-1])[::-1])
+    return np.where(last["ends_text"] & (last["key"] == pieces["key"]), last["number"], unfinished)
 
 
 def _held_texts(plan: Plan) -> Iterator[MarkedText]:
@@ -116,11 +98,11 @@ def _in_batches(texts: Iterator[MarkedText]) -> Iterator[list[MarkedText]]:
 
 def _signed(plan: Plan, texts: Iterator[MarkedText]) -> Iterator[Array]:
     """Rows of a mark and a signature, as uint64."""
-    from tokenmill.annotate.minhash import signatures
-
-    tokenizer = frozen_tokenizer(plan)
-    reference = load_reference(tokenizer.vocabulary)
+    load = cache(lambda: (found := frozen_tokenizer(plan), load_reference(found.vocabulary)))
     for batch in _in_batches(texts):
+        from tokenmill.annotate.minhash import signatures
+
+        tokenizer, reference = load()
         marks, documents = zip(*batch, strict=True)
         lengths, tokens = np.array(list(map(len, documents))), np.concatenate(documents)
         decoded = decode_documents(reference, tokenizer.special, lengths, tokens)
@@ -129,27 +111,105 @@ def _signed(plan: Plan, texts: Iterator[MarkedText]) -> Iterator[Array]:
         yield np.column_stack([np.array(marks, np.uint64), rows])
 
 
-def _recall(plan: Plan) -> Recalled:
-    assert plan.continued is not None
-    corpus, folder = Corpus(plan), plan.paths.inherited.parent
-    last_number = corpus.documents + count_kept_pieces(plan)
-    with (
-        temporary_folder(folder / "spill") as spill,
-        new_fates(marks_path := folder / "marks.npy", last_number + 1) as marks,
-        table_writer(folder / "gone.npy", "<u8", 1 + SIGNATURE_BYTES // 8) as gone,
-    ):
-        used = _mark(marks, corpus, last_number, spill)
-        if plan.continued.similarity:
-            texts = _gone_read_texts(plan, marks, corpus.documents)
-            # The bundle does not say which held-out text has which hash, so all are signed.
-            if marks.read(last_number, 1)[0]:
-                texts = chain(texts, _held_texts(plan))
-            for rows in _signed(plan, texts):
+class Recall(Share):
+    last, record = "history", Recalled
+
+    @cached_property
+    def pieces(self) -> KeptPieces:
+        return KeptPieces(self.plan)
+
+    @cached_property
+    def held(self) -> int:
+        """The number that all held-out texts share. The one before it is for unfinished texts."""
+        return self.corpus.documents + len(self.pieces) + 1
+
+    @cached_property
+    def held_hashes(self) -> Tables:
+        assert self.plan.order is not None
+        return Tables(str(self.plan.paths.sample / file.path) for file in self.plan.order.held_out)
+
+    def content(self) -> object:
+        needs = [self.plan.read(step, Step).result for step in ("check", "kept")]
+        return self.plan.steps["recall"], needs, self.count
+
+    def keys(self, kind: str, channel: int) -> range:
+        return EVERY_HASH if kind == "texts" else range(self.held + 1)
+
+    def texts(self, channel: int) -> Iterator[Array]:
+        documents = self.corpus.documents
+        for first, rows in self.corpus.columns_in(self.own(range(documents)), "hash"):
+            yield _entries(rows["hash"], first + np.arange(len(rows["hash"])))
+        number = documents + (numbers := self.own(range(len(self.pieces)))).start
+        for pieces, names, sources in self.pieces.blocks(numbers):
+            entries = _entries(pieces["hash"], np.arange(number, number := number + len(pieces)))
+            entries["tokens"] = pieces["size"] - pieces["context"]
+            entries["epoch"] = pieces["epoch"].clip(max=LAST_EPOCH) + 1
+            entries["is_of_gone_source"] = np.take(
+                [n not in self.plan.sources for n in names], sources
+            )
+            entries["ends_text"] = pieces["start"] + pieces["size"] == pieces["length"]
+            yield entries.compress(pieces["length"] > 0)
+        for hashes in self.held_hashes.blocks(self.own(range(len(self.held_hashes)))):
+            yield _entries(hashes, self.held)
+
+    def served(self, channel: int) -> Iterator[Array]:
+        """The USE of each used document, and one for each piece whose text no document has.
+
+        Such a piece is filed under the last piece of its reading, so that one job gets them all.
+        Its own number goes in the place of its tokens.
+        """
+        documents = self.corpus.documents
+        for block in self.spill(self.texts, self.held + len(self.held_hashes)).in_order():
+            uses, lowest = _uses(entries := viewed(block, ENTRY), self.held)
+            yield uses.compress((uses["place"] < documents) & (uses["mark"] > 0))
+            if self.plan.least_similarity:
+                is_gone, is_held = lowest >= documents, entries["number"] == self.held
+                yield uses.compress(is_gone & is_held)[:1]
+                pieces, gone = (each.compress(is_gone & ~is_held) for each in (entries, uses))
+                gone["tokens"], gone["place"] = gone["place"], _last_pieces(pieces, self.held - 1)
+                yield gone
+
+    def _gone_texts(self, blocks: Iterable[Array]) -> Iterator[MarkedText]:
+        """Join pieces into texts. One that was read only in part is given as far as that."""
+        begun: dict[int, tuple[int, list[Array]]] = {}
+        lacks_held = False
+        for uses in blocks:
+            lacks_held |= self.held in uses["place"]
+            uses = uses.compress(uses["place"] != self.held)
+            uses = uses.take(np.lexsort((uses["tokens"], uses["place"])))
+            for some in np.split(uses, range(PIECES_MAPPED, len(uses), PIECES_MAPPED)):
+                pieces = self.pieces.with_tokens(some["tokens"].astype(int) - self.corpus.documents)
+                for (piece, ids), mark in zip(pieces, some["mark"].tolist(), strict=True):
+                    begun.setdefault(text := int(piece["hash"]), (mark, []))[1].append(ids)
+                    if piece["start"] + piece["size"] == piece["length"]:
+                        yield mark, np.concatenate(begun.pop(text)[1])
+        yield from ((mark, np.concatenate(parts)) for mark, parts in begun.values())
+        # The bundle does not say which held-out text has which hash, so all are signed.
+        yield from _held_texts(self.plan) if lacks_held else ()
+
+    def result(self) -> Recalled:
+        prefix, marks = f"{self.plan.paths.inherited.parent}/{self.number:03d}", set[int]()
+
+        def of_gone_texts() -> Iterator[Array]:
+            for block in self.spill(self.served, self.held).in_order():
+                uses = viewed(block, USE)
+                marks.update(np.flatnonzero(np.bincount(uses["mark"])).tolist())
+                documents = int(np.searchsorted(uses["place"], self.corpus.documents))
+                used.append(uses[:documents].view("<u8").reshape(-1, 3))
+                yield uses[documents:]
+
+        with (
+            table_writer(Path(prefix + USED), "<u8", 3) as used,
+            table_writer(Path(prefix + GONE), "<u8", 1 + SIGNATURE_BYTES // 8) as gone,
+        ):
+            for rows in _signed(self.plan, self._gone_texts(of_gone_texts())):
                 gone.append(rows)
-    files = [Stored.of(marks_path, checksum(marks_path)), gone.stored()]
-    return Recalled(files=files, marks=used, texts=corpus.documents + gone.rows)
+        return Recalled(files=[used.stored(), gone.stored()], marks=sorted(marks, reverse=True))
 
 
 def recall(plan: Plan) -> Recalled:
-    content = plan.steps["recall"], Survey(plan).made_from("recall")
-    return reuse_or_build(plan, "recall", Recalled, content, lambda: _recall(plan))
+    if parts := list(plan.read_all("history", Recalled)):
+        marks = sorted({mark for part in parts for mark in part.marks}, reverse=True)
+        return Recalled(files=[file for part in parts for file in part.files], marks=marks)
+    with Recall.opened(plan) as whole:
+        return reuse_or_build(plan, "recall", Recalled, whole.content(), whole.result)

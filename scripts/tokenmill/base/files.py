@@ -147,12 +147,16 @@ def write_bytes(path: Path, data: bytes, private: bool = False) -> Stored:
     return out.stored()
 
 
+def is_same(path: Path, other: Path) -> bool:
+    return path.exists() and other.exists() and path.samefile(other)
+
+
 def link(source: Path, target: Path, or_symlink: bool = False) -> None:
     """Make `target` another name for `source`. Where hard links are refused, it is a copy.
 
     With `or_symlink` it is then a relative symbolic link, which takes no space.
     """
-    if target.exists() and target.samefile(source):
+    if is_same(source, target):
         return
     with drafted(target) as draft:
         try:

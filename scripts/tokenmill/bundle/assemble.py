@@ -30,6 +30,7 @@ def assemble(
     default_flags: dict[str, list[str]],
     data_mode: str = "copy",
     max_epochs: dict[str, float] | None = None,
+    max_size: int | None = None,
 ) -> tuple[Manifest, dict[str, Stored | bytes]]:
     """A bundle's manifest, and the source of each of its files. The manifest comes last."""
     data = {**data, CONTENTS: to_json(Contents(splits=splits))}
@@ -49,6 +50,7 @@ def assemble(
         default_flags=default_flags,
         data_mode=data_mode,
         max_epochs=max_epochs or UNSET,
+        max_size=max_size or UNSET,
     )
     sources: dict[str, Stored | bytes] = {f"data/{path}": stored for path, stored in data.items()}
     sources |= {f"caches/{f.checksum}.npy": f for f in arrays}

@@ -1,7 +1,7 @@
 """Find the first sample at which two bundles' orders part.
 
-Where their segments differ, that takes reading both. So a run stores its answer beside the bundles,
-and `exec` need not read them again while GPUs wait.
+Where their segments differ, that takes reading the hashes of both's rows, or the rows themselves if
+an earlier release wrote them. A run stores its answer beside the bundles, so that `exec` need not.
 """
 
 from pathlib import Path
@@ -9,7 +9,10 @@ from pathlib import Path
 from tokenmill.base.errors import yaml_path
 from tokenmill.base.files import Record, find_record, write_json
 from tokenmill.bundle.order import require_order
-from tokenmill.bundle.stored_rows import StoredRows
+from tokenmill.bundle.origins import ROW_HASHES
+from tokenmill.bundle.stored_rows import OpenSegment, StoredRows
+from tokenmill.formats.shard import BLOCK_TOKENS
+from tokenmill.formats.tables import BLOCK_ROWS, Table
 
 
 class Comparison(Record, kw_only=True):
@@ -27,19 +30,36 @@ def continue_setting(bundle: object, samples: object) -> str:
     return f"continue_from: {{bundle: {yaml_path(bundle)}, samples: {samples}}}"
 
 
+def _first_other_row(pair: list[tuple[OpenSegment, int]], rows: int) -> int | None:
+    """Compare that many rows of two segments, each from a row of its own."""
+    bundles = [opened.prefix.parents[2] for opened, _ in pair]
+    names = [f"origins/{opened.segment.checksum}{ROW_HASHES}" for opened, _ in pair]
+    paths = [next(filter(Path.exists, (b / name for b in bundles)), None) for name in names]
+    tables = [Table(path) for path in paths if path]
+    step = BLOCK_ROWS if len(tables) == 2 else max(1, BLOCK_TOKENS // pair[0][0].width)
+    for at in range(0, rows, step):
+        count = min(step, rows - at)
+        if len(tables) == 2:
+            firsts = (row + at for _, row in pair)
+            old, new = (t.read(n, n + count)[:, None] for t, n in zip(tables, firsts, strict=True))
+        else:
+            old, new = (opened.read(row + at, count) for opened, row in pair)
+        if (differs := (old != new).any(1)).any():
+            return at + int(differs.argmax())
+    return None
+
+
 def _read_both(old: StoredRows, new: StoredRows, limit: int | None) -> int | None:
     shared = min(old.order.samples, new.order.samples)
     start, shared = 0, shared if limit is None else min(shared, limit)
     edges = {min(shared, run.sample + run.rows) for run in (*old.runs, *new.runs)}
     for stop in sorted(edges - {0}):
-        (before, row), (after, new_row) = old.locate(start), new.locate(start)
+        (before, row), (after, new_row) = pair = [old.locate(start), new.locate(start)]
         if before.width != after.width:
             return start
-        if (before.segment.checksum, row) != (after.segment.checksum, new_row):
-            for _, at, rows in old.blocks(range(start, stop)):
-                differs = (before.read(at, rows) != after.read(new_row + at - row, rows)).any(1)
-                if differs.any():
-                    return start + at - row + int(differs.argmax())
+        is_same = (before.segment.checksum, row) == (after.segment.checksum, new_row)
+        if not is_same and (at := _first_other_row(pair, stop - start)) is not None:
+            return start + at
         start = stop
     return None
 

@@ -104,10 +104,11 @@ class Manifest(Record, kw_only=True):
     data_mode: str = "copy"
     # Without an order, the sources that may be read more than once, and how often.
     max_epochs: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
+    max_size: int | msgspec.UnsetType = msgspec.UNSET  # The most that a node holds of it.
 
     @property
     def digest(self) -> str:
-        limits = [self.max_epochs] if self.max_epochs else []
+        limits = filter(None, [self.max_epochs, self.max_size])
         return digest(self.data_digest, self.cache_digest, self.data_mode, self.name, *limits)
 
     def pick(self, name: str | None) -> Prepared | None:
@@ -127,6 +128,16 @@ def data_folder(bundle: Path) -> Path:
         if (folder / CONTENTS).is_file():
             return folder.resolve()
     raise UsageError(f"{bundle} is not a bundle or a staged copy. Give results/NAME/bundle.")
+
+
+def is_as_bundled(bundle: Path, path: Path, file: File) -> bool:
+    """Whether nothing has written to a file since the bundle's manifest, which is written last."""
+    if not path.is_file():
+        return False
+    status = path.stat()
+    return (
+        status.st_size == file.size and status.st_mtime_ns <= (bundle / MANIFEST).stat().st_mtime_ns
+    )
 
 
 def data_digest(files: list[File]) -> str:

@@ -12,11 +12,13 @@ from msgspec import Struct
 
 from tokenmill.base.errors import UsageError
 from tokenmill.base.files import Record, read_record
+from tokenmill.base.process import allow_open_files
 from tokenmill.bundle.manifest import File
 
 ORDER = "order.json"
 ROWS = ".rows.npy"  # Beside a segment: each row's source, and how many of its tokens are padding.
 SEGMENT_ENDINGS = (".bin", ".idx", ROWS)
+FILES_PER_SEGMENT, OTHER_FILES = 6, 124  # Megatron maps each segment's data and index arrays.
 
 
 class Phase(Struct):
@@ -79,16 +81,32 @@ class Order(Record, kw_only=True):
         return range(self.sample_of(phase.start), self.sample_of(phase.stop))
 
     def runs(self) -> Iterator[Run]:
+        sample, drops = 0, iter(self.drop)
+        end = (self.phases[-1].stop,) * 2
+        start, stop = next(drops, end)
         for number, segment in enumerate(self.segments):
             row = segment.start
-            for start, stop in *self.drop, (segment.stop, segment.stop):
-                if (end := min(start, segment.stop)) > row:
-                    yield Run(self.sample_of(row), number, row - segment.start, end - row)
-                row = max(row, stop)
+            while row < segment.stop:
+                if row < start:
+                    rows = min(start, segment.stop) - row
+                    yield Run(sample, number, row - segment.start, rows)
+                    sample, row = sample + rows, row + rows
+                elif stop <= segment.stop:
+                    row, (start, stop) = stop, next(drops, end)
+                else:
+                    break
+
+    @property
+    def open_files(self) -> int:
+        """How many files a process that reads all segments may have open."""
+        return FILES_PER_SEGMENT * len(self.segments) + OTHER_FILES
 
 
 def find_order(data: Path) -> Order | None:
-    return read_record(data / ORDER, Order) if (data / ORDER).is_file() else None
+    if not (data / ORDER).is_file():
+        return None
+    allow_open_files((order := read_record(data / ORDER, Order)).open_files)
+    return order
 
 
 def require_order(data: Path, remedy: str) -> Order:

@@ -15,6 +15,7 @@ from tokenmill.base.files import Record, Stored, checksum, read_record
 from tokenmill.bundle.manifest import File
 
 NEAR_SETTING = "origins/near.json"
+ROW_HASHES = ".hashes.npy"  # After a segment's checksum: a hash of each of its rows.
 PIECE = np.dtype(
     [
         ("hash", "<u8"),  # Of the document's text.

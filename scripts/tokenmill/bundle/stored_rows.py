@@ -74,7 +74,8 @@ class StoredRows:
 
     def blocks(self, samples: range) -> Iterator[tuple[OpenSegment, int, int]]:
         """Yield (segment, first row, rows) for small runs of neighbouring samples."""
-        for first, number, row, rows in self.runs:
+        low, high = (bisect_right(self._firsts, edge) for edge in (samples.start, samples.stop))
+        for first, number, row, rows in self.runs[max(0, low - 1) : high]:
             segment, stop = self.segments[number], min(samples.stop, first + rows)
             step = max(1, BLOCK_TOKENS // segment.width)
             for sample in range(max(samples.start, first), stop, step):

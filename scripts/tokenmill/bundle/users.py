@@ -76,6 +76,10 @@ def hold_data(data: Path) -> None:
         elif data.parent.name == SCRATCH_ROOT:
             (data.parent / "users").mkdir(0o755, exist_ok=True)
             record_use(data.parent, [data.name])
+            # A node that holds only some of the data has links to the rest.
+            targets = (path.readlink() for path in data.rglob("*") if path.is_symlink())
+            for folder in {up for target in targets for up in target.parents if up.name == "data"}:
+                hold_data(folder)
 
 
 def record_training(bundle: Path, by: str) -> None:

@@ -27,6 +27,14 @@ def _whole(least: int) -> Callable[[str], int]:
     return whole_number
 
 
+def _size(text: str) -> int:
+    from tokenmill.base.units import BYTE_UNITS, parse_amount
+
+    if not (size := parse_amount(text, BYTE_UNITS)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 500GB or 2TiB")
+    return size
+
+
 def _span(least: int) -> Callable[[str], range]:
     def numbers(text: str) -> range:
         """As in Python, FIRST:END leaves out its end."""
@@ -65,6 +73,8 @@ def _stages(parser: argparse.ArgumentParser) -> None:
     add("--for", dest="trainer", metavar="NAME", help="a trainer; A,B for several; or none")
     add("--as", dest="seen_as", metavar="PATH", help="where a container sees DIR")
     add("--data", choices=("copy", "shared"), help="shared: stage only the caches")
+    add("--max-size", type=_size, metavar="SIZE", help="hold at most this, and link the rest")
+    add("--from-sample", type=_whole(0), metavar="N", help="hold an order's samples from N on")
     add("--verify", action="store_true", help="reread every staged file")
 
 

@@ -14,7 +14,8 @@ from tokenmill.trainers.interface import ResumeOptions
 
 def _staging(args: Namespace) -> AbstractContextManager[Stager]:
     shared = None if args.data is None else args.data == "shared"
-    return staging(args.bundle, args.scratch, args.seen_as, shared, args.verify)
+    window = args.max_size, args.from_sample
+    return staging(args.bundle, args.scratch, args.seen_as, shared, args.verify, *window)
 
 
 def stage_command(args: Namespace) -> None:

@@ -107,6 +107,7 @@ class Shards(Section, kw_only=True):
     size: Size = 2_000_000_000
     dtype: Literal["int32", "int64"] = "int32"
     max_jobs: Positive = 200
+    job_size: Size = 300_000_000_000
 
 
 class Check(Section, kw_only=True):
@@ -172,6 +173,7 @@ class Publish(Section, kw_only=True):
     nodes: str | list[str] | None = None
     partition: Annotated[str, Meta(pattern=NAME_PATTERN)] | None = None
     data: Literal["copy", "shared"] = "copy"
+    max_size: Size | None = None
     parallel: Positive = 8
     wait_minutes: Weight = 30.0
     gres: Annotated[str, Meta(pattern=r"^\w+(:[\w.-]+)?:\d+$")] | None = None

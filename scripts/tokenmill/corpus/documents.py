@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,18 @@ from tokenmill.formats.attributes import value_at
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, Shard
 from tokenmill.formats.sidecar import file_and_line, read_sidecar
+from tokenmill.formats.tables import Table
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.attributes import ShardColumns
 from tokenmill.steps.records import Checked, CheckedShard
 
 Rows = Iterator[tuple[int, dict[str, Array]]]
+
+
+def overlap(places: range, first: int, count: int) -> slice | None:
+    """Which of `count` documents from the place `first` on are among `places`, if any are."""
+    start, stop = max(0, places.start - first), min(count, places.stop - first)
+    return slice(start, stop) if start < stop else None
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class StoredShard:
     number: int  # It counts the shards of its source.
     checked: CheckedShard
     places: range
+    first_token: int  # It counts the tokens of all earlier shards.
 
     @cached_property
     def name(self) -> str:
@@ -101,11 +110,14 @@ class Corpus:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.checked, self.documents = plan, plan.read("check", Checked), 0
         self.sources: dict[str, list[StoredShard]] = {name: [] for name in self.checked.sources}
+        self.tokens = 0
         for name, source in self.checked.sources.items():
             for number, found in enumerate(source.shards):
                 places = range(self.documents, self.documents + found.documents)
-                self.sources[name].append(StoredShard(plan, name, number, found, places))
-                self.documents = places.stop
+                self.sources[name].append(
+                    StoredShard(plan, name, number, found, places, self.tokens)
+                )
+                self.documents, self.tokens = places.stop, self.tokens + found.tokens
         self._in_order = [shard for shards in self.sources.values() for shard in shards]
 
     @cached_property
@@ -127,6 +139,12 @@ class Corpus:
         for shard in self.sources[source]:
             yield from shard.columns(*names)
 
+    def columns_in(self, places: range, *names: str) -> Rows:
+        for shard in self.shards_with(places):
+            for first, rows in shard.columns(*names):
+                if own := overlap(places, first, len(rows[names[0]])):
+                    yield first + own.start, {name: rows[name][own] for name in names}
+
     def locate(self, place: int) -> Document:
         shard = self._in_order[self._holder(place)]
         inputs, number = shard.inputs(), place - shard.places.start
@@ -140,11 +158,16 @@ class Corpus:
             shards = [self.shards[name] for name in self.plan.batches[step.partition("/")[2]]]
             yield shards, np.load(self.plan.read(step, Step).file(".npy").path, allow_pickle=False)
 
-    def screened(self) -> Iterator[tuple[StoredShard, Array]]:
-        """Each shard, with the fate that screening gave each of its documents, or zero."""
-        for shards, fates in self.batch_results("screen"):
-            for shard in shards:
-                yield (
-                    shard,
-                    fates[shard.places.start - shards[0].places.start :][: len(shard.places)],
-                )
+    @cached_property
+    def _screens(self) -> list[tuple[int, Table]]:
+        """For each batch, its first place and its file."""
+        batches = (self.plan.batches[step.partition("/")[2]] for step in self.plan.named("screen"))
+        tables = (Table(record.file(".npy").path) for record in self.plan.read_all("screen", Step))
+        return [(self.shards[b[0]].places.start, t) for b, t in zip(batches, tables, strict=True)]
+
+    def screened(self, first: int, count: int) -> Array | None:
+        """The fates that screening gave documents of one shard, or zeros. None if none is asked."""
+        if not self._screens:
+            return None
+        start, table = self._screens[bisect_right(self._screens, first, key=itemgetter(0)) - 1]
+        return table.read(first - start, first - start + count)

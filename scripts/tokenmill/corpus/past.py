@@ -1,40 +1,120 @@
 """Read what the kept rows of `continue_from` have served, from the files that keep_past links."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from tokenmill.bundle.order import Segment
 from tokenmill.bundle.stored_rows import OpenSegment
+from tokenmill.corpus.documents import Corpus, overlap
+from tokenmill.formats.matches import SortedFiles
 from tokenmill.formats.shard import Array
-from tokenmill.formats.tables import Table
+from tokenmill.formats.tables import Table, Tables
 from tokenmill.plan.model import Plan
+from tokenmill.steps.records import Recalled
 
 # A text's mark says what the past did with it. It is 0 for a text that it never used, HELD for one
 # that it holds out, and otherwise one more than the last epoch in which the text was read.
 HELD = 255
+USE = np.dtype(
+    [
+        ("place", "<u8"),
+        ("tokens", "<u8"),  # What the text's last epoch has served of it.
+        # One more than the last epoch in which a source read it, or 0. A source that is gone from
+        # the config may be one of today's by its former name, so those are counted apart.
+        ("living", "<u2"),
+        ("gone", "<u2"),
+        ("mark", "<u4"),
+    ]
+)
+USED = ".used.npy"  # A USE for each document whose text has a mark, as three uint64.
+GONE = ".gone.npy"  # A mark and a signature for each used text that is in no file any more.
 
 
 def kept_segments(plan: Plan) -> list[Segment]:
     return [segment for segment in plan.order.segments if segment.checksum] if plan.order else []
 
 
-def _opened(plan: Plan) -> Iterator[tuple[OpenSegment, int]]:
-    """Each kept segment, with the number of pieces in the rows that are kept of it."""
-    for segment in kept_segments(plan):
-        opened = OpenSegment(plan.paths.sample, segment)
-        yield opened, int(opened.indexed.first_sequences[segment.stop - segment.start])
+class KeptPieces:
+    """The pieces of all kept rows, numbered in the order that they are served."""
 
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.segments = (
+            plan,
+            [OpenSegment(plan.paths.sample, s) for s in kept_segments(plan)],
+        )
+        self.starts = [0]
+        for opened in self.segments:
+            rows = opened.segment.stop - opened.segment.start
+            self.starts.append(self.starts[-1] + int(opened.indexed.first_sequences[rows]))
+            opened.unmap()
 
-def count_kept_pieces(plan: Plan) -> int:
-    return sum(count for _, count in _opened(plan))
+    def __len__(self) -> int:
+        return self.starts[-1]
 
-
-def kept_pieces(plan: Plan) -> Iterator[tuple[OpenSegment, Array, Array]]:
-    """Yield blocks of the kept pieces, with their segment and their numbers in it."""
-    for opened, count in _opened(plan):
+    def _table(self, opened: OpenSegment) -> Table:
         assert opened.segment.pieces is not None
-        first = 0
-        for pieces in Table(plan.paths.sample / opened.segment.pieces.path).blocks(count):
-            yield opened, first + np.arange(len(pieces)), pieces
-            first += len(pieces)
+        return Table(self.plan.paths.sample / opened.segment.pieces.path)
+
+    def blocks(self, numbers: range) -> Iterator[tuple[Array, list[str], Array]]:
+        """Yield pieces, their segment's sources, and each piece's index into those."""
+        for opened, (first, stop) in zip(self.segments, pairwise(self.starts), strict=True):
+            if own := overlap(numbers, first, stop - first):
+                at = own.start
+                for pieces in self._table(opened).blocks(own.stop, own.start):
+                    within = np.arange(at, at := at + len(pieces))
+                    rows = np.searchsorted(opened.indexed.first_sequences, within, "right") - 1
+                    yield pieces, opened.segment.sources, opened.sources[rows]
+                    opened.unmap()
+
+    def with_tokens(self, numbers: Array) -> Iterator[tuple[np.void, Array]]:
+        """Each of these pieces, with its tokens but for the one that an earlier row has served."""
+        holders, maps = np.searchsorted(self.starts, numbers, "right") - 1, {}
+        for number, holder in zip(numbers.tolist(), holders.tolist(), strict=True):
+            data, at = self.segments[holder].indexed, number - self.starts[holder]
+            if holder not in maps:
+                path = self._table(self.segments[holder]).path
+                maps[holder] = np.load(path, mmap_mode="r", allow_pickle=False)
+            piece, first = maps[holder][at].copy(), data.token_start(at)
+            yield piece, data.tokens[first : first + int(piece["size"])][piece["context"] :].copy()
+        for holder in maps:
+            self.segments[holder].unmap()
+
+    def last_epoch(self, source: str) -> int | None:
+        """The epoch that a source has reached. Its epochs never fall, so its last row tells."""
+        for opened in reversed(self.segments):
+            segment = opened.segment
+            if source in segment.sources:
+                own = opened.sources[: segment.stop - segment.start] == segment.sources.index(
+                    source
+                )
+                if len(rows := np.flatnonzero(own)):
+                    start, stop = opened.indexed.first_sequences[rows[-1] :][:2].tolist()
+                    opened.unmap()
+                    return int(self._table(opened).read(start, stop)["epoch"].max())
+        return None
+
+
+class History:
+    """What the past did with each document's text, as recall_past has stored it."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.recalled = corpus.plan.read("recall", Recalled)
+        paths = [file.path for file in self.recalled.files]
+        self._used = SortedFiles(path for path in paths if path.endswith(USED))
+        self.gone = Tables(path for path in paths if path.endswith(GONE))
+        self.texts = corpus.documents + len(self.gone)
+
+    def read(self, first: int, count: int) -> Array:
+        """A USE for each of these documents."""
+        uses = np.zeros(count, USE)
+        for rows in self._used.between(first, first + count):
+            uses.view("V24")[rows[:, 0] - first] = rows.view("V24")[:, 0]
+        return uses
+
+    def marks(self, first: int, count: int) -> Array:
+        marks = np.zeros(count, np.uint8)
+        for rows in self._used.between(first, first + count):
+            marks[rows[:, 0] - first] = rows.view(USE)["mark"][:, 0]
+        return marks

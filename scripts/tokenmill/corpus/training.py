@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tokenmill.base.files import Stored
+from tokenmill.base.process import allow_open_files
 from tokenmill.bundle.manifest import SPLITS, Part, Prepared
 from tokenmill.bundle.order import ORDER, SEGMENT_ENDINGS, Order
 from tokenmill.bundle.training_set import MixedSet
@@ -42,7 +43,10 @@ def fresh_parts(plan: Plan) -> dict[str, list[Part]]:
 
 
 def written_order(plan: Plan) -> Order | None:
-    return plan.read("order", Ordered).order if plan.order else None
+    if plan.order is None:
+        return None
+    allow_open_files(plan.order.open_files)
+    return plan.read("order", Ordered).order
 
 
 def kept_path(path: str) -> str:

@@ -1,29 +1,29 @@
 """Bring the documents' fates into line with what a continued bundle has read and held out."""
 
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 
 from tokenmill.base.files import Stored, checksum
 from tokenmill.corpus.documents import Corpus
-from tokenmill.corpus.past import HELD
-from tokenmill.curate.duplicates import earliest_matches
-from tokenmill.curate.near import band_files, tiers
+from tokenmill.corpus.past import HELD, History, KeptPieces
+from tokenmill.curate.near import earliest_matches, match_files
+from tokenmill.curate.signatures import tiers
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
-from tokenmill.formats.fates import BLOCK, Fates, new_fates, open_fates
+from tokenmill.formats.fates import BLOCK, Fates, new_fates
 from tokenmill.steps.bands import searches
-from tokenmill.steps.records import Recalled
 
 UNDROPPED = [CODE[fate] for fate in (*SPLIT_FATES, "held_out_elsewhere")]
 
 
-def _inherit(inherited: Fates, corpus: Corpus, recalled: Recalled) -> None:
+def _inherit(inherited: Fates, corpus: Corpus, history: History) -> None:
     """Give each document the highest mark among the past texts that it is a near-copy of."""
     for search in searches(corpus.plan).keys() - {"band"}:
-        marks = np.array(tiers(recalled, search), np.uint8)
-        for rows in earliest_matches(band_files(corpus.plan, search), len(marks) * recalled.texts):
-            tier, place = np.divmod(rows[:, 0].astype(np.int64), recalled.texts)
-            mark = marks[rows[:, 1] // recalled.texts]
+        marks = np.array(tiers(history, search), np.uint8)
+        numbers = range(len(marks) * history.texts)
+        for rows in earliest_matches(match_files(corpus.plan, search), numbers):
+            tier, place = np.divmod(rows[:, 0].astype(np.int64), history.texts)
+            mark = marks[(rows[:, 1] >> 8) // history.texts]
             gains = (place < corpus.documents) & (mark > marks[tier])
             # Only the places of one tier lie close enough together to be read at once.
             for number, value in set(zip(tier[gains].tolist(), mark[gains].tolist(), strict=True)):
@@ -36,14 +36,14 @@ def _blocks(corpus: Corpus, source: str) -> list[tuple[int, int]]:
     return [(first, min(BLOCK, places.stop - first)) for first in places[::BLOCK]]
 
 
-def _splits_kept_for(source: str, fates: Fates, marks: Fates, corpus: Corpus) -> list[int]:
+def _splits_kept_for(source: str, fates: Fates, history: History, corpus: Corpus) -> list[int]:
     """The splits in which the bundle has this source's set, by this name or by a former one."""
     assert corpus.plan.continued is not None
     wanted, held = np.zeros((2, 256), np.int64)
     for block in _blocks(corpus, source):
         found = fates.read(*block)
         wanted += np.bincount(found, minlength=256)
-        held += np.bincount(found[marks.read(*block) == HELD], minlength=256)
+        held += np.bincount(found[history.marks(*block) == HELD], minlength=256)
     return [
         CODE[split]
         for split, parts in corpus.plan.continued.splits.items()
@@ -57,16 +57,13 @@ def honour_past(fates: Fates, corpus: Corpus) -> Stored:
 
     Both hold for near-copies too. Returns the file of inherited marks, which the queues read.
     """
-    recalled, path = corpus.plan.read("recall", Recalled), corpus.plan.paths.inherited
-    with (
-        open_fates(Path(recalled.file("marks.npy").path)) as marks,
-        new_fates(path, corpus.documents) as inherited,
-    ):
-        _inherit(inherited, corpus, recalled)
+    history, path = History(corpus), corpus.plan.paths.inherited
+    with new_fates(path, corpus.documents) as inherited:
+        _inherit(inherited, corpus, history)
         for source in corpus.plan.sources:
-            has_set = _splits_kept_for(source, fates, marks, corpus)
+            has_set = _splits_kept_for(source, fates, history, corpus)
             for first, count in _blocks(corpus, source):
-                found, own = fates.read(first, count), marks.read(first, count)
+                found, own = fates.read(first, count), history.marks(first, count)
                 mark = np.maximum(own, inherited.read(first, count)) * np.isin(found, UNDROPPED)
                 found[np.isin(found, has_set)] = CODE["held_out_elsewhere"]
                 found[mark > 0] = CODE["train"]
@@ -74,3 +71,24 @@ def honour_past(fates: Fates, corpus: Corpus) -> Stored:
                 found[(mark == HELD) & (own == HELD)] = CODE["held_out_earlier"]
                 fates.write(first, found)
     return Stored.of(path, checksum(path))
+
+
+def _borrowed_epoch(fates: Fates, corpus: Corpus, history: History, source: str) -> int:
+    """A source with no history of its own is in the epoch of the one that it was made from."""
+    living = gone = known = total = 0
+    for first, rows in corpus.columns(source, "tokens"):
+        is_train = fates.read(first, len(rows["tokens"])) == CODE["train"]
+        uses, tokens = history.read(first, len(is_train))[is_train], rows["tokens"][is_train]
+        living, gone = uses["living"].max(initial=living), uses["gone"].max(initial=gone)
+        known += int(tokens[(uses["living"] > 0) | (uses["gone"] > 0)].sum())
+        total += int(tokens.sum())
+    is_part_of_other = 2 * known > total
+    return int(max(1, gone, living if is_part_of_other else 1)) - 1
+
+
+def first_epochs(fates: Fates, corpus: Corpus) -> Iterator[tuple[str, int]]:
+    """A new document joins the epoch that its source is in, and does not make up earlier ones."""
+    pieces, history = KeptPieces(corpus.plan), History(corpus)
+    for source in corpus.plan.sources:
+        own = pieces.last_epoch(source)
+        yield source, _borrowed_epoch(fates, corpus, history, source) if own is None else own

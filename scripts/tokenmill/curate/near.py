@@ -7,32 +7,46 @@ A band's result depends on nothing but the signatures, and so not on the number 
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import pairwise
+from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.base.files import Stored, temporary_folder
+from tokenmill.base.files import Stored
 from tokenmill.base.ranking import mix
-from tokenmill.corpus.documents import Corpus, StoredShard
-from tokenmill.corpus.past import HELD
-from tokenmill.curate.repeats import PLACES_PER_WINDOW, repeated_places
-from tokenmill.formats.attributes import SIGNATURE_COLUMNS, read_integers
-from tokenmill.formats.fates import new_fates, open_fates
+from tokenmill.corpus.passes import Share
+from tokenmill.corpus.past import History
+from tokenmill.curate import exact
+from tokenmill.curate.signatures import Signed, past_signatures, screened_signatures, tiers
+from tokenmill.formats.attributes import SIGNATURE_COLUMNS
+from tokenmill.formats.fates import new_fates
+from tokenmill.formats.matches import SortedFiles
 from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.formats.shard import Array
-from tokenmill.formats.spills import Spill, partitions_for
-from tokenmill.formats.tables import Table, save_blocks
+from tokenmill.formats.spills import EVERY_HASH, in_windows
+from tokenmill.formats.tables import Table, save_blocks, table_writer
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.bands import band_width, bands_by_job, searches
-from tokenmill.steps.records import Recalled
-from tokenmill.steps.reuse import reuse_or_build
 
 LEADERS = 8  # A document is compared with at most this many distinct ones of its bucket.
-ROW = 2 + len(SIGNATURE_COLUMNS)  # A spilled row is a bucket, a place and a signature.
-# Yields the places of the documents that take part, and the named columns of their signatures.
-Signatures = Callable[[list[str]], Iterator[tuple[Array, Array]]]
+ROW = 2 + len(SIGNATURE_COLUMNS)  # A candidate's row is a bucket, a place and a signature.
+WINDOW = 1 << 22
+NO_MATCH = np.uint64(2**64 - 1)
+
+
+class Band(NamedTuple):
+    search: str
+    similarity: float
+    number: int
+
+    @property
+    def width(self) -> int:
+        return band_width(self.similarity)
+
+    @property
+    def start(self) -> int:
+        return self.number * self.width
 
 
 def least_equal(similarity: float) -> int:
@@ -69,125 +83,147 @@ def match_leaders(rows: Array, least: int) -> tuple[Array, Array]:
     return rows[np.sort(np.concatenate(leaders))], np.concatenate(matches)
 
 
-def _spill_candidates(
-    signatures: Signatures, documents: int, start: int, width: int, folder: Path
-) -> Spill:
-    """File the documents that share a bucket by that bucket. The others are never written."""
-
-    def bucketed() -> Iterator[Array]:
-        names = SIGNATURE_COLUMNS[start // 8 : (start + width - 1) // 8 + 1]
-        for places, columns in signatures(names):
-            rows = np.column_stack([_buckets(columns, start % 8, width), places.view(np.uint64)])
-            yield rows.compress(rows[:, 0] != 0, axis=0)  # A short text has no signature.
-
-    def candidates() -> Iterator[Array]:
-        for places, columns in signatures(SIGNATURE_COLUMNS) if total else ():
-            chosen = marks.get(places) == 1
-            columns, places = columns[chosen], places[chosen].view(np.uint64)
-            yield np.column_stack([_buckets(columns, start, width), places, columns])
-
-    with new_fates(folder / "candidates.npy", documents, sync=False) as marks:
-        total = 0
-        for places in repeated_places(folder, documents, bucketed(), with_earliest=True):
-            marks.set(places, 1)
-            total += len(places)
-        return Spill(folder / "buckets", candidates(), partitions_for(total, 8 * ROW))
-
-
-def _matches(candidates: Spill, least: int) -> Iterator[Array]:
-    for number in range(candidates.count):
-        # A million copies of one page all land in one partition, so it is read in pieces.
-        leaders = np.empty((0, ROW), np.uint64)
-        for rows in candidates.pieces(number):
-            leaders, matches = match_leaders(np.concatenate([leaders, rows]), least)
-            yield matches
-
-
-def search_band(
-    signatures: Signatures, documents: int, band: int, similarity: float, path: Path
-) -> Stored:
-    """Write each match in the band to `path`, sorted by place."""
-    width, windows = band_width(similarity), documents // PLACES_PER_WINDOW + 1
-    with temporary_folder(path.with_suffix("")) as folder:
-        candidates = _spill_candidates(signatures, documents, band * width, width, folder)
-        matches = _matches(candidates, least_equal(similarity))
-        found = Spill(folder / "matches", matches, windows, range(documents))
-        return save_blocks(path, found.in_order(), "<u8", 2)
-
-
-def _stored_signatures(shard: StoredShard, names: list[str]) -> Iterator[tuple[int, Array]]:
-    """Blocks of a shard's signatures, each with the number of its first document in the shard."""
-    path, first = Path(shard.attributes.stored("signature").path), 0
-    for columns in read_integers(path, names, "<u8") if shard.places else ():
-        yield first, (rows := np.column_stack(list(columns.values())))
-        first += len(rows)
-
-
-def _screened_signatures(corpus: Corpus, names: list[str]) -> Iterator[tuple[Array, Array]]:
-    # A document that a filter has dropped must not take its better copy with it.
-    for shard, fates in corpus.screened():
-        for first, rows in _stored_signatures(shard, names):
-            if len(left := np.flatnonzero(fates[first : first + len(rows)] == 0)):
-                yield shard.places.start + first + left, rows[left]
-
-
-def tiers(recalled: Recalled, search: str) -> list[int]:
-    """A search against the past takes texts by falling mark. This is each tier's lowest mark.
-
-    A text is numbered by its tier, times `recalled.texts`, plus its place. So the earliest text
-    that a document matches is the held-out one, or else the one that was read last.
-    """
-    return [*(recalled.marks if search == "past" else [HELD]), 0]
-
-
-def _past_signatures(
-    corpus: Corpus, recalled: Recalled, search: str, names: list[str]
-) -> Iterator[tuple[Array, Array]]:
-    gone, columns = (
-        Table(recalled.file("gone.npy").path),
-        [1 + SIGNATURE_COLUMNS.index(n) for n in names],
-    )
-
-    def marked() -> Iterator[tuple[int, Array, Array]]:
-        with open_fates(Path(recalled.file("marks.npy").path)) as marks:
-            for shard in corpus.shards.values():
-                for first, rows in _stored_signatures(shard, names):
-                    first += shard.places.start
-                    yield first, marks.read(first, len(rows)), rows
-        first = corpus.documents
-        for rows in gone.blocks():
-            yield first, rows[:, 0], rows.take(columns, axis=1)
-            first += len(rows)
-
-    for tier, (above, lowest) in enumerate(pairwise([HELD + 1, *tiers(recalled, search)])):
-        for first, marks, rows in marked():
-            if len(chosen := np.flatnonzero((lowest <= marks) & (marks <= above - 1))):
-                yield tier * recalled.texts + first + chosen, rows[chosen]
-
-
-def band_files(plan: Plan, search: str) -> list[str]:
+def match_files(plan: Plan, search: str) -> list[str]:
     paths = (file.path for record in plan.read_all("near", Step) for file in record.files)
     return [path for path in paths if Path(path).name.startswith(search)]
 
 
-def find_near(plan: Plan, job: str) -> Step:
-    corpus = Corpus(plan)
+def earliest_matches(paths: list[str], places: range) -> Iterator[Array]:
+    """Of each place's matches in these files, the one with the earliest place."""
+    files = SortedFiles(paths)
+    for start in places[::WINDOW]:
+        best = np.full(min(WINDOW, places.stop - start), NO_MATCH)
+        for rows in files.between(start, start + len(best)):
+            at = rows[:, 0].astype(np.int64) - start
+            best[at] = np.minimum(best[at], rows[:, 1])
+        if len(at := np.flatnonzero(best != NO_MATCH)):
+            yield np.column_stack([(start + at).astype(np.uint64), best[at]])
 
-    def run(search: str, similarity: float) -> Iterator[Stored]:
-        signatures, count = partial(_screened_signatures, corpus), corpus.documents
-        if search != "band":
-            recalled = plan.read("recall", Recalled)
-            signatures = partial(_past_signatures, corpus, recalled, search)
-            count = len(tiers(recalled, search)) * recalled.texts
-        for band in bands_by_job(plan, similarity)[job]:
-            path = plan.paths.sample / f"near/{search}-{band:02d}.npy"
-            yield search_band(signatures, count, band, similarity, path)
 
-    def build() -> Step:
-        return Step(files=[file for search in searches(plan).items() for file in run(*search)])
+class Search(Share):
+    """A channel is a band of one search. A run that is not spread shares those among its jobs."""
 
-    screened = [record.file(".npy").checksum for record in plan.read_all("screen", Step)]
-    past = [record.result for record in plan.read_all("recall", Step)]
-    signed = [shard.attributes.stored("signature").checksum for shard in corpus.shards.values()]
-    content = plan.steps[f"near/{job}"], screened + past, signed
-    return reuse_or_build(plan, f"near/{job}", Step, content, build)
+    last = "near"
+
+    @cached_property
+    def bands(self) -> list[Band]:
+        def own(similarity: float) -> list[int]:
+            if self.count == 1:
+                return bands_by_job(self.plan, similarity)[self.instance]
+            return list(range(SIGNATURE_BYTES // band_width(similarity)))
+
+        return [Band(*each, n) for each in searches(self.plan).items() for n in own(each[1])]
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.corpus)
+
+    @cached_property
+    def _candidates(self) -> Callable[[str], Table]:
+        return cache(self._file_candidates)
+
+    def _channels_of(self, search: str) -> list[int]:
+        return [channel for channel, band in enumerate(self.bands) if band.search == search]
+
+    def content(self) -> object:
+        plan = self.plan
+        screened = [record.file(".npy").checksum for record in plan.read_all("screen", Step)]
+        past = [record.result for record in plan.read_all("recall", Step)]
+        files = (file for record in plan.read_all("annotate", Step) for file in record.files)
+        signed = [file.checksum for file in files if ".signature-" in Path(file.path).name]
+        return plan.steps[f"near/{self.instance}"], screened + past, signed
+
+    def channels(self) -> range:
+        return range(len(self.bands))
+
+    def numbers(self, search: str) -> range:
+        if search == "band":
+            return range(self.corpus.documents)
+        return range(len(tiers(self.history, search)) * self.history.texts)
+
+    def keys(self, kind: str, channel: int) -> range:
+        is_hashed = kind in ("buckets", "candidates")
+        return EVERY_HASH if is_hashed else self.numbers(self.bands[channel].search)
+
+    def _texts(self, channel: int) -> int:
+        return self.corpus.documents if self.bands[channel].search == "band" else self.history.texts
+
+    def _signatures(self, search: str, names: list[str]) -> Signed:
+        numbers = self.own(self.numbers(search))
+        if search == "band":
+            return screened_signatures(self.corpus, numbers, names)
+        return past_signatures(self.corpus, self.history, search, numbers, names)
+
+    def buckets(self, channel: int) -> Iterator[Array]:
+        band = self.bands[channel]
+        names = SIGNATURE_COLUMNS[band.start // 8 : (band.start + band.width - 1) // 8 + 1]
+        for places, columns in self._signatures(band.search, names):
+            buckets = _buckets(columns, band.start % 8, band.width)
+            rows = np.column_stack([buckets, places.view(np.uint64)])
+            yield rows.compress(buckets != 0, axis=0)  # A short text has no signature.
+
+    def shared(self, channel: int) -> Iterator[Array]:
+        """The places that share their bucket. The others' whole signatures are never written."""
+        buckets = self.spill(self.buckets, self._texts(channel), channel)
+        return exact.repeats(buckets, with_earliest=True)
+
+    def _file_candidates(self, search: str) -> Table:
+        """Read the signatures once, and keep those that share a bucket in any band.
+
+        In place of a bucket, each row has a bit for each band in which it does.
+        """
+        own, channels = self.own(self.numbers(search)), self._channels_of(search)
+        with (
+            new_fates(self.folder / "shared.npy", len(channels) * len(own), sync=False) as marks,
+            table_writer(self.folder / f"{search}.npy", "<u8", ROW, sync=False) as table,
+        ):
+            shifts = {n: k * len(own) - own.start for k, n in enumerate(channels)}
+            for channel, shift in shifts.items():
+                shared = self.received(self.shared, channel)
+                for some in in_windows(
+                    self.folder / "shared", shared, own, exact.PLACES_PER_WINDOW
+                ):
+                    marks.set(some.reshape(-1).view(np.int64) + shift, 1)
+            for places, columns in self._signatures(search, SIGNATURE_COLUMNS):
+                bits = np.zeros(len(places), np.uint64)
+                for channel, shift in shifts.items():
+                    bits |= (
+                        marks.get(places + shift).astype(np.uint64) << self.bands[channel].number
+                    )
+                chosen = np.flatnonzero(bits)
+                table.append(
+                    np.column_stack([bits[chosen], places[chosen].view("<u8"), columns[chosen]])
+                )
+        return Table(table.path)
+
+    def candidates(self, channel: int) -> Iterator[Array]:
+        band = self.bands[channel]
+        for rows in self._candidates(band.search).blocks():
+            rows = rows.compress(rows[:, 0] >> band.number & 1, axis=0)
+            rows[:, 0] = _buckets(rows, 16 + band.start, band.width)
+            yield rows
+
+    def matches(self, channel: int) -> Iterator[Array]:
+        least = least_equal(self.bands[channel].similarity)
+        candidates = self.spill(self.candidates, self._texts(channel), channel, 8 * ROW)
+        for number in range(candidates.count):
+            # A million copies of one page all land in one partition, so it is read in pieces.
+            leaders = np.empty((0, ROW), np.uint64)
+            for rows in candidates.pieces(number):
+                leaders, matches = match_leaders(np.concatenate([leaders, rows]), least)
+                yield matches
+
+    def _merged(self, search: str) -> Stored:
+        """Write the earliest match of each place, in any of this job's bands."""
+        numbers, paths = self.numbers(search), []
+        for channel in self._channels_of(search):
+            found = self.spill(self.matches, len(numbers), channel).in_order()
+            with table_writer(self.folder / f"{channel}.npy", "<u8", 2, sync=False) as table:
+                for rows in found:
+                    table.append(rows)
+            paths.append(str(table.path))
+        path = self.plan.paths.sample / f"near/{search}-{self.instance}.npy"
+        return save_blocks(path, earliest_matches(paths, self.own(numbers)), "<u8", 2)
+
+    def result(self) -> Step:
+        return Step(files=list(map(self._merged, searches(self.plan))))

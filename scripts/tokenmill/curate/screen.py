@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenmill.base.errors import TokenmillError, printable
 from tokenmill.config.model import Sample
+from tokenmill.corpus.documents import Corpus
 from tokenmill.curate.conditions import Threshold, Verdicts, is_among, only_excludes, thresholds_of
 from tokenmill.formats.attributes import Values, read_values
 from tokenmill.formats.fate_names import CODE, fate_codes
@@ -31,6 +32,12 @@ def fates_by_length(tokens: Array, settings: Sample) -> Array:
     if settings.max_tokens:
         fates[tokens > min(settings.max_tokens, 2**31 - 1)] = CODE["too_long"]
     return fates
+
+
+def first_drops(corpus: Corpus, first: int, tokens: Array) -> Array:
+    """For some documents of one shard, zero if their lengths and the thresholds let them stay."""
+    screened = corpus.screened(first, len(tokens))
+    return fates_by_length(tokens, corpus.plan.config.sample) if screened is None else screened
 
 
 def _rounded(numbers: Array) -> Array:

@@ -1,24 +1,45 @@
-"""Headerless ids, as nanoGPT and OLMo read them. A split is one file, so one job copies it."""
+"""Headerless ids, as nanoGPT and OLMo read them.
 
+A split is one file, which one job copies. In a run too large for that, each part or segment is one.
+"""
+
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tokenmill.base.files import Stored, atomic, write_json
+from tokenmill.bundle.blocks import Chunk, Dataset
 from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.config.model import Config
 from tokenmill.formats.shard import narrowest
 
 
+def _name(dataset: Dataset) -> str:
+    return "val" if dataset.name == "valid" else dataset.name  # This is what nanoGPT calls it.
+
+
+def _copy(chunks: Iterable[Chunk], path: Path, vocab_size: int) -> Stored:
+    with atomic(path) as out:
+        for block in (block for chunk in chunks for block in chunk.blocks()):
+            out.write(block.tokens.astype(narrowest(vocab_size), copy=False))
+    return out.stored()
+
+
+def write(config: Config, data: MixedSet, folder: Path, share: slice) -> Iterator[Stored]:
+    for dataset in data.datasets():
+        for number, chunk in list(enumerate(dataset.chunks))[share]:
+            yield _copy([chunk], folder / _name(dataset) / f"{number:05d}.bin", data.vocab_size)
+
+
 def finish(config: Config, data: MixedSet, folder: Path, files: list[Stored]) -> Conversion:
     dtype, result, widths = narrowest(data.vocab_size), Conversion(folder=folder.name), {}
+    result.files += files
     for dataset in data.datasets():
-        name = "val" if dataset.name == "valid" else dataset.name  # This is what nanoGPT calls it.
-        with atomic(folder / f"{name}.bin") as out:
-            for block in (block for chunk in dataset.chunks for block in chunk.blocks()):
-                out.write(block.tokens.astype(dtype, copy=False))
-        result.files.append(stored := out.stored())
-        result.ledger[dataset.name] = {"tokens": stored.size // dtype.itemsize}
+        name = _name(dataset) if files else f"{_name(dataset)}.bin"
+        if not files:
+            result.files.append(_copy(dataset.chunks, folder / name, data.vocab_size))
+        result.ledger[dataset.name] = {"tokens": dataset.tokens}
         if dataset.width:
-            widths[out.path.name] = dataset.width
+            widths[name] = dataset.width
     meta = {"format": 1, "dtype": dtype.name, "vocab_size": data.vocab_size}
     rows = {"row_tokens": widths} if widths else {}
     result.files.append(write_json(folder / "meta.json", meta | rows))

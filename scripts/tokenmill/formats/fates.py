@@ -49,10 +49,10 @@ class Fates:
     def find(self, code: int, number: int, start: int, stop: int) -> int:
         """The place of the `number`th document with this code, among those from `start`."""
         for first in range(start, stop, BLOCK):
-            places = np.flatnonzero(self.read(first, min(BLOCK, stop - first)) == code)
-            if number < len(places):
-                return first + int(places[number])
-            number -= len(places)
+            has_code = self.read(first, min(BLOCK, stop - first)) == code
+            if number < (count := int(np.count_nonzero(has_code))):
+                return first + int(np.flatnonzero(has_code)[number])
+            number -= count
         raise IndexError(number)
 
 

@@ -5,11 +5,13 @@ place. A place is a document's number in fates.npy.
 """
 
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from tokenmill.formats.shard import Array
+from tokenmill.formats.tables import Table
 
 
 def rows_between(path: str | Path, start: int, stop: int) -> Array:
@@ -18,3 +20,18 @@ def rows_between(path: str | Path, start: int, stop: int) -> Array:
     # np.searchsorted would first copy the whole column.
     low, high = (bisect_left(rows, edge, key=lambda row: int(row[0])) for edge in (start, stop))
     return np.array(rows[low:high])
+
+
+class SortedFiles:
+    """Several arrays of rows, each of which is sorted by the place in its first column."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.ends = {}
+        for table in filter(len, map(Table, paths)):
+            first, last = table.read(0, 1), table.read(len(table) - 1, len(table))
+            self.ends[table.path] = int(first[0, 0]), int(last[0, 0])
+
+    def between(self, start: int, stop: int) -> Iterator[Array]:
+        for path, (first, last) in self.ends.items():
+            if start <= last and first < stop:
+                yield rows_between(path, start, stop)

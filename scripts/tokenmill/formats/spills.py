@@ -23,6 +23,11 @@ def joined(blocks: list[Array]) -> Array:
     return np.concatenate([block.view(np.uint8) for block in blocks]).view(blocks[0].dtype)
 
 
+def viewed(records: Array, dtype: "np.dtype[np.void]") -> Array:
+    """The records as `dtype`, whether or not they have become rows of uint64 on their way."""
+    return records.reshape(-1).view(np.uint8).view(dtype)
+
+
 def keys_of(records: Array) -> Array:
     return records.view("<u8").reshape(len(records), -1)[:, 0]
 
@@ -59,29 +64,55 @@ def in_key_order(records: Array) -> Array:
     return records.take(order, axis=0)
 
 
+def key_runs(keys: Array) -> tuple[Array, Array]:
+    """Where each run of equal keys starts, and its length."""
+    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+    return starts, np.diff(starts, append=len(keys))
+
+
+def _width(keys: range, count: int) -> int:
+    return max(1, -(-(keys.stop - keys.start) // count))
+
+
+def part_of(keys: range, number: int, count: int) -> range:
+    """One of `count` even parts."""
+    width = _width(keys, count)
+    return keys[number * width : (number + 1) * width]
+
+
+def even_partitions(records: Array, keys: range, count: int) -> Array:
+    """For each record, the `part_of` that has its key."""
+    numbers: Array = (keys_of(records) - keys.start) // _width(keys, count)
+    return numbers
+
+
+def by_partition(numbers: Array, count: int) -> tuple[Array, Array]:
+    """An order that groups records by these numbers, and the edges of the groups in it."""
+    # numpy sorts small integers by radix, which is several times faster.
+    numbers = numbers.astype(np.min_scalar_type(count))
+    edges = np.cumulative_sum(np.bincount(numbers, minlength=count), include_initial=True)
+    return np.argsort(numbers, kind="stable"), edges
+
+
 class Spill:
     def __init__(
         self, path: Path, blocks: Iterable[Array], count: int, keys: range = EVERY_HASH
     ) -> None:
         """File the records in `count` partitions, which cut `keys` evenly."""
-        self.path, self.count = path, count
+        self.path, self.count, row = path, count, 0
         self.runs: list[Array] = []  # For each, the row at which each partition starts.
-        width, row = -(-(keys.stop - keys.start) // count), 0
         with path.open("wb") as file:
             for records in regrouped(blocks):
                 self.dtype, self.row_shape = records.dtype, records.shape[1:]
-                self.row_bytes, sizes = records[:1].nbytes, np.array([len(records)])
+                self.row_bytes, edges = records[:1].nbytes, np.array([0, len(records)])
                 if count > 1:
-                    # numpy sorts small integers by radix, which is several times faster.
-                    numbers = (keys_of(records) - keys.start) // width
-                    numbers = numbers.astype(np.min_scalar_type(count))
-                    records = records.take(np.argsort(numbers, kind="stable"), axis=0)
-                    sizes = np.bincount(numbers, minlength=count)
+                    order, edges = by_partition(even_partitions(records, keys, count), count)
+                    records = records.take(order, axis=0)
                 file.write(records.view(np.uint8).data)
-                self.runs.append(row + np.cumulative_sum(sizes, include_initial=True))
+                self.runs.append(row + edges)
                 row += len(records)
 
-    def _slices(self, number: int) -> Iterator[Array]:
+    def slices(self, number: int) -> Iterator[Array]:
         with self.path.open("rb", buffering=0) as file:
             for start, stop in (run[number : number + 2].tolist() for run in self.runs):
                 if start < stop:
@@ -91,11 +122,11 @@ class Spill:
 
     def pieces(self, number: int) -> Iterator[Array]:
         """A partition's records in the order that they came in, in pieces that fit in memory."""
-        return regrouped(self._slices(number))
+        return regrouped(self.slices(number))
 
     def sorted(self, number: int) -> Array | None:
         """A whole partition in the order of its keys, or None if it is empty."""
-        slices = list(self._slices(number))
+        slices = list(self.slices(number))
         return in_key_order(joined(slices)) if slices else None
 
     def in_order(self) -> Iterator[Array]:
@@ -112,3 +143,17 @@ def in_windows(path: Path, blocks: Iterable[Array], keys: range, width: int) -> 
     for number in range(spill.count):
         yield from spill.pieces(number)
     path.unlink()
+
+
+def in_sorted_blocks(
+    path: Path, blocks: Iterable[Array], rows: int, keys: range
+) -> Iterator[Array]:
+    """The records in sorted blocks that fit in memory, however unevenly the keys are spread.
+
+    Blocks overlap only where the keys crowd together.
+    """
+    if (count := partitions_for(rows)) > 1:
+        spill = Spill(path, blocks, 4 * count, keys)
+        blocks = (some for number in range(spill.count) for some in spill.slices(number))
+    yield from map(in_key_order, regrouped(blocks))
+    path.unlink(missing_ok=True)

@@ -2,9 +2,11 @@
 
 import io
 import math
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +43,11 @@ class TableWriter:
 
 
 @contextmanager
-def table_writer(path: Path, dtype: Any, *row_shape: int, rows: int = 0) -> Iterator[TableWriter]:
+def table_writer(
+    path: Path, dtype: Any, *row_shape: int, rows: int = 0, sync: bool = True
+) -> Iterator[TableWriter]:
     """If `rows` says how many will come, the file need not be read again for its checksum."""
-    with atomic(path) as out:
+    with atomic(path, sync) as out:
         out.write(npy_header(dtype, (rows, *row_shape)))
         yield (writer := TableWriter(out, dtype))
         if writer.rows != rows:
@@ -61,7 +65,26 @@ def save_blocks(
     return table.stored()
 
 
-def save_array(path: Path, array: Array) -> Stored:
+@dataclass(frozen=True)
+class Computed:
+    """A 1-D array that is too large for memory, and is worked out a slice at a time."""
+
+    length: int
+    dtype: "np.dtype[Any]"
+    values_at: Callable[[range], Array]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.length,)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, cut: slice) -> Array:
+        return self.values_at(range(self.length)[cut]).astype(self.dtype, copy=False)
+
+
+def save_array(path: Path, array: Array | Computed) -> Stored:
     """Write the bytes of np.save, atomically and with a checksum."""
     blocks = (array[start : start + BLOCK_TOKENS] for start in range(0, len(array), BLOCK_TOKENS))
     return save_blocks(path, blocks, array.dtype, *array.shape[1:], rows=len(array))
@@ -86,10 +109,27 @@ class Table:
         values = np.fromfile(self.path, self.dtype, rows * width, offset=offset)
         return values.reshape(rows, *self.shape[1:])
 
-    def blocks(self, stop: int | None = None) -> Iterator[Array]:
-        stop = len(self) if stop is None else stop
-        for start in range(0, stop, BLOCK_ROWS):
-            yield self.read(start, min(start + BLOCK_ROWS, stop))
+    def blocks(self, stop: int | None = None, start: int = 0) -> Iterator[Array]:
+        stop = len(self) if stop is None else min(stop, len(self))
+        for first in range(start, stop, BLOCK_ROWS):
+            yield self.read(first, min(first + BLOCK_ROWS, stop))
+
+
+class Tables:
+    """Several tables with the same kind of row, read as one."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.tables = list(map(Table, paths))
+        self.starts = [0, *accumulate(map(len, self.tables))]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def blocks(self, rows: range) -> Iterator[Array]:
+        for number in range(bisect_right(self.starts, rows.start) - 1, len(self.tables)):
+            if (first := self.starts[number]) >= rows.stop:
+                return
+            yield from self.tables[number].blocks(rows.stop - first, max(0, rows.start - first))
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,9 @@ class Documents(Sequence[Array]):
         if split not in data.splits:
             raise UsageError(f"{bundle} has no {split!r} split. {suggest(split, data.splits)}")
         self.parts = data.prefixes(split)  # A segment's .idx has each row as one document.
-        self.prefixes = [Indexed(self.folder / part.prefix) for part in self.parts]
-        for prefix in self.prefixes:
+        opened = {name: Indexed(self.folder / name) for name in {p.prefix for p in self.parts}}
+        self.prefixes = [opened[part.prefix] for part in self.parts]
+        for prefix in opened.values():
             prefix.verify_bin()
         self.firsts = list(accumulate((part.documents for part in self.parts), initial=0))
 

@@ -1,6 +1,5 @@
 """Take a source's rows from its queue, phase after phase, going on where the last one ended."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,14 +7,14 @@ import numpy as np
 from tokenmill.formats.shard import Array
 from tokenmill.formats.spills import joined
 from tokenmill.order.packing import Packed, best_fit, concat, concat_rows_in
-from tokenmill.order.queue import SPAN, Queue
+from tokenmill.order.queue import Shuffle
+from tokenmill.steps.records import CursorState
 
 ROWS_AT_ONCE = 1 << 18
 SPANS_AT_ONCE = 1 << 18
 # Best-fit chooses from enough documents for this many rows, and at least this many documents.
 WINDOW = 4096
 LARGEST_WINDOW = 1 << 18
-MOST_EPOCHS = 1 << 16
 
 
 class Exhausted(Exception):
@@ -23,35 +22,41 @@ class Exhausted(Exception):
 
 
 class Cursor:
-    def __init__(self, queue: Queue, max_epochs: float) -> None:
-        self.queue, self.max_epochs = queue, min(max_epochs, MOST_EPOCHS)
-        self.epoch = queue.first_epoch - 1
+    def __init__(self, queue: Shuffle, state: CursorState | None, front: Array) -> None:
+        """`state` and `front` are those that an earlier job has left."""
+        self.queue, self.spans = queue, front
+        self.state = state or CursorState(queue.first_epoch - 1)
         self.blocks: Iterator[Array] = iter(())
-        self.spans = np.empty(0, SPAN)  # The front of the queue.
-        self.served = Counter[int]()  # Tokens, by epoch.
+        if self.state.epoch >= queue.first_epoch:
+            self._open_epoch()
 
     @property
     def epochs(self) -> float:
         """How often the source has been read, counting what an earlier bundle read."""
-        if not self.served:
+        if not (served := self.state.served):
             return 0.0
-        last = max(self.served)
-        return last + 1 - (self.queue.unread[last] - self.served[last]) / self.queue.tokens
+        last = max(served, key=int)
+        return int(last) + 1 - (self.state.unread[last] - served[last]) / self.queue.tokens
+
+    def _open_epoch(self) -> None:
+        state = self.state
+        state.unread[str(state.epoch)], blocks = self.queue.epoch(state.epoch, state.taken)
+        self.blocks = (
+            b[n:][:SPANS_AT_ONCE] for b in blocks for n in range(0, len(b), SPANS_AT_ONCE)
+        )
 
     def _more_of_epoch(self) -> bool:
         if (block := next(self.blocks, None)) is not None:
             self.spans = joined([self.spans, block])
+            self.state.taken += len(block)
         return block is not None
 
     def _more(self) -> None:
         while not self._more_of_epoch():
-            self.epoch += 1
-            if self.epoch >= self.max_epochs or not self.queue.tokens:
+            self.state.epoch, self.state.taken = self.state.epoch + 1, 0
+            if self.state.epoch >= self.queue.max_epochs or not self.queue.tokens:
                 raise Exhausted
-            blocks = self.queue.epoch(self.epoch)
-            self.blocks = (
-                b[n:][:SPANS_AT_ONCE] for b in blocks for n in range(0, len(b), SPANS_AT_ONCE)
-            )
+            self._open_epoch()
 
     def _concat(self, length: int, rows: int) -> Packed:
         while not (available := concat_rows_in(self.spans, length)):
@@ -65,7 +70,7 @@ class Cursor:
             size = max(WINDOW, int(np.searchsorted(ends, WINDOW * length)))
             if size < len(self.spans):
                 return size if self.spans["epoch"][size] == self.spans["epoch"][0] else None
-            if self.spans["epoch"][0] != self.epoch or not self._more_of_epoch():
+            if self.spans["epoch"][0] != self.state.epoch or not self._more_of_epoch():
                 return None
 
     def _best_fit(self, length: int, rows: int) -> Packed:
@@ -87,10 +92,11 @@ class Cursor:
         pack = self._concat if packing == "concat" else self._best_fit
         while rows:
             pieces, per_row, self.spans = pack(length, rows)
-            fresh = (pieces["size"] - pieces["context"]) * (pieces["length"] > 0)
+            fresh = np.where(pieces["length"] > 0, pieces["size"] - pieces["context"], 0)
             for epoch in np.flatnonzero(tokens := np.bincount(pieces["epoch"], fresh)).tolist():
-                self.served[epoch] += int(tokens[epoch])
-            if self.epochs > self.max_epochs + 1e-12:
+                served = self.state.served
+                served[str(epoch)] = served.get(str(epoch), 0) + int(tokens[epoch])
+            if self.epochs > self.queue.max_epochs + 1e-12:
                 raise Exhausted
             yield pieces, per_row
             rows -= len(per_row)

@@ -65,7 +65,8 @@ class _Finisher:
 def finish(plan: Plan) -> Ordered:
     assert plan.order is not None
     finisher, tokenizer = _Finisher(plan), frozen_tokenizer(plan)
-    held = [finisher.origin(queue.file(".held.npy")) for queue in finisher.queues.values()]
+    selection = plan.read("select", Step)
+    held = [finisher.origin(selection.file(f"/{name}.held.npy")) for name in plan.sources]
     order = replace(
         plan.order,
         phases=list(map(finisher.phase, plan.order.phases)),

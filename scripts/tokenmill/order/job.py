@@ -1,53 +1,31 @@
-"""The job behind the rule queue_source: plan all of one source's rows, from sidecars alone."""
+"""The jobs behind the rules queue_source and pack_rows: plan one source's rows, from sidecars.
 
+Each row goes on where the last one ended, so rows cannot be packed side by side. The rows of a
+large source are packed by a chain of jobs, each of which leaves its cursor to the next.
+"""
+
+import math
 from collections.abc import Iterator
-from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.base.files import temporary_folder
 from tokenmill.bundle.order import Phase
 from tokenmill.bundle.origins import PIECE
-from tokenmill.corpus.documents import Corpus
-from tokenmill.corpus.past import count_kept_pieces
-from tokenmill.formats.fate_names import CODE
-from tokenmill.formats.fates import open_fates
 from tokenmill.formats.shard import Array
-from tokenmill.formats.tables import TableWriter, table_writer
+from tokenmill.formats.tables import Table, save_array, table_writer
 from tokenmill.order.cursor import Cursor, Exhausted
-from tokenmill.order.past import history
-from tokenmill.order.queue import SPAN, Queue
+from tokenmill.order.queue import SPAN, Shuffle
 from tokenmill.order.schedule import Schedule
 from tokenmill.plan.model import Plan
 from tokenmill.plan.timeline import require_same_tokenizer
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.steps.records import Queued, QueuedPhase
+from tokenmill.steps.reuse import content_key, reusable
+from tokenmill.steps.spread import jobs_of, link_tokens
 
-HELD_CODES = [CODE["valid"], CODE["test"], CODE["held_out_earlier"]]
-
-
-def _training_spans(corpus: Corpus, source: str, held_out: TableWriter) -> Iterator[Array]:
-    """As a side effect, `held_out` gets the hashes of the source's valid and test texts."""
-    plan = corpus.plan
-    with ExitStack() as stack:
-        fates = stack.enter_context(open_fates(plan.paths.fates))
-        inherited = plan.continued and stack.enter_context(open_fates(plan.paths.inherited))
-        for shard in corpus.sources[source]:
-            offset = 0
-            for place, rows in shard.columns("hash", "tokens"):
-                found, ends = fates.read(place, len(rows["hash"])), np.cumsum(rows["tokens"])
-                held_out.append(rows["hash"][np.isin(found, HELD_CODES)])
-                chosen = np.flatnonzero(found == CODE["train"])
-                spans = np.zeros(len(chosen), SPAN)
-                spans["key"] = spans["hash"] = rows["hash"][chosen]
-                spans["length"], spans["shard"] = rows["tokens"][chosen], shard.number
-                spans["offset"] = (offset + ends - rows["tokens"])[chosen]
-                spans["document"] = place - shard.places.start + chosen
-                if inherited:  # A near-copy of a read text waits for the epoch after that text's.
-                    spans["epoch"] = inherited.read(place, len(found))[chosen]
-                offset += int(ends[-1])
-                yield spans
+PIECES, FIRSTS, FRONT = ".pieces.npy", ".rows.npy", ".front.npy"
 
 
 def _wanted_rows(plan: Plan, source: str) -> Iterator[tuple[Phase, int]]:
@@ -74,39 +52,77 @@ def _shortfall(plan: Plan, source: str, phase: Phase, tokens: int) -> TokenmillE
     )
 
 
-def plan_rows(plan: Plan, source: str, queue: Queue) -> Queued:
-    cursor, record = Cursor(queue, plan.config.max_epochs_of(source)), Queued()
-    folder = plan.paths.sample / "queues"
+def _take(cursor: Cursor, record: Queued, limit: float) -> Iterator[tuple[Array, Array]]:
+    """Go on from the rows that `record` counts, until they all hold `limit` tokens."""
+    plan, source, rows_before, tokens = cursor.queue.plan, cursor.queue.source, 0, 0
+    for phase, rows in _wanted_rows(plan, source):
+        taken = record.phases.setdefault(str(phase.start), QueuedPhase(rows_before, cursor.epochs))
+        try:
+            for pieces, per_row in cursor.take(rows - taken.rows, phase.length, phase.packing):
+                taken.rows, taken.epochs = taken.rows + len(per_row), cursor.epochs
+                taken.padding += int(pieces["size"][pieces["length"] == 0].sum())
+                yield pieces, per_row
+                # Best-fit would choose other rows if it were stopped anywhere else.
+                if tokens + taken.rows * phase.length >= limit:
+                    return
+        except Exhausted:
+            raise _shortfall(plan, source, phase, cursor.queue.tokens) from None
+        rows_before, tokens = rows_before + rows, tokens + rows * phase.length
+
+
+def _pack(queue: Shuffle, links: list[str], limit: float = math.inf) -> Queued:
+    """Pack the rows that follow those of `links`."""
+    plan = queue.plan
+    record = plan.read(links[-1], Queued) if links else Queued()
+    front = np.load(record.file(FRONT).path, allow_pickle=False) if links else np.empty(0, SPAN)
+    cursor = Cursor(queue, record.cursor, front)
+    files = [file for file in record.files if not file.path.endswith(FRONT)]
+    before = sum(len(Table(file.path)) for file in files if file.path.endswith(PIECES))
+    name = plan.paths.sample / "queues" / f"{queue.source}-{len(links):03d}"
     with (
-        table_writer(folder / f"{source}.pieces.npy", PIECE) as all_pieces,
-        table_writer(folder / f"{source}.rows.npy", "<i8") as firsts,
+        table_writer(Path(f"{name}{PIECES}"), PIECE) as all_pieces,
+        table_writer(Path(f"{name}{FIRSTS}"), "<i8") as firsts,
     ):
-        firsts.append(np.zeros(1))
-        for phase, rows in _wanted_rows(plan, source):
-            taken = record.phases[str(phase.start)] = QueuedPhase(firsts.rows - 1)
-            try:
-                for pieces, per_row in cursor.take(rows, phase.length, phase.packing):
-                    firsts.append(all_pieces.rows + np.cumsum(per_row))
-                    all_pieces.append(pieces)
-                    taken.padding += int(pieces["size"][pieces["length"] == 0].sum())
-            except Exhausted:
-                raise _shortfall(plan, source, phase, queue.tokens) from None
-            taken.epochs = cursor.epochs
-    record.files = [all_pieces.stored(), firsts.stored()]
-    return record
+        firsts.append(np.zeros(0 if links else 1))
+        for pieces, per_row in _take(cursor, record, limit):
+            firsts.append(before + all_pieces.rows + np.cumsum(per_row))
+            all_pieces.append(pieces)
+    files += [all_pieces.stored(), firsts.stored()]
+    if limit == math.inf:
+        return Queued(files=files, phases=record.phases)
+    files.append(save_array(Path(f"{name}{FRONT}"), cursor.spans))
+    return Queued(files=files, phases=record.phases, cursor=cursor.state)
+
+
+def pack(plan: Plan, link: str) -> Queued:
+    step, (source, _, number) = f"pack/{link}", link.rpartition("-")
+    links, limit = (
+        jobs_of(plan, "pack", source)[: int(number)],
+        link_tokens(plan) * (int(number) + 1),
+    )
+    with Shuffle.opened(plan, source=source) as queue:
+
+        def content(record: Queued) -> object:
+            """Only the rows that it has packed count, so a change after them redoes nothing."""
+            pairs = zip(_wanted_rows(plan, source), record.phases.values(), strict=False)
+            phases = [
+                (p.start, p.length, p.packing, min(n, done.rows + 1)) for (p, n), done in pairs
+            ]
+            earlier = [plan.read(each, Queued).content for each in links[-1:]]
+            return queue.origin, queue.max_epochs, earlier, phases
+
+        last = plan.find_at(plan.paths.spare_record(step), Queued)
+        if last and (record := reusable(plan, step, Queued, content(last))):
+            return record
+        plan.paths.spare_record(step).unlink(missing_ok=True)
+        record = _pack(queue, links, limit)
+        record.content = content_key(step, content(record))
+        return record
 
 
 def queue(plan: Plan, source: str) -> Queued:
     assert plan.order is not None
     if plan.config.tokenizer.train:  # The head has compared any other.
         require_same_tokenizer(plan.order, frozen_tokenizer(plan))
-    folder, records = plan.paths.sample / "queues", history(plan, source)
-    corpus = Corpus(plan)
-    rows = max(count_kept_pieces(plan), len(corpus.places(source)))
-    with temporary_folder(folder / source) as spill:
-        with table_writer(folder / f"{source}.held.npy", "<u8") as held_out:
-            spans = _training_spans(corpus, source, held_out)
-            shuffled = Queue(spill, f"{plan.config.sample.seed} {source}", rows, spans, records)
-        record = plan_rows(plan, source, shuffled)
-    record.files.append(held_out.stored())
-    return record
+    with Shuffle.opened(plan, source=source) as whole:
+        return _pack(whole, jobs_of(plan, "pack", source))

@@ -1,17 +1,12 @@
-"""What a run takes from the bundle that it continues: its first rows, and what those have read."""
+"""What a run takes from the bundle that it continues: its first rows, and their origins."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from tokenmill.base.files import Stored, link
-from tokenmill.bundle.manifest import File
+from tokenmill.bundle.manifest import File, is_as_bundled
 from tokenmill.bundle.origins import files_in_catalog, verified
-from tokenmill.corpus.past import kept_pieces, kept_segments
+from tokenmill.corpus.past import kept_segments
 from tokenmill.corpus.training import kept_path
-from tokenmill.formats.shard import Array
-from tokenmill.order.queue import GONE_SOURCE, OTHER_SOURCE, SERVED, THIS_SOURCE
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.reuse import reuse_or_build
 
@@ -23,7 +18,11 @@ def keep(plan: Plan) -> Step:
     bundle = Path(continued.bundle)
 
     def linked(folder: Path, file: File, path: str) -> Stored:
-        link(Path(verified(folder, file).path), plan.paths.sample / path)
+        is_sound = is_as_bundled(bundle, folder / file.path, file)
+        link(
+            folder / file.path if is_sound else Path(verified(folder, file).path),
+            plan.paths.sample / path,
+        )
         return Stored.of(plan.paths.sample / path, file.checksum)
 
     def build() -> Step:
@@ -35,20 +34,3 @@ def keep(plan: Plan) -> Step:
         return Step(files=files + [linked(bundle, f, f.path) for f in sorted(origins, key=str)])
 
     return reuse_or_build(plan, "kept", Step, plan.steps["kept"], build)
-
-
-def history(plan: Plan, source: str) -> Iterator[Array]:
-    """Records of what the kept rows have served, as the queue of `source` needs them."""
-    for opened, numbers, pieces in kept_pieces(plan):
-        relations = [
-            THIS_SOURCE if name == source else OTHER_SOURCE if name in plan.sources else GONE_SOURCE
-            for name in opened.segment.sources
-        ]
-        rows = np.searchsorted(opened.indexed.first_sequences, numbers, "right") - 1
-        served = np.empty(len(pieces), SERVED)
-        served["key"], served["tokens"] = pieces["hash"], pieces["size"] - pieces["context"]
-        served["epoch"], served["source"] = (
-            pieces["epoch"],
-            np.take(relations, opened.sources[rows]),
-        )
-        yield served.compress(pieces["length"] > 0)

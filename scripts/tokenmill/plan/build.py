@@ -14,7 +14,7 @@ from tokenmill.base.web import is_url
 from tokenmill.bundle.order import Order
 from tokenmill.config.constraints import configure_trainers
 from tokenmill.config.curation import comparisons_in
-from tokenmill.config.model import Config, Source
+from tokenmill.config.model import Config, Shards, Source
 from tokenmill.plan.attributes import plan_attributes
 from tokenmill.plan.changes import changes_since_last_run
 from tokenmill.plan.mix import (
@@ -147,9 +147,17 @@ def _batches(shares: dict[str, float], most: int) -> dict[str, list[str]]:
     return {digest(batch): batch for batch in batches}
 
 
-def _scanned(shards: dict[str, PlannedShard], most: int) -> dict[str, list[str]]:
+def _scanned(shards: dict[str, PlannedShard], settings: Shards) -> dict[str, list[str]]:
     shares = {id: max(s.size / BATCH_BYTES, 1 / BATCH_SHARDS) for id, s in shards.items()}
-    return _batches(shares, most)
+    batches: list[list[str]] = []
+    for batch in _batches(shares, settings.max_jobs).values():
+        text = math.inf
+        for id in batch:
+            if (text := text + shards[id].text_bytes) > settings.job_size:
+                batches.append([])
+                text = shards[id].text_bytes
+            batches[-1].append(id)
+    return {digest(batch): batch for batch in batches}
 
 
 def _annotated(sources: dict[str, SourcePlan], most: int) -> dict[str, list[str]]:
@@ -208,7 +216,7 @@ def build_plan(config: Config) -> Planned:
         tokenizer=tokenizer_plan,
         sources=sources,
         shards=shards,
-        batches=_scanned(shards, config.shards.max_jobs),
+        batches=_scanned(shards, config.shards),
         annotated=_annotated(sources, config.shards.max_jobs),
         downloads={shard.download: id for id, shard in shards.items() if shard.download},
         trainers={trainer.name: trainer.flags for trainer in trainers},

@@ -95,6 +95,10 @@ class Paths(Struct):
         """The text that the head prints last."""
         return self.run / "outcome.txt"
 
+    def passed(self, kind: str) -> Path:
+        """The folder of a pass's files, which is deleted once the next pass has read them."""
+        return self.sample / "passes" / kind
+
     def bundle_of(self, recorded: str) -> Path:
         return self.bundles / Path(recorded).name
 

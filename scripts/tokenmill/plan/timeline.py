@@ -23,7 +23,8 @@ from tokenmill.plan.paths import Paths
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
-MOST_SEGMENTS = 150  # Megatron keeps six files open for each, and the usual limit is 1,024.
+MOST_SEGMENTS = 2000
+SEGMENT_OF_JOB = 0.8  # A segment's job reads and writes its tokens, so it takes on less.
 Ranges = list[tuple[int, int]]
 
 
@@ -38,17 +39,19 @@ def _phases(config: Config, settings: OrderSettings) -> Iterator[Phase]:
         start = stop
 
 
-def _segments(phases: list[Phase], first_row: int, smallest: float) -> Iterator[Segment]:
+def _segments(
+    phases: list[Phase], first_row: int, smallest: float, largest: float
+) -> Iterator[Segment]:
     """Where a segment ends depends only on the tokens before it, so a longer run moves none.
 
-    The Nth has about N times the first's tokens, which makes 86 segments of 15 trillion tokens.
+    The Nth has about N times the first's tokens, up to `largest`.
     """
     tokens = 0
     for phase in phases:
         start = max(phase.start, min(first_row, phase.stop))
         tokens += (start - phase.start) * phase.length
         while start < phase.stop:
-            size = math.sqrt(smallest * (smallest + 2 * tokens))
+            size = min(math.sqrt(smallest * (smallest + 2 * tokens)), max(smallest, largest))
             stop = min(phase.stop, start + math.ceil(size / phase.length))
             yield Segment(f"train/{start:012d}", start, stop, phase.length, list(phase.mix))
             start, tokens = stop, tokens + (stop - start) * phase.length
@@ -149,12 +152,13 @@ def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
             _refuse_moved_link(Paths.of(config), settings.continue_from)
             continued = _continue(order, settings.continue_from, config.sample.near)
     smallest = config.sample.part_size / BYTES_PER_TOKEN
-    for segment in _segments(order.phases, continued.rows if continued else 0, smallest):
+    largest = SEGMENT_OF_JOB * config.shards.job_size / BYTES_PER_TOKEN
+    for segment in _segments(order.phases, continued.rows if continued else 0, smallest, largest):
         order.segments.append(segment)
         if len(order.segments) > MOST_SEGMENTS:
             raise UsageError(
-                f"the order would have over {MOST_SEGMENTS} segments, and Megatron could not open "
-                "them all. Raise `sample.part_size`, or use fewer phases."
+                f"the order would have over {MOST_SEGMENTS:,} segments, and Megatron keeps them "
+                "all open. Raise `sample.part_size` or `shards.job_size`, or use fewer phases."
             )
     return order, continued
 

@@ -12,7 +12,7 @@ from tokenmill.base.files import (
 )
 from tokenmill.bundle.assemble import assemble, fill_bundle
 from tokenmill.bundle.order import ORDER
-from tokenmill.bundle.origins import NEAR_SETTING, NearSetting, as_origin
+from tokenmill.bundle.origins import NEAR_SETTING, ROW_HASHES, NearSetting, as_origin
 from tokenmill.corpus.training import exported_parts, prepare_trainer, training_files
 from tokenmill.plan.mix import repeatable_sources
 from tokenmill.plan.model import Plan, Step
@@ -29,6 +29,9 @@ def _origins(plan: Plan) -> dict[str, Stored | bytes]:
     kept = [file for record in plan.read_all("kept", Step) for file in record.files]
     files = [*own, *(file for file in kept if Path(file.path).parent.name == "origins")]
     origins: dict[str, Stored | bytes] = {as_origin(file).path: file for file in files}
+    for record in plan.read_all("segment", Step):
+        name = f"origins/{record.file('.bin').checksum}{ROW_HASHES}"
+        origins.update((name, file) for file in record.files if file.path.endswith(ROW_HASHES))
     if plan.order and plan.least_similarity:
         origins[NEAR_SETTING] = to_json(NearSetting(similarity=plan.least_similarity))
     return origins
@@ -57,10 +60,13 @@ def bundle(plan: Plan) -> Bundled:
             arrays += built.files
         else:
             trainers[trainer.name] = prepare_trainer(plan, trainer)
-    mode = plan.config.publish.data if plan.config.publish else "copy"
+    publish = plan.config.publish
+    mode, max_size = (publish.data, publish.max_size) if publish else ("copy", None)
     flags = per_split_flags(splits)
     name, limits = plan.config.name, repeatable_sources(plan.config)
-    manifest, sources = assemble(name, data, splits, trainers, arrays, flags, mode, limits)
+    manifest, sources = assemble(
+        name, data, splits, trainers, arrays, flags, mode, limits, max_size
+    )
     sources = _origins(plan) | sources
     folder = paths.bundles / manifest.digest
     if folder.exists():

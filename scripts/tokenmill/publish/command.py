@@ -2,6 +2,7 @@
 
 from tokenmill.base.errors import notice, require
 from tokenmill.base.files import digest, find_record, write_json
+from tokenmill.base.process import allow_open_files
 from tokenmill.bundle.manifest import Prepared
 from tokenmill.bundle.order import find_order
 from tokenmill.bundle.users import record_training
@@ -78,9 +79,15 @@ def prepare_command(
     gets_flags = prepared is not None or (
         not stager.is_plain(name) and _takes_default_flags(stager, backend, command)
     )
-    admission = Admission(prepared)
+    if gets_flags and (order := find_order(stager.bundle / "data")):
+        require(
+            (limit := allow_open_files(order.open_files)) >= order.open_files,
+            f"Megatron keeps about {order.open_files:,} files open for this order's segments, but "
+            f"this job may open {limit:,}. Have `ulimit -Hn` raised, or raise `shards.job_size`.",
+        )
+    admission = Admission(prepared, samples=options.consumed_samples or 0)
+    in_container = stager.seen_root != stager.root or starts_container(command)
     if gets_flags or options.checkpoints or _is_megatron_anyway(stager, backend, command):
-        in_container = stager.seen_root != stager.root or starts_container(command)
         request = Request(
             command, stager.bundle, stager.manifest, options, gets_flags, in_container
         )
@@ -88,7 +95,8 @@ def prepare_command(
     for text in unstaged_nodes(command):
         notice(text)
     record_training(stager.bundle, str(admission.checkpoints or program_of(command)))
-    stager.stage_data([prepared] if prepared else [])
+    # A container may not see the bundle, so it gets links only where the data does not fit.
+    stager.stage_data([prepared] if prepared else [], admission.samples, not in_container)
     if prepared and (
         needed := backend.adapt(prepared, admission.commanded or prepared, stager.data)
     ):

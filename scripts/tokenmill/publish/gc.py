@@ -15,9 +15,8 @@ from tokenmill.bundle.users import folders_in_use, records_in, trainings
 from tokenmill.plan.model import Plan, Step, last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.publish.stage import Latest
+from tokenmill.publish.store import STAGED, unlinked
 
-STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")
-STORED = re.compile(r"([0-9a-f]{32})(\.json|\.part)?")
 COMPARED = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16})\.json")
 OF_SHARD = re.compile(
     r"\.?(.+-[0-9a-f]{8,32}(?:-\d{5,})?\.npy)"
@@ -34,18 +33,13 @@ def unused_on_scratch(root: Path, everything: bool) -> list[Path]:
             unused.append(path)
         elif latest := find_record(path, Latest):
             keep.update(latest.folders)
-    linked = set()
     for path in sorted(root.iterdir()):
-        if path.name in keep:
-            linked |= {file.stat().st_ino for file in path.rglob("*") if file.exists()}
-        elif (STAGED.fullmatch(path.name) or DRAFT.fullmatch(path.name)) and not path.is_symlink():
+        is_ours = (
+            STAGED.fullmatch(path.name) or DRAFT.fullmatch(path.name)
+        ) and not path.is_symlink()
+        if is_ours and path.name not in keep:
             unused.append(path)
-    for path in [] if (root / "files").is_symlink() else sorted(root.glob("files/*")):
-        if match := STORED.fullmatch(path.name):
-            stored = path.with_name(match[1])
-            if not stored.exists() or stored.stat().st_ino not in linked:
-                unused.append(path)
-    return unused
+    return [*unused, *unlinked(root, (path for path in root.iterdir() if path.name in keep))]
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -7,13 +7,24 @@ from pathlib import Path
 
 from tokenmill.base.errors import TokenmillError, describe_os_error
 from tokenmill.base.files import HOST, write_json
+from tokenmill.bundle.users import trainings
 from tokenmill.plan.model import Plan
 from tokenmill.publish.scratch import lasts_one_job
 from tokenmill.publish.stage import staging
 from tokenmill.steps.nodes import now, record_failure
 from tokenmill.steps.records import Bundled, NodeResult
+from tokenmill.trainers.megatron.command.launches import latest_progress
 
 HOPPED = "TOKENMILL_ON_NODE"
+
+
+def _resumed(plan: Plan) -> int:
+    """Where training is likely to go on. `exec` moves the window if it goes on elsewhere."""
+    if plan.order and plan.continued:
+        return plan.order.sample_of(plan.continued.rows)
+    latest = list(trainings(plan.paths.bundles).values())[-1:] if plan.order else []
+    progress = latest_progress(Path(latest[0].by)) if latest else None
+    return progress[1] if progress else 0
 
 
 def _stage(plan: Plan, node: str) -> NodeResult:
@@ -28,7 +39,7 @@ def _stage(plan: Plan, node: str) -> NodeResult:
     bundle = plan.paths.bundle_of(plan.read("bundle", Bundled).folder)
     with staging(bundle, scratch, verify="stage" in plan.forced) as stager:
         trainers = stager.manifest.trainers
-        stager.stage_data(list(trainers.values()))
+        stager.stage_data(list(trainers.values()), _resumed(plan), skips=False)
         flags = {name: stager.stage_caches(prepared).flags for name, prepared in trainers.items()}
         return NodeResult(
             node=node,

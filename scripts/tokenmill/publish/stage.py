@@ -1,5 +1,6 @@
 """Make this node's verified copy of a bundle, with caches named for the path it really has."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,13 @@ from pathlib import Path
 from tokenmill.base.errors import UsageError, describe_os_error, notice, require
 from tokenmill.base.files import (
     DRAFT,
+    HOST,
     Record,
     checksum,
     digest,
     drafted,
     find_record,
+    is_same,
     link,
     remove,
     stamp,
@@ -23,9 +26,11 @@ from tokenmill.base.files import (
 )
 from tokenmill.base.locks import exclusive
 from tokenmill.bundle.manifest import File, Manifest, Prepared, fill, read_manifest, to_words
-from tokenmill.bundle.users import hold_data, record_use
+from tokenmill.bundle.order import find_order
+from tokenmill.bundle.users import folders_in_use, hold_data, record_use
 from tokenmill.publish.scratch import claim_root, expand, own_folder, own_subfolder
-from tokenmill.publish.store import Store, damaged, require_source
+from tokenmill.publish.store import STAGED, Store, damaged, require_source, unlinked
+from tokenmill.publish.window import Window, size_of
 from tokenmill.trainers.interface import backend_of
 
 # A staged file is a file of the node's store, a cache's description, or a link to this path.
@@ -55,7 +60,10 @@ class Stager:
         seen_as: str | None,
         shared: bool | None,
         verify: bool,
+        max_size: int | None,
+        from_sample: int | None,
     ) -> None:
+        self.max_size, self.from_sample = max_size or manifest.max_size or math.inf, from_sample
         self.bundle, self.manifest, self.root, self.verify = bundle, manifest, root, verify
         self.shared = self.manifest.data_mode == "shared" if shared is None else shared
         self.seen_root = Path(seen_as, root.name) if seen_as else root
@@ -65,6 +73,7 @@ class Stager:
         self.data = bundle / "data" if self.shared else root / name
         self.seen_data = str(self.data if self.shared else self.seen_root / name)
         self.folders: list[str] = []
+        self.local: set[str] = set()  # The data files that the node holds. The others are links.
 
     def data_files(self) -> dict[Path, File]:
         return {self.bundle / "data" / file.path: file for file in self.manifest.data}
@@ -92,22 +101,73 @@ class Stager:
         )
         return backend_of(several[0].trainer.kind).combine(several)
 
-    def stage_data(self, all_prepared: list[Prepared]) -> None:
-        """Also fetches the arrays of `all_prepared`, so that one check covers all the space."""
-        arrays = {
-            self.bundle / f.path: f
-            for t in all_prepared
-            for c in t.caches
-            for f in c.arrays.values()
+    def _free_store(self, wanted: list[File]) -> None:
+        checksums = {file.checksum for file in wanted}
+        folders = (path for path in self.root.iterdir() if STAGED.fullmatch(path.name))
+        for path in list(unlinked(self.root, folders)):
+            if path.stem not in checksums:
+                remove(path)
+
+    def _make_room(self, window: Window, arrays: list[File]) -> list[File]:
+        """Free what the run has staged outside the window, and return the files to hold."""
+        in_use, before = folders_in_use(self.root)[0], find_record(self._latest(), Latest)
+        for name in before.folders if before and before.bundle != self.manifest.digest else ():
+            if name not in (*in_use, self.data.name) and STAGED.fullmatch(name):
+                remove(self.root / name)
+        self._free_store(chosen := [*self.manifest.data, *arrays])
+        staged = {
+            f.path for f in self.manifest.data if is_same(self.data / f.path, self.store.path(f))
         }
-        self.store.fetch(arrays if self.shared else self.data_files() | arrays, self.verify)
-        if not self.shared:
-            self._lay_out(self.data, {file.path: file for file in self.manifest.data})
-            return
+        # The second round finds any file whose space did not come back, as another copy has it too.
+        for _ in range(2):
+            room = min(self.max_size, self.store.room_for([*chosen, *arrays])) - size_of(arrays)
+            chosen = window.choose(room, staged if self.data.name in in_use else ())
+            for path in staged - {file.path for file in chosen}:
+                symlink(self.bundle / "data" / path, self.data / path)
+            self._free_store([*chosen, *arrays])
+        return chosen
+
+    def _choose(self, arrays: list[File], resumed: int, skips: bool) -> Window:
+        files, order = self.manifest.data, find_order(self.bundle / "data")
+        window = Window(files, order, resumed if self.from_sample is None else self.from_sample)
+        require(
+            self.from_sample is None or not order or self.from_sample < order.samples,
+            f"--from-sample {self.from_sample} is past the order's end. Samples count from 0.",
+        )
+        if size_of(every := [*files, *arrays]) > min(self.max_size, self.store.room_for(every)):
+            self.local = {file.path for file in self._make_room(window, arrays)}
+        else:
+            behind = window.behind if skips or self.from_sample else []
+            skipped = {file.path for file in behind if not self.store.path(file).exists()}
+            self.local = {file.path for file in files} - skipped
+        return window
+
+    def _content(self, file: File) -> Content:
+        return file if file.path in self.local else self.bundle / "data" / file.path
+
+    def stage_data(
+        self, all_prepared: list[Prepared], resumed: int = 0, skips: bool = True
+    ) -> None:
+        """Also fetches the arrays of `all_prepared`.
+
+        With `skips`, the first `resumed` samples are not copied even if there is room for them.
+        """
+        caches = (cache for prepared in all_prepared for cache in prepared.caches)
+        arrays = {self.bundle / file.path: file for c in caches for file in c.arrays.values()}
+        window = None if self.shared else self._choose(list(arrays.values()), resumed, skips)
+        copied = {path: file for path, file in self.data_files().items() if file.path in self.local}
         for path, file in self.data_files().items():
-            require_source(path, file)
-            if self.verify and checksum(path) != file.checksum:
-                raise damaged(path)
+            if path not in copied:
+                require_source(path, file)
+                if self.verify and checksum(path) != file.checksum:
+                    raise damaged(path)
+        self.store.fetch(copied | arrays, self.verify)
+        if window:
+            self._lay_out(self.data, {file.path: self._content(file) for file in window.files})
+            if len(self.local) < len(window.files):
+                notice(
+                    f"{HOST} holds {window.describe(self.local)}. The rest links to {self.bundle}"
+                )
 
     def stage_caches(self, prepared: Prepared | None) -> Staged:
         if prepared is None:
@@ -118,9 +178,7 @@ class Stager:
         by_path = {file.path: file for file in self.manifest.data}
         for stem, prefix in prepared.beside.items():
             for end in ".bin", ".idx":
-                contents[stem + end] = (
-                    self.data / (prefix + end) if self.shared else by_path[prefix + end]
-                )
+                contents[stem + end] = self._content(by_path[prefix + end])
         backend = backend_of(prepared.trainer.kind)
         contents |= backend.cache_files(prepared, self.seen_data, seen)
         if contents:
@@ -169,12 +227,14 @@ class Stager:
             record_use(own_folder(self.root / "users").parent, self.folders)
         except OSError as error:  # A full disk must not stop a trainer whose copy is sound.
             notice(f"`gc` will not see that this copy is in use: {describe_os_error(error)}")
-        if self.shared:
-            hold_data(self.data)
+        if len(self.local) < len(self.manifest.data):
+            hold_data(self.bundle / "data")
+
+    def _latest(self) -> Path:
+        return own_folder(self.root / "latest") / f"{digest(self.manifest.name)}.json"
 
     def remember(self) -> None:
-        path = own_folder(self.root / "latest") / f"{digest(self.manifest.name)}.json"
-        before = find_record(path, Latest)
+        before = find_record(path := self._latest(), Latest)
         same = before is not None and before.bundle == self.manifest.digest
         folders = sorted({*self.folders, *(before.folders if before and same else [])})
         if (latest := Latest(bundle=self.manifest.digest, folders=folders)) != before:
@@ -199,6 +259,8 @@ def staging(
     seen_as: str | None = None,
     shared: bool | None = None,
     verify: bool = False,
+    max_size: int | None = None,
+    from_sample: int | None = None,
 ) -> Iterator[Stager]:
     """One process at a time works in a scratch folder. The others wait, then find the work done."""
     if seen_as is not None and not os.path.isabs(seen_as):
@@ -208,5 +270,7 @@ def staging(
     root = claim_root(expand(str(scratch)))
     with exclusive(scratch_lock(root), "another process that is staging here"):
         _sweep_drafts(root)
-        yield (stager := Stager(source, manifest, root, seen_as, shared, verify))
+        yield (
+            stager := Stager(source, manifest, root, seen_as, shared, verify, max_size, from_sample)
+        )
         stager.remember()

@@ -1,8 +1,10 @@
 """A node's verified files, each kept once under its checksum. Staged folders link to them."""
 
 import os
+import re
 import shutil
 import threading
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -27,6 +29,9 @@ from tokenmill.base.units import format_bytes
 from tokenmill.bundle.manifest import File
 from tokenmill.publish.scratch import own_folder
 
+STORED = re.compile(r"([0-9a-f]{32})(\.json|\.part)?")
+STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")
+MARGIN = 0.1
 STREAMS = 4  # This many files are copied at once.
 
 
@@ -52,6 +57,19 @@ def require_source(source: Path, file: File) -> None:
         raise damaged(source)
 
 
+def unlinked(root: Path, folders: Iterable[Path]) -> Iterator[Path]:
+    """The store's files that none of these staged folders links to."""
+    files = (file for folder in folders for file in folder.rglob("*"))
+    linked = {
+        (status.st_dev, status.st_ino) for status in map(Path.stat, filter(Path.exists, files))
+    }
+    for path in [] if (root / "files").is_symlink() else sorted(root.glob("files/*")):
+        if match := STORED.fullmatch(path.name):
+            status = stored.stat() if (stored := path.with_name(match[1])).exists() else None
+            if status is None or (status.st_dev, status.st_ino) not in linked:
+                yield path
+
+
 class Store:
     def __init__(self, root: Path) -> None:
         self.folder = own_folder(root / "files")
@@ -60,6 +78,16 @@ class Store:
 
     def path(self, file: File, suffix: str = "") -> Path:
         return self.folder / f"{file.checksum}{suffix}"
+
+    def held(self, files: Iterable[File]) -> int:
+        """The bytes that it has of these files, whole or in part."""
+        paths = {self.path(file, suffix) for file in files for suffix in ("", ".part")}
+        return sum(path.stat().st_size for path in paths if path.is_file())
+
+    def room_for(self, files: Iterable[File]) -> float:
+        """How many bytes these files may take in all. The rest is left for the trainer's own."""
+        held, free = self.held(files), shutil.disk_usage(self.folder).free
+        return held + max(0, free - MARGIN * (free + held))
 
     def _record_verified(self, file: File) -> None:
         with atomic(self.path(file, ".json"), sync=False) as out:
@@ -88,8 +116,8 @@ class Store:
         if missing > (free := shutil.disk_usage(self.folder).free):
             raise TokenmillError(
                 f"{self.folder.parent} on {HOST} needs {format_bytes(missing)} more, but has "
-                f"{format_bytes(free)} free. Run `tokenmill gc --scratch DIR --all`, or leave "
-                "the data where it is with `data: shared`."
+                f"{format_bytes(free)} free. Run `tokenmill gc --scratch DIR --all`, or name "
+                "a larger disk."
             )
         stopped = threading.Event()
         with progress("staging", total) as advance, ThreadPoolExecutor(STREAMS) as pool:

@@ -9,18 +9,22 @@ from tokenmill.base.files import find_record
 from tokenmill.base.table import table
 from tokenmill.base.units import format_bytes
 from tokenmill.config.exports import EXPORTS
-from tokenmill.formats.receipt import Receipt, receipt_path
+from tokenmill.formats.receipt import SIGNATURE_BYTES, Receipt, receipt_path
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
 from tokenmill.report.timeline import estimated_epochs, timeline
 from tokenmill.sources import estimates
 from tokenmill.steps.records import Selection
+from tokenmill.steps.sizes import TOKENS_PER_DOCUMENT
+from tokenmill.steps.spread import new_segments, tokens_in
 from tokenmill.steps.staleness import Survey
 from tokenmill.steps.table import SHARED_KINDS, split_step
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
 # No text has more than a token a byte, but a compressed file may hold any amount of text.
 MOST_OVER_ESTIMATE = 20
+# For each document, as scripts/benchmarks/scaling.py measures them.
+SIDECAR_BYTES, PAIR_BYTES, ORDER_BYTES, NEAR_BYTES = 12, 16, 140, 500
 
 
 @dataclass
@@ -139,6 +143,24 @@ class Forecast:
         listed = ", ".join(f"{count:,} {kind}" for kind, count in jobs.items())
         return f"{jobs.total():,}: {listed}; and one per node"
 
+    def _bookkeeping(self, width: int) -> tuple[float, float]:
+        """The bytes that describe documents and stay, and the most that scratch files take."""
+        plan, documents = (
+            self.plan,
+            sum(s.tokens for s in self.sizes.values()) / TOKENS_PER_DOCUMENT,
+        )
+        lasting, scratch = (
+            SIDECAR_BYTES * documents,
+            [PAIR_BYTES * documents if plan.config.sample.dedup else 0],
+        )
+        if plan.least_similarity:
+            lasting += SIGNATURE_BYTES * documents
+            scratch.append(NEAR_BYTES * documents)
+        if plan.order:
+            lasting += ORDER_BYTES * self.written / TOKENS_PER_DOCUMENT
+            scratch.append(tokens_in(new_segments(plan)) * width)
+        return lasting, max(scratch)
+
     def _totals(self) -> str:
         plan, config, sizes = self.plan, self.plan.config, self.sizes.values()
         train = config.tokenizer.train
@@ -152,13 +174,24 @@ class Forecast:
         sample = stored * width * (1 + sum(EXPORTS[name].copies for name in config.exports))
         sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
         shards = sum(size.tokens for size in sizes) * (4 if config.shards.dtype == "int32" else 8)
-        on_node = caches if config.publish and config.publish.data == "shared" else caches + sample
+        publish, (lasting, scratch) = config.publish, self._bookkeeping(width)
+        on_node = f"~{format_bytes(caches + sample)}, or what fits; the rest is linked"
+        if publish and publish.data == "shared":
+            on_node = f"~{format_bytes(caches)}"
+        elif publish and publish.max_size and publish.max_size < caches + sample:
+            share = max(0, publish.max_size - caches) / sample
+            on_node = (
+                f"~{format_bytes(max(caches, publish.max_size))}, with {share:.0%} of the data"
+            )
         text = sum(shard.text_bytes for shard in plan.shards.values())
         fast, slow = (
             text / speed / 3600
             for speed in (estimates.FAST_BYTES_PER_SECOND, estimates.SLOW_BYTES_PER_SECOND)
         )
-        disk = map(format_bytes, (raw + shards + sample + caches, shards, sample))
+        disk = map(
+            format_bytes,
+            (raw + shards + sample + caches + lasting + scratch, shards, sample, scratch),
+        )
         totals = [
             ["Done", f"{sum(size.done for size in sizes):,} of {len(plan.shards):,} shards"],
             ["Jobs", self._jobs()],
@@ -166,9 +199,9 @@ class Forecast:
                 "Download",
                 format_bytes(raw) + (f", and {unsized:,} files of unknown size" if unsized else ""),
             ],
-            ["Peak disk", "~{} (shards ~{}, sample ~{})".format(*disk)],
+            ["Peak disk", "~{} (shards ~{}, sample ~{}, scratch ~{})".format(*disk)],
             ["CPU hours", f"~{fast:,.2f} with a fast engine, ~{slow:,.2f} with a reference one"],
-            ["Per node", f"~{format_bytes(on_node)}"],
+            ["Per node", on_node],
         ]
         return table(totals, left=2)
 

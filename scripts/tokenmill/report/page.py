@@ -15,8 +15,6 @@ from tokenmill.base.units import format_bytes, format_count
 from tokenmill.base.web import redact
 from tokenmill.bundle.manifest import read_manifest
 from tokenmill.corpus.training import written_order
-from tokenmill.formats.fate_names import CODE
-from tokenmill.formats.fates import open_fates
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.paths import Paths
@@ -30,8 +28,6 @@ from tokenmill.steps.nodes import node_results
 from tokenmill.steps.records import Checked, Selection
 from tokenmill.tokenizer.load import load_stored
 
-EXAMPLES = 2
-FATES_SHOWN = ("train", "too_short", "too_long", "duplicate", "near_duplicate", "contaminated")
 SHARDS_SHOWN = 20
 STRAGGLER = 0.5  # A shard is a straggler below this share of its source's median speed.
 STRAGGLER_SECONDS = 5.0  # The time of a shorter job is mostly start-up.
@@ -63,14 +59,9 @@ def _length_charts(plan: Plan, checked: Checked) -> Iterator[tuple[str, dict[str
 
 def _examples(viewer: Viewer, selection: Selection) -> Iterator[tuple[str, Shown]]:
     """Some documents of each fate that has no chart of its own."""
-    with open_fates(viewer.plan.paths.fates) as fates:
-        for name, source in selection.sources.items():
-            stop = source.first + viewer.corpus.checked.sources[name].documents
-            for fate in FATES_SHOWN:
-                count = source.fates[fate].documents
-                spread = {count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES) if count}
-                for number in sorted(spread):
-                    yield fate, viewer.at(fates.find(CODE[fate], number, source.first, stop))
+    for source in selection.sources.values():
+        for fate, places in source.examples.items():
+            yield from ((fate, viewer.at(place)) for place in places)
 
 
 def _throughput(paths: Paths, checked: Checked) -> list[dict[str, Any]]:

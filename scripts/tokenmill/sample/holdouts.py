@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.base.files import Record, find_record, write_json
+from tokenmill.base.files import Record, Stored, find_record, write_json
 from tokenmill.base.ranking import mix
 from tokenmill.config.model import Holdout
 from tokenmill.corpus.documents import Corpus, Rows
@@ -15,7 +15,7 @@ from tokenmill.curate.verdicts import describe_fates, no_document_left
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
-from tokenmill.formats.tables import Table
+from tokenmill.formats.tables import Table, save_blocks
 from tokenmill.plan.mix import trained_sources
 from tokenmill.plan.model import Plan
 from tokenmill.sample.budgets import last_rank, tally
@@ -131,6 +131,17 @@ def store_pins(plan: Plan, cuts: Pins) -> None:
         write_json(plan.paths.holdouts, Cuts(cuts=(before.cuts if before else {}) | cuts))
         (lock := LockFile()).pin_holdouts(cuts)
         lock.save()
+
+
+def store_held_hashes(fates: Fates, corpus: Corpus, name: str, source: SelectedSource) -> Stored:
+    """The hashes of a source's valid and test texts, which a later order must not train on."""
+    held = ("valid", "test", "held_out_earlier")
+    blocks = corpus.columns(name, "hash") if any(source.fates[f].documents for f in held) else ()
+    hashes = (
+        rows["hash"][np.isin(fates.read(first, len(rows["hash"])), [CODE[f] for f in held])]
+        for first, rows in blocks
+    )
+    return save_blocks(corpus.plan.paths.sample / f"queues/{name}.held.npy", hashes, "<u8")
 
 
 def _tokens_before_longest(fates: Fates, corpus: Corpus, name: str, split: str) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from xxhash import xxh3_128_hexdigest
 
 from tokenmill.base.errors import TokenmillError
 from tokenmill.corpus.documents import Corpus, StoredShard
+from tokenmill.corpus.gather import Gatherer
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates, open_fates
 from tokenmill.formats.indexed import IndexedWriter, indexed_writer
@@ -61,6 +62,19 @@ def _copy_shard(
         raise TokenmillError(f"{error} It changed after it was checked. Run again.") from None
 
 
+def _pick_from_shard(
+    gatherer: Gatherer, shard: StoredShard, fates: Array, writer_of: Callable[[str], IndexedWriter]
+) -> None:
+    """Beside an order only the holdouts are exported, so the rest of the shard is not read."""
+    lengths = np.concatenate([rows["tokens"] for _, rows in shard.columns("tokens")])
+    starts = shard.first_token + np.cumsum(lengths, dtype=np.int64) - lengths
+    for code, split in enumerate(SPLIT_FATES):
+        if (chosen := fates == code).any():
+            writer_of(split).append(lengths[:0], lengths[chosen])
+            for ids in gatherer.read(starts[chosen], lengths[chosen]):
+                writer_of(split).append(ids, lengths[:0])
+
+
 def _shares(corpus: Corpus, span: range, fates: Fates) -> Iterator[tuple[StoredShard, Array]]:
     """Each shard that gives the part a document, with the fates of all that shard's documents."""
     # An order writes the train split itself.
@@ -73,9 +87,9 @@ def _shares(corpus: Corpus, span: range, fates: Fates) -> Iterator[tuple[StoredS
             yield shard, found
 
 
-def _write(
-    plan: Plan, part: str, vocab_size: int, shares: Iterator[tuple[StoredShard, Array]]
-) -> Exported:
+def _write(corpus: Corpus, part: str, shares: Iterator[tuple[StoredShard, Array]]) -> Exported:
+    plan, vocab_size = corpus.plan, corpus.checked.vocab_size
+    copy = partial(_pick_from_shard, Gatherer(corpus)) if plan.order else _copy_shard
     writers: dict[str, IndexedWriter] = {}
     with ExitStack() as stack:
 
@@ -86,7 +100,7 @@ def _write(
             return writers[split]
 
         for shard, fates in shares:
-            _copy_shard(shard, fates, writer_of)
+            copy(shard, fates, writer_of)
     splits = [split for split in SPLIT_FATES if split in writers]
     for split in set(SPLIT_FATES) - set(splits):
         for suffix in ".bin", ".idx":
@@ -113,11 +127,7 @@ def export(plan: Plan, part: str) -> Exported:
         ]
         content = checked.vocab_size, plan.config.tokenizer.unit, copied
         record = reuse_or_build(
-            plan,
-            f"export/{part}",
-            Exported,
-            content,
-            lambda: _write(plan, part, checked.vocab_size, shares()),
+            plan, f"export/{part}", Exported, content, lambda: _write(corpus, part, shares())
         )
     record.start, record.stop = span.start, span.stop
     return record

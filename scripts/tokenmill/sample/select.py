@@ -9,9 +9,10 @@ from tokenmill.base.errors import Problems, TokenmillError
 from tokenmill.base.files import Stored, checksum
 from tokenmill.corpus.documents import Corpus
 from tokenmill.curate import verdicts
-from tokenmill.curate.continuing import honour_past
-from tokenmill.curate.duplicates import drop_exact, drop_near
-from tokenmill.curate.screen import fates_by_length
+from tokenmill.curate.continuing import first_epochs, honour_past
+from tokenmill.curate.duplicates import drop_near
+from tokenmill.curate.exact import drop_exact
+from tokenmill.curate.screen import first_drops
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates, new_fates
 from tokenmill.plan.model import Plan, Step
@@ -23,6 +24,7 @@ from tokenmill.sample.holdouts import (
     oversized_holdouts,
     read_pins,
     split_by_text,
+    store_held_hashes,
     store_pins,
 )
 from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated
@@ -32,18 +34,17 @@ from tokenmill.steps.records import SelectedSource, Selection, Tally
 from tokenmill.steps.reuse import reuse_or_build
 from tokenmill.steps.staleness import Survey
 
+EXAMPLES = 2
+FATES_SHOWN = ("train", "too_short", "too_long", "duplicate", "near_duplicate", "contaminated")
+
 
 def _first_fates(fates: Fates, corpus: Corpus) -> None:
     settings = corpus.plan.config.sample
     for name in corpus.plan.sources:
         for first, rows in corpus.columns(name, "hash", "tokens"):
-            drops = fates_by_length(rows["tokens"], settings)
-            fates.write(
-                first, np.where(drops, drops, split_by_text(rows["hash"], settings.holdout))
-            )
-    for shard, drops in corpus.screened():
-        first = shard.places.start
-        fates.write(first, np.where(drops, drops, fates.read(first, len(drops))))
+            drops = first_drops(corpus, first, rows["tokens"])
+            splits = split_by_text(rows["hash"], settings.holdout)
+            fates.write(first, np.where(drops, drops, splits))
 
 
 def _drop_contaminated(fates: Fates, corpus: Corpus) -> None:
@@ -58,6 +59,15 @@ def _cut_to_budget(fates: Fates, corpus: Corpus, name: str, source: SelectedSour
         rows = partial(corpus.columns, name, "tokens", "rank")
         over = source.fates["over_budget"] = apply_budget(fates, rows, source.wanted_tokens)
         source.fates["train"] = Tally(train.documents - over.documents, train.tokens - over.tokens)
+
+
+def _examples(fates: Fates, places: range, source: SelectedSource) -> dict[str, list[int]]:
+    found = {}
+    for fate in FATES_SHOWN:
+        if count := source.fates[fate].documents:
+            numbers = sorted({count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES)})
+            found[fate] = [fates.find(CODE[fate], n, places.start, places.stop) for n in numbers]
+    return found
 
 
 def _empty_splits(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[str]:
@@ -106,8 +116,13 @@ def choose(plan: Plan, pins: Pins) -> Selection:
         result.budget = assign_shares(plan, sources)
         for name, source in sources.items():
             _cut_to_budget(fates, corpus, name, source)
+            source.examples = _examples(fates, corpus.places(name), source)
         if plan.order is None:
             count_epochs(plan, sources)
+        else:
+            result.files += [store_held_hashes(fates, corpus, *each) for each in sources.items()]
+        for name, epoch in first_epochs(fates, corpus) if plan.continued else ():
+            sources[name].first_epoch = epoch
         Problems(drawn_twice(fates, corpus, sources)).raise_any(TokenmillError)
     result.notices += unrepeated(plan, sources)
     result.notices += dict.fromkeys(t for s in plan.read_all("overlap", Step) for t in s.notices)

@@ -1,103 +1,33 @@
-"""The memory and time that each job may need. scripts/benchmarks/resources.py checks them."""
+"""The memory and time that each job may need. scripts/benchmarks/resources.py checks them.
+
+A job's time is its CPU time, as scripts/benchmarks/scaling.py has measured it, with a margin, and
+the time for its bytes to pass through a busy shared file system.
+"""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from importlib.util import find_spec
+from functools import partial
+from pathlib import Path
 
-import msgspec
-
+from tokenmill.bundle.manifest import is_as_bundled
 from tokenmill.config.exports import EXPORTS
-from tokenmill.plan.model import Plan, Step
-from tokenmill.plan.tokenizer import exact_engines_of
-from tokenmill.sources.estimates import BYTES_PER_TOKEN, SLOW_BYTES_PER_SECOND
-from tokenmill.steps.bands import bands_by_job, searches
+from tokenmill.formats.receipt import SIGNATURE_BYTES
+from tokenmill.sources.estimates import SLOW_BYTES_PER_SECOND
+from tokenmill.steps import spread
+from tokenmill.steps.bands import band_width, bands_by_job, searches
 from tokenmill.steps.instances import parts_of_conversion
 from tokenmill.steps.records import Selection
+from tokenmill.steps.sizes import Amount, Cost, Job
 
-MB = 1e6
-COPY_BYTES_PER_SECOND = 20e6  # This is the speed of a busy shared file system.
+COPY_BYTES_PER_SECOND = 50e6  # For large reads and writes, on a busy shared file system.
 RANDOM_READS_PER_SECOND = 5000
+CPU_MARGIN = 3
+LONGEST_STAGING = 3.5 * 3600  # A node's disk bounds the copy, and a second try goes on from there.
 DOWNLOAD_BYTES_PER_SECOND = 5e6
 LEAST_FAST_BYTES_PER_SECOND = 4e6  # This is the slowest of the fast engines, on a busy node.
-SECONDS_PER_SHARD = 0.5  # For opening and syncing its files on a shared file system.
-BYTES_PER_SHARD = 4000  # For its entries in the plan and in the check's record.
-TOKENS_PER_DOCUMENT = 500  # It is used only until the documents have been counted.
-TOKENS_PER_SENTENCE = 10
 TRAINING_BYTES_PER_BYTE = 20
-
-
-class Amount(msgspec.Struct):
-    documents: float
-    tokens: float
-
-
-class _Counted(Step, kw_only=True):
-    """The check's record, without the long lists of shards."""
-
-    sources: dict[str, Amount]
-
-
-@dataclass(frozen=True)
-class Cost:
-    memory: float  # In bytes.
-    seconds: float
-
-
-@dataclass
-class Sizes:
-    """A run's sizes, by the counts that steps have recorded, or else by its files' sizes."""
-
-    plan: Plan
-
-    @cached_property
-    def sources(self) -> dict[str, Amount]:
-        if counted := self.plan.find("check", _Counted):
-            return counted.sources
-        tokens = {n: self.text(s.shards) / BYTES_PER_TOKEN for n, s in self.plan.sources.items()}
-        return {name: Amount(some / TOKENS_PER_DOCUMENT, some) for name, some in tokens.items()}
-
-    @cached_property
-    def whole(self) -> Amount:
-        amounts = self.sources.values()
-        return Amount(sum(a.documents for a in amounts), sum(a.tokens for a in amounts))
-
-    @cached_property
-    def part(self) -> Amount:
-        """The most that one exported part can hold."""
-        pairs = [(self.sources[name], source.parts) for name, source in self.plan.sources.items()]
-        return Amount(max(a.documents / n for a, n in pairs), max(a.tokens / n for a, n in pairs))
-
-    @cached_property
-    def has_fast_engine(self) -> bool:
-        settings = self.plan.config.tokenizer
-        plain = settings.engine == "auto" and settings.unit == "document" and not settings.train
-        return plain and any(map(find_spec, exact_engines_of(self.plan.tokenizer.path)))
-
-    def text(self, shards: list[str]) -> float:
-        return sum(self.plan.shards[shard].text_bytes for shard in shards)
-
-    def sequences(self, amount: Amount) -> float:
-        if self.plan.config.tokenizer.unit == "sentence":
-            return amount.documents + amount.tokens / TOKENS_PER_SENTENCE
-        return amount.documents
-
-    @property
-    def kept_bytes(self) -> int:
-        files = self.plan.continued.files.values() if self.plan.continued else ()
-        return sum(file.size for file in files)
-
-
-class Job:
-    """One job, as the functions below see it. Each of those is the `cost` of a kind of step."""
-
-    def __init__(self, sizes: Sizes, instance: str, shards: list[str], threads: int) -> None:
-        self.sizes, self.plan, self.instance, self.threads = sizes, sizes.plan, instance, threads
-        self.shards, self.text = shards, sizes.text(shards)  # What it reads of the corpus.
-        self.opening = SECONDS_PER_SHARD * len(shards)
-        # What it takes to hold the list of all shards, and to open each.
-        self.listing = BYTES_PER_SHARD * len(self.plan.shards)
-        self.opening_all = SECONDS_PER_SHARD * len(self.plan.shards)
+MB = 1e6
 
 
 def downloading(job: Job) -> Cost:
@@ -119,7 +49,7 @@ def tokenizing(job: Job) -> Cost:
 
 
 def scanning(job: Job) -> Cost:
-    return Cost(500 * MB, job.opening + 2 * job.text / COPY_BYTES_PER_SECOND)
+    return Cost(500 * MB, job.opening + 1.5 * job.text / COPY_BYTES_PER_SECOND)
 
 
 def annotating(job: Job) -> Cost:
@@ -131,57 +61,165 @@ def annotating(job: Job) -> Cost:
 
 
 def screening(job: Job) -> Cost:
-    return Cost(1000 * MB + job.text / 50, job.opening + job.text / (200 * MB))
+    return Cost(1000 * MB + job.text / 100, job.opening + job.text / (200 * MB))
+
+
+@dataclass(frozen=True)
+class Rate:
+    """What a pass takes for each document."""
+
+    microseconds: float
+    size: float  # The bytes that it reads and writes.
+
+    def seconds(self, documents: float) -> float:
+        return documents * (
+            CPU_MARGIN * self.microseconds / 1e6 + self.size / COPY_BYTES_PER_SECOND
+        )
+
+
+# Those of the near-duplicates are for one band, in which a third of the documents share a bucket.
+RATES = {
+    "texts": Rate(0.2, 70),
+    "served": Rate(0.5, 100),
+    "history": Rate(0.3, 100),
+    "hashes": Rate(0.1, 30),
+    "repeats": Rate(0.2, 55),
+    "buckets": Rate(0.1, 32),
+    "shared": Rate(0.15, 52),
+    "candidates": Rate(0.2, 165),
+    "matches": Rate(0.15, 135),
+    "near": Rate(0.1, 25),
+    "select": Rate(0.1, 12),
+    "spans": Rate(0.2, 60),
+    "ranked": Rate(0.5, 290),
+    "sorted": Rate(0.4, 200),
+    "pack": Rate(0.3, 130),
+    "requests": Rate(0.3, 110),
+    "scatter": Rate(0.6, 90),
+    "segment": Rate(0.8, 220),
+}
+RECALL, NEAR = (
+    ("texts", "served", "history"),
+    ("buckets", "shared", "candidates", "matches", "near"),
+)
+SIGNED_TOKENS_PER_SECOND = 1e6
+
+
+def _passes(job: Job, kinds: tuple[str, ...], documents: float, jobs: int = 1) -> Cost:
+    seconds = job.opening_all + sum(RATES[kind].seconds(documents) for kind in kinds)
+    return Cost(2000 * MB + job.listing, seconds / jobs)
 
 
 def keeping(job: Job) -> Cost:
-    return Cost(500 * MB, 2 * job.sizes.kept_bytes / COPY_BYTES_PER_SECOND)
+    """Only a file that may have changed since it was bundled is read, as in a fresh copy."""
+    assert job.plan.continued is not None
+    bundle, files = Path(job.plan.continued.bundle), job.plan.continued.files.values()
+    doubted = sum(f.size for f in files if not is_as_bundled(bundle, bundle / "data" / f.path, f))
+    return Cost(500 * MB + job.listing, job.opening_all + 1.2 * doubted / COPY_BYTES_PER_SECOND)
 
 
-def recalling(job: Job) -> Cost:
+def _recalling(kinds: tuple[str, ...], job: Job) -> Cost:
     """A twentieth of a source's texts is taken to be gone, unless the whole source is."""
     plan, gone = job.plan, 0.0
     for phase in plan.order.phases if plan.order and plan.least_similarity else ():
-        if plan.continued and phase.stop <= plan.continued.rows:
+        if plan.continued and phase.stop <= plan.continued.rows and "history" in kinds:
             shares = (w / 20 if name in plan.sources else w for name, w in phase.mix.items())
             gone += sum(shares) * (phase.stop - phase.start) * phase.length
-    rows = job.sizes.whole.documents + job.sizes.kept_bytes / TOKENS_PER_DOCUMENT
-    return Cost(2000 * MB + job.listing, job.opening_all + rows / 200_000 + gone / 1_000_000)
+    jobs = len(plan.named("history")) or 1
+    cost = _passes(job, kinds, job.sizes.whole.documents + job.sizes.kept.documents, jobs)
+    return Cost(cost.memory, cost.seconds + gone / SIGNED_TOKENS_PER_SECOND / jobs)
+
+
+def recalling(job: Job) -> Cost:
+    return Cost(500 * MB + job.listing, 0) if job.plan.named("history") else _recalling(RECALL, job)
+
+
+def _searching(kinds: tuple[str, ...], job: Job) -> Cost:
+    bands = sum(SIGNATURE_BYTES // band_width(each) for each in searches(job.plan).values())
+    return _passes(job, kinds, bands * job.sizes.whole.documents, len(job.plan.named("near")))
 
 
 def searching_bands(job: Job) -> Cost:
+    if job.plan.named("matches"):
+        return _searching(("near",), job)
     bands = len(bands_by_job(job.plan)[job.instance]) * len(searches(job.plan))
-    seconds = job.opening_all + job.sizes.whole.documents / 100_000
-    return Cost(2000 * MB + job.listing, bands * seconds)
+    cost = _passes(job, NEAR, job.sizes.whole.documents)
+    return Cost(cost.memory, bands * cost.seconds)
 
 
 def searching_overlap(job: Job) -> Cost:
-    return Cost(2000 * MB, job.opening + 4 * job.text / COPY_BYTES_PER_SECOND)
+    return Cost(2000 * MB, job.opening + 2 * job.text / COPY_BYTES_PER_SECOND)
+
+
+def _deduplicating(kind: str, job: Job) -> Cost:
+    return _passes(job, (kind,), job.sizes.whole.documents, len(job.plan.named(kind)))
 
 
 def selecting(job: Job) -> Cost:
-    documents = job.sizes.whole.documents
-    return Cost(2000 * MB + job.listing + 0.1 * documents, job.opening_all + documents / 500_000)
+    documents, plan = job.sizes.whole.documents, job.plan
+    own = ("hashes", "repeats") if plan.config.sample.dedup and not plan.named("repeats") else ()
+    cost = _passes(job, ("select", *own), documents)
+    return Cost(cost.memory + 0.1 * documents, cost.seconds)
+
+
+def _queueing(kinds: tuple[str, ...], source: str, job: Job, jobs: int) -> Cost:
+    amount = job.sizes.sources[source]
+    epochs = spread.new_tokens_of(job.plan, source) / max(1, amount.tokens)
+    sorted_epochs = math.ceil(epochs + 1 if job.plan.continued else epochs)
+    times = {
+        "spans": 1,
+        "ranked": max(1, sorted_epochs / 2),
+        "sorted": sorted_epochs,
+        "pack": epochs,
+    }
+    costs = [_passes(job, (kind,), times[kind] * amount.documents, jobs) for kind in kinds]
+    return Cost(costs[0].memory, sum(cost.seconds for cost in costs))
+
+
+def _shuffling(kind: str, job: Job) -> Cost:
+    source = job.instance.rpartition("-")[0]
+    return _queueing((kind,), source, job, len(spread.jobs_of(job.plan, kind, source)))
 
 
 def queueing(job: Job) -> Cost:
-    amount, phases = (
-        job.sizes.sources[job.instance],
-        job.plan.order.phases if job.plan.order else [],
-    )
-    wanted = sum(p.mix.get(job.instance, 0) * (p.stop - p.start) * p.length for p in phases)
-    sorted_rows = amount.documents * (2 + wanted / max(1, amount.tokens))
-    sorted_rows += job.sizes.kept_bytes / TOKENS_PER_DOCUMENT
-    return Cost(2000 * MB + job.listing, job.opening_all + sorted_rows / 100_000)
+    own = () if spread.jobs_of(job.plan, "sorted", job.instance) else ("spans", "ranked", "sorted")
+    links = len(spread.jobs_of(job.plan, "pack", job.instance))
+    return _queueing((*own, "pack"), job.instance, job, max(1, links))
+
+
+def _moving(job: Job, kinds: tuple[str, ...], amount: Amount, size: float) -> Cost:
+    seconds = sum(RATES[kind].seconds(amount.documents) for kind in kinds)
+    memory = 1500 * MB + job.listing + job.sizes.pool_bytes
+    return Cost(memory, seconds + size / COPY_BYTES_PER_SECOND)
+
+
+def _segment(job: Job) -> Amount:
+    return job.sizes.of_tokens(spread.tokens_in([job.sizes.segments[job.instance]]))
+
+
+def _requesting(job: Job) -> Cost:
+    return Cost(1000 * MB + job.listing, RATES["requests"].seconds(_segment(job).documents))
+
+
+def _picking_seconds(read: Amount, among: float) -> float:
+    """For reading some documents out of that many tokens, straight through or one by one."""
+    one_by_one = read.documents / RANDOM_READS_PER_SECOND + 4 * read.tokens / COPY_BYTES_PER_SECOND
+    return min(one_by_one, 4 * among / COPY_BYTES_PER_SECOND)
+
+
+def _scattering(job: Job) -> Cost:
+    sizes, jobs = job.sizes, len(job.plan.named("scatter"))
+    own = sizes.of_tokens(spread.tokens_in(sizes.segments.values()) / jobs)
+    cost = _moving(job, ("scatter",), own, sizes.width * own.tokens)
+    return Cost(cost.memory, cost.seconds + _picking_seconds(own, sizes.whole.tokens / jobs))
 
 
 def gathering(job: Job) -> Cost:
-    assert job.plan.order is not None
-    segment = next(s for s in job.plan.order.segments if s.prefix.endswith(job.instance))
-    tokens, whole = (segment.stop - segment.start) * segment.length, job.sizes.whole
-    reads = tokens * whole.documents / max(1, whole.tokens)
-    seconds = 4 * tokens / COPY_BYTES_PER_SECOND + reads / RANDOM_READS_PER_SECOND
-    return Cost(1500 * MB + job.listing, seconds)
+    own, width = _segment(job), job.sizes.width
+    if job.plan.named("scatter"):
+        return _moving(job, ("segment",), own, 2 * width * own.tokens)
+    cost = _moving(job, ("requests", "scatter", "segment"), own, 3 * width * own.tokens)
+    return Cost(cost.memory, cost.seconds + _picking_seconds(own, job.sizes.whole.tokens))
 
 
 def finishing_order(job: Job) -> Cost:
@@ -189,7 +227,13 @@ def finishing_order(job: Job) -> Cost:
 
 
 def exporting(job: Job) -> Cost:
-    part = job.sizes.part
+    part, holdout = job.sizes.part, job.plan.config.sample.holdout
+    if job.plan.order:
+        tokens = part.tokens * sum(holdout.fractions.values()) + sum(holdout.tokens.values())
+        held = job.sizes.of_tokens(tokens)
+        seconds = RATES["select"].seconds(part.documents) + _picking_seconds(held, part.tokens)
+        memory = 1500 * MB + job.listing + 6 * held.documents
+        return Cost(memory, seconds + job.sizes.width * tokens / COPY_BYTES_PER_SECOND)
     memory = 1500 * MB + job.listing + 6 * job.sizes.sequences(part)
     return Cost(memory, 8 * part.tokens / COPY_BYTES_PER_SECOND)
 
@@ -217,10 +261,26 @@ def indexing(job: Job) -> Cost:
     if order := plan.order:
         tokens = max((each.stop - each.start) * each.length for each in order.segments)
         part, repeats = Amount(tokens * whole.documents / max(1, whole.tokens), 2 * tokens), 1
+        whole = sizes.of_tokens(spread.tokens_in(order.segments))
     memory = demand.index_bytes(repeats * sizes.sequences(part), repeats * part.tokens)
+    if order:  # Its blend is written a block at a time.
+        memory -= demand.index_bytes(0, 0)
     written = demand.index_bytes(repeats * sizes.sequences(whole), repeats * whole.tokens)
-    return Cost(2000 * MB + memory, written / (COPY_BYTES_PER_SECOND / 2))
+    return Cost(2000 * MB + memory, written / COPY_BYTES_PER_SECOND)
 
 
 def staging(job: Job) -> Cost:
-    return Cost(300 * MB, 4 * job.sizes.whole.tokens / COPY_BYTES_PER_SECOND)
+    plan, publish = job.plan, job.plan.config.publish
+    size = 4 * (spread.tokens_in(plan.order.segments) if plan.order else job.sizes.whole.tokens)
+    size = min(size, (publish and publish.max_size) or size)
+    return Cost(300 * MB, min(size / COPY_BYTES_PER_SECOND, LONGEST_STAGING))
+
+
+PASSES: dict[str, Callable[[Job], Cost]] = {
+    **{kind: partial(_recalling, (kind,)) for kind in RECALL},
+    **{kind: partial(_searching, (kind,)) for kind in NEAR},
+    **{kind: partial(_deduplicating, kind) for kind in ("hashes", "repeats")},
+    **{kind: partial(_shuffling, kind) for kind in ("spans", "ranked", "sorted", "pack")},
+    "requests": _requesting,
+    "scatter": _scattering,
+}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tokenmill.base.files import digest, find_record
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
-from tokenmill.plan.model import Plan
+from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import tokenizer_digest
 from tokenmill.sources.fetched import is_fetched, refetched, suspect_path
 from tokenmill.sources.lockfile import LOCK_FILE, LockFile
@@ -44,6 +44,16 @@ def shard(plan: Plan, name: str) -> Finding:
     if refetched(planned.files) not in ("", receipt.refetched):
         return Finding("its files were downloaded again after it was made", result)
     return Finding(None, result)
+
+
+def passed(kind: str, plan: Plan, instance: str) -> Finding:
+    """A pass does nothing if its result can be reused. That may no longer hold."""
+    record = plan.find(f"{kind}/{instance}", Step)
+    return Finding("it had nothing to do last time" if record and not record.files else None)
+
+
+def awaited(plan: Plan, kind: str) -> Finding:
+    return passed("await", plan, kind)
 
 
 def bundle(plan: Plan, _: str) -> Finding:

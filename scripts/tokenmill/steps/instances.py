@@ -12,6 +12,7 @@ from tokenmill.config.curation import filter_limits
 from tokenmill.config.exports import EXPORTS
 from tokenmill.plan.mix import repeatable_sources, tokens_read, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
+from tokenmill.steps import spread
 from tokenmill.steps.attributes import lacks_attributes
 from tokenmill.steps.bands import bands_by_job
 
@@ -65,7 +66,8 @@ def screens(plan: Plan) -> dict[str, object]:
 
 
 def near(plan: Plan) -> dict[str, object]:
-    return {job: (bands, plan.config.sample.near) for job, bands in bands_by_job(plan).items()}
+    by_band = {job: (bands, plan.config.sample.near) for job, bands in bands_by_job(plan).items()}
+    return spread.near(plan) or dict(by_band)
 
 
 def overlaps(plan: Plan) -> dict[str, object]:
@@ -110,9 +112,23 @@ def queues(plan: Plan) -> dict[str, object]:
     return {name: (shared, plan.config.max_epochs_of(name)) for name in plan.sources}
 
 
+def _awaited(plan: Plan, kind: str, source: str) -> list[str]:
+    return [f"await/{kind}"] if spread.jobs_of(plan, kind, source) else []
+
+
+def queue_needs(plan: Plan, source: str) -> list[str]:
+    last_link = spread.jobs_of(plan, "pack", source)[-1:]
+    return ["select", *plan.named("kept"), *_awaited(plan, "sorted", source), *last_link]
+
+
+def link_needs(plan: Plan, link: str) -> list[str]:
+    source, _, number = link.rpartition("-")
+    earlier = spread.jobs_of(plan, "pack", source)[: int(number)]
+    return ["select", *_awaited(plan, "sorted", source), *earlier[-1:]]
+
+
 def segments(plan: Plan) -> dict[str, object]:
-    planned = plan.order.segments if plan.order else []
-    return {Path(segment.prefix).name: segment for segment in planned if not segment.checksum}
+    return {Path(segment.prefix).name: segment for segment in spread.new_segments(plan)}
 
 
 def conversions(plan: Plan) -> dict[str, object]:
@@ -125,7 +141,8 @@ def conversions(plan: Plan) -> dict[str, object]:
 
 def conversion_parts(plan: Plan) -> dict[str, object]:
     jobs = len(plan.order.segments) if plan.order else len(parts(plan))
-    shared = {name: value for name, value in plan.config.exports.items() if EXPORTS[name].is_shared}
+    exports, is_large = plan.config.exports.items(), spread.is_large_sample(plan)
+    shared = {name: value for name, value in exports if is_large or not EXPORTS[name].is_one_file}
     keys = {name: (value, EXPORTS[name].also_from(plan.config)) for name, value in shared.items()}
     return {f"{name}-{n:03d}": (key, jobs) for name, key in keys.items() for n in range(jobs)}
 
@@ -146,8 +163,8 @@ def indexes(plan: Plan) -> dict[str, object]:
 def bundle(plan: Plan) -> dict[str, object]:
     publish = plan.config.publish
     settings = list(plan.trainers), plan.tokenizer.name, publish.data if publish else "copy"
-    limits = repeatable_sources(plan.config)
-    return {"": (*settings, limits) if limits else settings}
+    limits = repeatable_sources(plan.config), publish and publish.max_size
+    return {"": (*settings, *filter(None, limits))}
 
 
 def summaries(plan: Plan) -> dict[str, object]:

@@ -104,14 +104,9 @@ class Screened(Step, kw_only=True):
 
 
 class Recalled(Step, kw_only=True):
-    """What a continued bundle has used. corpus/past.py explains the marks.
-
-    marks.npy has each document's mark. gone.npy has a mark and a signature for each used text that
-    is in no file any more.
-    """
+    """What a continued bundle has used. corpus/past.py explains the marks and the files."""
 
     marks: list[int]  # Those that occur, highest first.
-    texts: int  # The documents, and those other texts.
 
 
 class Cluster(msgspec.Struct):
@@ -126,6 +121,8 @@ class SelectedSource(msgspec.Struct):
     share: float = 0.0
     wanted_tokens: int | None = None
     epochs: float = 1.0
+    examples: dict[str, list[int]] = {}  # For the report, some places of each fate.
+    first_epoch: int = 0  # The one that a continued order goes on in.
 
 
 class Selection(Step, kw_only=True):
@@ -146,16 +143,36 @@ class Exported(Step, kw_only=True):
     tallies: dict[str, Tally]
 
 
+class SortedEpoch(msgspec.Struct):
+    rows: tuple[int, int]  # Where its spans lie in the step's file.
+    tokens: int
+
+
+class Sorted(Step, kw_only=True):
+    """One range of ranks of a source's queue."""
+
+    epochs: dict[str, SortedEpoch] = {}
+
+
 class QueuedPhase(msgspec.Struct):
     first: int  # The number of the phase's first row among the source's own.
     epochs: float = 0.0  # How often the source has been read when the phase ends.
     padding: int = 0
+    rows: int = 0
+
+
+class CursorState(msgspec.Struct):
+    epoch: int
+    taken: int = 0  # The spans of that epoch that have been fetched from the queue.
+    served: dict[str, int] = {}  # Tokens, by epoch.
+    unread: dict[str, int] = {}  # For each epoch that has begun, the tokens that it had.
 
 
 class Queued(Step, kw_only=True):
-    """A source's rows. Its files hold their pieces, each row's first one, and held-out hashes."""
+    """A source's rows. Each job that packed some has a file of pieces, and one of rows' starts."""
 
     phases: dict[str, QueuedPhase] = {}  # By the number of the phase's first row in the order.
+    cursor: CursorState | None = None  # Where the next such job goes on.
 
 
 class Ordered(Step, kw_only=True):

@@ -33,18 +33,27 @@ def doubt(plan: Plan, step: str, cause: str) -> None:
     write_json(plan.paths.doubt(step), Doubt(cause=cause))
 
 
-def reuse_or_build(
-    plan: Plan, step: str, kind: type[S], content: object, build: Callable[[], S]
-) -> S:
-    """Call `build`, unless the step's last files were made from the same `content`."""
-    key, spare = digest(split_step(step)[0].version, content), plan.paths.spare_record(step)
-    record = None if step in plan.forced else plan.find_at(spare, kind)
-    if record and record.content == key:
+def content_key(step: str, content: object) -> str:
+    return digest(split_step(step)[0].version, content)
+
+
+def reusable(plan: Plan, step: str, kind: type[S], content: object) -> S | None:
+    """The step's last record, if its files are whole and were made from the same `content`."""
+    record = None if step in plan.forced else plan.find_at(plan.paths.spare_record(step), kind)
+    if record and record.content == content_key(step, content):
         files = [found for file in record.files if (found := file.found_again())]
         if len(files) == len(record.files):
             return structs.replace(record, files=files)
-    spare.unlink(missing_ok=True)
-    return structs.replace(build(), content=key)
+    return None
+
+
+def reuse_or_build(
+    plan: Plan, step: str, kind: type[S], content: object, build: Callable[[], S]
+) -> S:
+    if record := reusable(plan, step, kind, content):
+        return record
+    plan.paths.spare_record(step).unlink(missing_ok=True)
+    return structs.replace(build(), content=content_key(step, content))
 
 
 def require_inputs(plan: Plan, shard: PlannedShard) -> None:

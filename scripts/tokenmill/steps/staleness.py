@@ -27,11 +27,27 @@ class Survey:
         self.cause = cache(self._cause)
         self.is_current = cache(self._is_current)
         self.follows_from = cache(self._follows_from)
+        self.lasting_needs = cache(self._lasting_needs)
+        self.is_forced = cache(self._is_forced)
         self._record = cache(lambda step: plan.find_at(plan.paths.marker(step), Step))
         self._finding = cache(lambda step: (pair := split_step(step))[0].inspect(plan, pair[1]))
 
-    def lasting_needs(self, step: str) -> list[str]:
-        return [need for need in needs_of(self.plan, step) if not split_step(need)[0].disposable]
+    def _lasting_needs(self, step: str) -> list[str]:
+        """A step whose files are deleted after use stands for the steps that it needs."""
+        found: list[str] = []
+        for need in needs_of(self.plan, step):
+            found += self.lasting_needs(need) if split_step(need)[0].disposable else [need]
+        return list(dict.fromkeys(found))
+
+    def _is_forced(self, step: str) -> bool:
+        return step in self.plan.forced or any(map(self.is_forced, needs_of(self.plan, step)))
+
+    def will_run(self, step: str) -> bool:
+        return not self.is_current(step) or (bool(self.plan.forced) and self.is_forced(step))
+
+    def waits_for(self, step: str, need: str) -> bool:
+        """A finished shard does not need its raw files, so deleting those reruns nothing."""
+        return not split_step(need)[0].disposable or self.is_current(need) or self.will_run(step)
 
     def _result(self, step: str) -> str:
         if not split_step(step)[0].recorded:
@@ -41,7 +57,10 @@ class Survey:
 
     def made_from(self, step: str) -> str:
         """A digest of what the steps before this one hold now."""
-        return digest([(need, self._result(need)) for need in self.lasting_needs(step)])
+        needs = self.lasting_needs(step)
+        if split_step(step)[0].disposable:  # Files of different attempts at a pass must not mix.
+            needs = needs + needs_of(self.plan, step)
+        return digest([(need, self._result(need)) for need in needs])
 
     def _cause(self, step: str) -> str | None:
         """Why this step itself must be done again. An earlier step's need to run does not count."""

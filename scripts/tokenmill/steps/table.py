@@ -4,45 +4,16 @@ A step is named KIND or KIND/INSTANCE, such as `select` or `export/web-000`. The
 `status`, `plan` and the test for staleness all go by this table.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.base.files import digest
 from tokenmill.config.constraints import unmasked_exports
 from tokenmill.plan.model import Plan
 from tokenmill.steps import costs, inspections, instances
-from tokenmill.steps.costs import Cost, Job, Sizes
-from tokenmill.steps.inspections import Finding
 from tokenmill.steps.instances import TARGETS
-
-
-@dataclass(frozen=True)
-class StepKind:
-    name: str
-    rule: str
-    job: str  # The function that does the work, as MODULE:FUNCTION in this package.
-    # The plan's steps of this kind, each with the settings that it depends on. A kind that has
-    # just one step calls it "".
-    instances: Callable[[Plan], Mapping[str, object]] = lambda plan: {}
-    needs: Callable[[Plan, str], list[str]] = lambda plan, instance: []
-    target: str | None = None  # The first of TARGETS that includes it.
-    cost: Callable[[Job], Cost] | None = None  # A step that runs on the head has none.
-    label: str | None = (
-        None  # The line of the progress display that counts it, if not its target's.
-    )
-    unit: str = "jobs"  # What that line counts. Files and shards also give it a size in bytes.
-    version: int = 1  # Raise it when the same settings and inputs give another result.
-    output: Callable[[Plan, str], Path] | None = None  # What its rule makes, if not its record.
-    recorded: bool = True  # Whether its job returns a record. If not, `inspect` judges it alone.
-    inspect: Callable[[Plan, str], Finding] = lambda plan, instance: Finding()
-    disposable: bool = False  # Whether its files may be deleted once the next step has used them.
-    # The shards that its job must find in the plan. With None, the job reads the whole plan.
-    reads: Callable[[Plan, str], list[str]] | None = None
-    shared_as: str | None = None  # The rule whose jobs each do several steps of this kind.
-
-    def step(self, instance: str = "") -> str:
-        return f"{self.name}/{instance}" if instance else self.name
+from tokenmill.steps.kinds import StepKind, every, no_shards
+from tokenmill.steps.passes import PASSES
+from tokenmill.steps.sizes import Cost, Job, Sizes
 
 
 def split_step(step: str) -> tuple[StepKind, str]:
@@ -57,11 +28,12 @@ def output_of(plan: Plan, step: str) -> Path:
 
 def needs_of(plan: Plan, step: str) -> list[str]:
     kind, instance = split_step(step)
-    return kind.needs(plan, instance)
+    passed = every(kind.follows)(plan, instance) if kind.follows else []
+    return kind.needs(plan, instance) + passed
 
 
 def steps_through(plan: Plan, target: str) -> list[str]:
-    """The steps after tokenizing, up to the end of `target`."""
+    """The steps after tokenizing whose results last, up to the end of `target`."""
     targets = TARGETS[: TARGETS.index(target) + 1]
     return [step for kind in _TABLE if kind.target in targets for step in plan.named(kind.name)]
 
@@ -84,16 +56,16 @@ def step_keys(plan: Plan) -> dict[str, str]:
     }
 
 
-def _all(*kinds: str) -> Callable[[Plan, str], list[str]]:
-    return lambda plan, instance: [step for kind in kinds for step in plan.named(kind)]
-
-
 def _batch(plan: Plan, batch: str) -> list[str]:
     return plan.batches[batch]
 
 
-def no_shards(plan: Plan, instance: str) -> list[str]:
-    return []
+def _awaited(plan: Plan) -> dict[str, object]:
+    """Each pass has a step that waits for all its jobs, and so has the kind that reads the last."""
+    passes = {kind.name: kind.instances(plan) for kind in _TABLE if kind.is_pass}
+    readers = (kind for kind in _TABLE if not kind.is_pass and passes.get(kind.follows or ""))
+    found = passes | {kind.name: kind.instances(plan) for kind in readers}
+    return {name: digest(instances) for name, instances in found.items() if instances}
 
 
 _TABLE = [
@@ -148,7 +120,13 @@ _TABLE = [
         cost=costs.scanning,
     ),
     StepKind(
-        "check", "gate_shards", "check.gate:gate", instances.check, _all("scan"), "check", version=2
+        "check",
+        "gate_shards",
+        "check.gate:gate",
+        instances.check,
+        every("scan"),
+        "check",
+        version=2,
     ),
     StepKind(
         "annotate",
@@ -167,7 +145,7 @@ _TABLE = [
         "gate_attributes",
         "annotate.gate:gate",
         lambda plan: {"": None} if plan.annotated else {},
-        _all("annotate"),
+        every("annotate"),
         "sample",
     ),
     StepKind(
@@ -175,7 +153,7 @@ _TABLE = [
         "screen_documents",
         "curate.screen:screen",
         instances.screens,
-        _all("check", "attributes"),
+        every("check", "attributes"),
         "sample",
         version=2,
         reads=_batch,
@@ -190,30 +168,35 @@ _TABLE = [
         reads=no_shards,
         cost=costs.keeping,
     ),
+    *PASSES["recall"],
     StepKind(
         "recall",
         "recall_past",
         "annotate.past:recall",
         instances.recall,
-        _all("check", "attributes", "kept"),
+        every("check", "attributes", "kept", "history"),
         "sample",
+        version=2,
         cost=costs.recalling,
     ),
+    *PASSES["exact"],
+    *PASSES["near"],
     StepKind(
         "near",
         "find_near_duplicates",
-        "curate.near:find_near",
+        "curate.near:Search.keep",
         instances.near,
-        _all("screen", "recall"),
+        every("screen", "recall"),
         "sample",
         cost=costs.searching_bands,
+        follows="matches",
     ),
     StepKind(
         "overlap",
         "find_overlap",
         "curate.overlap.job:find_overlap",
         instances.overlaps,
-        _all("check"),
+        every("check"),
         "sample",
         version=3,
         reads=_batch,
@@ -224,38 +207,41 @@ _TABLE = [
         "select_documents",
         "sample.select:select",
         instances.select,
-        _all("check", "attributes", "screen", "recall", "near", "overlap"),
+        every("check", "attributes", "screen", "recall", "repeats", "near", "overlap"),
         "sample",
-        version=2,
+        version=3,
         inspect=inspections.selection,
         cost=costs.selecting,
     ),
+    *PASSES["queue"],
     StepKind(
         "queue",
         "queue_source",
         "order.job:queue",
         instances.queues,
-        _all("select", "kept"),
+        instances.queue_needs,
         "sample",
-        version=2,
+        version=3,
         cost=costs.queueing,
     ),
+    *PASSES["segment"],
     StepKind(
         "segment",
         "write_segment",
         "order.segments:write_segment",
         instances.segments,
-        _all("queue"),
+        every("queue"),
         "sample",
         reads=no_shards,
         cost=costs.gathering,
+        follows="scatter",
     ),
     StepKind(
         "order",
         "finish_order",
         "order.finish:finish",
         lambda plan: {"": (plan.order, unmasked_exports(plan.config))} if plan.order else {},
-        _all("queue", "segment"),
+        every("queue", "segment"),
         "sample",
         cost=costs.finishing_order,
     ),
@@ -264,7 +250,9 @@ _TABLE = [
         "export_part",
         "sample.parts:export",
         instances.parts,
-        _all("select", "queue"),  # A queue fails if its source is too small, so nothing is written.
+        every(
+            "select", "queue"
+        ),  # A queue fails if its source is too small, so nothing is written.
         "sample",
         reads=no_shards,
         cost=costs.exporting,
@@ -274,7 +262,7 @@ _TABLE = [
         "convert_part",
         "export.job:convert_part",
         instances.conversion_parts,
-        _all("order", "export"),
+        every("order", "export"),
         "sample",
         reads=no_shards,
         cost=costs.converting,
@@ -294,7 +282,7 @@ _TABLE = [
         "build_index",
         "index.job:index",
         instances.indexes,
-        _all("order", "export", "convert"),
+        every("order", "export", "convert"),
         "index",
         reads=no_shards,
         cost=costs.indexing,
@@ -304,10 +292,21 @@ _TABLE = [
         "link_bundle",
         "publish.bundle:bundle",
         instances.bundle,
-        _all("order", "export", "convert", "index"),
+        every("order", "export", "convert", "index"),
         "index",
         inspect=inspections.bundle,
         reads=no_shards,
+    ),
+    StepKind(
+        "await",
+        "await_pass",
+        "corpus.passes:close",
+        _awaited,
+        lambda plan, kind: plan.named(kind),
+        inspect=inspections.awaited,
+        disposable=True,
+        reads=no_shards,
+        label="sample",
     ),
     StepKind(
         "summary",

@@ -106,6 +106,7 @@ class Admission:
     commanded: Prepared | None  # The bundle's trainer, with the command's own flags.
     checkpoints: Path | None = None  # The folder that it saves to, if that can be seen.
     record: Callable[[], None] = lambda: None  # To be called just before the command starts.
+    samples: int = 0  # Those that the checkpoint which it resumes has consumed.
 
 
 class Span(NamedTuple):

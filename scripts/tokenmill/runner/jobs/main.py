@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
@@ -13,10 +14,11 @@ from tokenmill.base.files import HOST, write_json
 from tokenmill.base.locks import exclusive, lock_beside
 from tokenmill.base.progress import recorded_at
 from tokenmill.plan.model import Plan, Step
+from tokenmill.steps.kinds import StepKind, no_shards
 from tokenmill.steps.reuse import store_record
 from tokenmill.steps.slices import CORE, read_slice
 from tokenmill.steps.staleness import Survey
-from tokenmill.steps.table import KINDS, SHARED_KINDS, StepKind, no_shards, output_of
+from tokenmill.steps.table import KINDS, SHARED_KINDS, output_of
 
 ERRORS_SHOWN = 20
 
@@ -27,8 +29,9 @@ def _module_of(kind: StepKind) -> ModuleType:
 
 def run_job(plan: Plan, job: str, *arguments: str) -> None:
     kind = KINDS[job]
-    work = getattr(_module_of(kind), kind.job.partition(":")[2])
+    work = attrgetter(kind.job.partition(":")[2])(_module_of(kind))
     step = kind.step(*arguments[:1])
+    arguments = (kind.name, *arguments) if kind.is_pass else arguments
     with recorded_at(plan.paths.progress(step)) if kind.unit != "jobs" else nullcontext():
         if not kind.recorded:
             work(plan, *arguments)

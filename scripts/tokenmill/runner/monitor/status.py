@@ -21,7 +21,7 @@ from tokenmill.steps.nodes import named_nodes, node_results
 from tokenmill.steps.records import Bundled, NodeResult, Scan
 from tokenmill.steps.sharing import jobs_left, only_shared, shares_jobs
 from tokenmill.steps.staleness import MISSING, Survey
-from tokenmill.steps.table import split_step, steps_through
+from tokenmill.steps.table import needs_of, split_step, steps_through
 
 STATES = ("done", "running", "failed", "missing", "corrupt")
 KILLED = "it was killed, or its machine went down. Run it again."
@@ -173,12 +173,21 @@ class Inspector:
         return entry
 
     def steps(self, any_corrupt: bool) -> Iterator[Entry]:
-        paths = self.plan.paths
-        for step in steps_through(self.plan, TARGETS[-1]):
+        paths, seen = self.plan.paths, set[str]()
+
+        def entries(step: str) -> Iterator[Entry]:
+            """A pass is shown only while a step that is not done waits for it."""
             if self.survey.is_current(step) and not any_corrupt:
                 yield Entry(step, "done")
-            else:
-                yield self.unfinished(step, step, paths.log(step), paths.marker(step))
+                return
+            for need in needs_of(self.plan, step):
+                if need not in seen and (kind := split_step(need)[0]).disposable:
+                    seen.add(need)
+                    yield from () if kind.shared_as else entries(need)
+            yield self.unfinished(step, step, paths.log(step), paths.marker(step))
+
+        for step in steps_through(self.plan, TARGETS[-1]):
+            yield from entries(step)
 
     def nodes(self, bundle_done: bool) -> list[Entry]:
         settings, paths = self.plan.config.publish, self.plan.paths

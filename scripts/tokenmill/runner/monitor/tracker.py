@@ -9,7 +9,8 @@ from tokenmill.base.progress import Progress
 from tokenmill.base.units import format_bytes, format_count, format_seconds
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path
 from tokenmill.plan.model import Plan
-from tokenmill.steps.table import KINDS, StepKind, split_step
+from tokenmill.steps.kinds import StepKind
+from tokenmill.steps.table import KINDS, split_step
 
 WATCHED = 8  # A shared job does its steps in order, so only the next few can have ended.
 

@@ -12,7 +12,7 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import stamp
 from tokenmill.runner.snakemake.publishing import Publishing
 from tokenmill.runner.snakemake.run import Run
-from tokenmill.steps.costs import Cost, Sizes
+from tokenmill.steps.sizes import Cost, Sizes
 from tokenmill.steps.table import cost_of
 
 SNAKEMAKE_MB = 500  # Each SLURM job also runs two Snakemake processes.

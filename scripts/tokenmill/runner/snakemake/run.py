@@ -196,7 +196,7 @@ class Run:
         return lambda wildcards: self._inputs(step.format(**wildcards))
 
     def _inputs(self, step: str) -> list[str]:
-        if self.plan.is_slice:  # This is one job's own Snakemake, and the head saw to its inputs.
+        if not self.workflow.is_head:  # The head has seen to a job's inputs.
             return []
         steps = self.plan.shared.get(step, [step])
         if not (
@@ -205,7 +205,7 @@ class Run:
             what = "shard" if step.startswith("tokenize/") else "step"
             sys.exit(f"error: {self._output(step)} is not a {what} of this run.")
         pairs = ((each, need) for each in steps for need in needs_of(self.plan, each))
-        return self._outputs(need for each, need in pairs if self._waits_for(each, need))
+        return self._outputs(need for each, need in pairs if self.survey.waits_for(each, need))
 
     def _output(self, job: str) -> str:
         shared = job.partition("/")[0] in SHARED_KINDS
@@ -217,17 +217,6 @@ class Run:
             jobs = (job_of.get(step) if split_step(step)[0].shared_as else step for step in steps)
             steps = filter(None, jobs)
         return list(map(self._output, dict.fromkeys(steps)))
-
-    def _waits_for(self, step: str, need: str) -> bool:
-        """A finished shard does not need its raw files, so deleting those reruns nothing."""
-        if not split_step(need)[0].disposable:
-            return True
-        if not self.workflow.is_head:
-            return False
-        if need in self.plan.forced or self.survey.is_current(need):
-            return True
-        redone = {step, *self.survey.lasting_needs(step)} & self.plan.forced
-        return bool(redone) or not self.survey.is_current(step)
 
     def markers(self, *kinds: str) -> Inputs:
         return lambda _: self._outputs(step for kind in kinds for step in self.plan.named(kind))

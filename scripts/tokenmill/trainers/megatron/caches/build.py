@@ -12,7 +12,7 @@ from tokenmill.base.files import Stored, write_bytes
 from tokenmill.base.locks import exclusive
 from tokenmill.bundle.manifest import CacheFiles, File
 from tokenmill.formats.shard import BLOCK_TOKENS, Array
-from tokenmill.formats.tables import save_array
+from tokenmill.formats.tables import Computed, save_array
 from tokenmill.trainers.megatron.caches.arrays.blend import build_blend, is_blend_of
 from tokenmill.trainers.megatron.caches.arrays.gpt import build_gpt
 from tokenmill.trainers.megatron.caches.arrays.masked import build_masked
@@ -29,7 +29,7 @@ LOCK = ".tokenmill-index.lock"
 ROUNDING = 1e-3  # Rounding cannot move a blend's score by this much.
 
 
-def build_arrays(cache: Cache) -> Iterator[Array]:
+def build_arrays(cache: Cache) -> Iterator[Array | Computed]:
     if isinstance(cache.recipe, SegmentRecipe):
         yield from build_segment(cache.recipe)
     elif isinstance(cache.recipe, BlendRecipe) and cache.recipe.order:
@@ -42,7 +42,7 @@ def build_arrays(cache: Cache) -> Iterator[Array]:
         yield from build_blend(cache.recipe)[:2]
 
 
-def for_each_array(cache: Cache, use: Callable[[str, Array], object]) -> None:
+def for_each_array(cache: Cache, use: Callable[[str, Array | Computed], object]) -> None:
     """Call `use` with each name and array. No array outlives its call."""
     arrays = build_arrays(cache)
     for name in cache.arrays:
@@ -62,7 +62,7 @@ def load_array(path: str | Path) -> Array | None:
     return found if isinstance(found, np.ndarray) and found.ndim else None
 
 
-def same_values(found: Array, wanted: Array) -> bool:
+def same_values(found: Array, wanted: Array | Computed) -> bool:
     """In either integer width, as Megatron reads both."""
     return (
         found.dtype.kind in "iu"
@@ -74,7 +74,7 @@ def same_values(found: Array, wanted: Array) -> bool:
     )
 
 
-def _is_saved(path: Path, array: Array) -> bool:
+def _is_saved(path: Path, array: Array | Computed) -> bool:
     found = load_array(path)
     return found is not None and found.dtype == array.dtype and same_values(found, array)
 
@@ -144,7 +144,7 @@ def _write_one(cache: Cache, folder: Path) -> list[Path]:
     description = cache.description_name and folder / cache.named(cache.description_name)
     is_fair = functools.cache(lambda: holds_fair_blend(cache, folder))
 
-    def save(name: str, array: Array) -> None:
+    def save(name: str, array: Array | Computed) -> None:
         path = folder / cache.named(name)
         if path.exists():
             if _is_saved(path, array) or is_fair():
@@ -173,7 +173,7 @@ def write_portable(caches: list[Cache], folder: Path) -> tuple[list[CacheFiles],
     def write(cache: Cache) -> CacheFiles:
         arrays: dict[str, File] = {}
 
-        def save(name: str, array: Array) -> None:
+        def save(name: str, array: Array | Computed) -> None:
             new = save_array(folder / "new.npy", array)
             path = Path(new.path).replace(folder / f"{new.checksum}.npy")
             stored[new.checksum] = Stored.of(path, new.checksum)

@@ -87,7 +87,8 @@ def admit(
         if request.gets_flags and launch.is_counted:
             launch.end, more = _check_course(launch, request, words, options)
             notices += more
-        admission = Admission(real, folders.save, partial(record_launch, launch, request, folders))
+        record = partial(record_launch, launch, request, folders)
+        admission = Admission(real, folders.save, record, launch.samples)
     if planned and real:
         notices += check_tokenizer(real, planned, words, data)
     return admission, notices

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.formats.shard import Array
+from tokenmill.formats.tables import Computed
 from tokenmill.trainers.megatron.caches.build import (
     for_each_array,
     holds_fair_blend,
@@ -115,7 +116,7 @@ def _unsound(cache: Cache, folder: str) -> list[str]:
     """Compare with a fresh build: Megatron's own test is only that the files exist."""
     problems = []
 
-    def compare(name: str, wanted: Array) -> None:
+    def compare(name: str, wanted: Array | Computed) -> None:
         path = os.path.join(folder, cache.named(name))
         if (found := load_array(path)) is None:
             problems.append(f"{path} is truncated, or not an array")

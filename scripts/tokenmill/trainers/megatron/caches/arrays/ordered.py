@@ -5,11 +5,14 @@ row k gets a start and an end of its own, at j = 2k + 1. In a blend, every even 
 is out of range. So a blend of Megatron's own, which starts with sample 0, fails at once.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
 from tokenmill.formats.shard import Array
+from tokenmill.formats.tables import Computed
 from tokenmill.trainers.megatron.caches.model import BlendRecipe, SegmentRecipe
 
 INVALID = 2**32 - 2
@@ -32,17 +35,39 @@ def build_segment(recipe: SegmentRecipe) -> Iterator[Array]:
     yield shuffle
 
 
-def build_ordered_blend(recipe: BlendRecipe) -> tuple[Array, Array]:
+def build_ordered_blend(recipe: BlendRecipe) -> tuple[Computed, Computed]:
     """A sample of another length than the trainer's, or one past the order's end, is invalid."""
     order, first = recipe.order, recipe.parts[0].recipe
     assert order is not None and isinstance(first, SegmentRecipe)
-    parts, samples = np.zeros(recipe.size, recipe.dtype), np.zeros(recipe.size, np.int64)
-    for sample, segment, row, rows in order.runs():
-        if order.segments[segment].length == first.length and sample < recipe.size:
-            rows = min(rows, recipe.size - sample)
-            parts[sample : sample + rows] = segment
-            samples[sample : sample + rows] = 2 * np.arange(row, row + rows) + 1
-    # DeepSpeed's blend has a surplus, which is never trained on, but it reads the last sample.
-    if first.target is not None and not samples[-1]:
-        samples[-1] = 1
-    return parts, samples
+    runs = [run for run in order.runs() if order.segments[run.segment].length == first.length]
+
+    def runs_in(wanted: range) -> Iterator[tuple[slice, int, int]]:
+        """Yield where each run lies among these samples, its segment, and its first row there."""
+        low, high = (bisect_right(runs, n, key=itemgetter(0)) for n in (wanted.start, wanted.stop))
+        for sample, segment, row, rows in runs[max(0, low - 1) : high]:
+            if (start := max(sample, wanted.start)) < (stop := min(sample + rows, wanted.stop)):
+                yield (
+                    slice(start - wanted.start, stop - wanted.start),
+                    segment,
+                    row + start - sample,
+                )
+
+    def parts(wanted: range) -> Array:
+        values = np.zeros(len(wanted), recipe.dtype)
+        for cut, segment, _ in runs_in(wanted):
+            values[cut] = segment
+        return values
+
+    def samples(wanted: range) -> Array:
+        values = np.zeros(len(wanted), np.int64)
+        for cut, _, row in runs_in(wanted):
+            values[cut] = 2 * np.arange(row, row + cut.stop - cut.start) + 1
+        # DeepSpeed's blend has a surplus, which is never trained on, but it reads the last sample.
+        if first.target is not None and recipe.size - 1 in wanted and not values[-1]:
+            values[-1] = 1
+        return values
+
+    size = recipe.size
+    return Computed(size, np.dtype(recipe.dtype), parts), Computed(
+        size, np.dtype(np.int64), samples
+    )

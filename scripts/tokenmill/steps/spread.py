@@ -1,0 +1,142 @@
+"""How many jobs share each piece of work that would otherwise grow with the corpus.
+
+Such work goes in passes. Each job of a pass reads its part of the input and files its records by a
+key, and each job of the next pass takes one range of those keys. A run that is too small to be
+spread has no passes: the job that needs the result does them all, one inside the other.
+"""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokenmill.base.files import digest
+from tokenmill.bundle.order import Segment
+from tokenmill.plan.model import Plan
+from tokenmill.sources.estimates import BYTES_PER_TOKEN
+from tokenmill.steps.bands import searches
+
+MOST_JOBS = 1000
+# A job that reads only sidecars takes on this many times `shards.job_size`.
+SIDECAR_SIZES = 3
+# Segments are written from one read of the shards once they are this share of `shards.job_size`.
+SCATTERED_FROM = 1 / 4
+# The jobs that move tokens hold this much in memory. More makes their reads and writes larger.
+LEAST_BYTES, MOST_BYTES, SLICE_BYTES = 256 << 20, 4 << 30, 256 << 10
+BYTES_PER_PIECE = 64  # What sorting a piece of a document takes, beside its tokens.
+
+
+def _jobs(plan: Plan, text: float, sizes: int = SIDECAR_SIZES) -> int:
+    return min(MOST_JOBS, math.ceil(text / (sizes * plan.config.shards.job_size)))
+
+
+def _text(plan: Plan, shards: Iterable[str]) -> float:
+    return sum(plan.shards[shard].text_bytes for shard in shards)
+
+
+def _numbered(count: int, settings: object, source: str = "") -> dict[str, object]:
+    names = (f"{source}-{number:03d}".removeprefix("-") for number in range(count))
+    return dict.fromkeys(names if count > 1 else (), digest(count, settings))
+
+
+def jobs_of(plan: Plan, kind: str, source: str = "") -> list[str]:
+    """The steps of a kind, or those of them that work on one source."""
+    return [s for s in plan.named(kind) if s.partition("/")[2].rpartition("-")[0] == source]
+
+
+def new_segments(plan: Plan) -> list[Segment]:
+    return [each for each in plan.order.segments if not each.checksum] if plan.order else []
+
+
+def tokens_in(segments: Iterable[Segment]) -> int:
+    return sum((each.stop - each.start) * each.length for each in segments)
+
+
+def kept_tokens(plan: Plan) -> int:
+    return tokens_in(plan.order.segments) - tokens_in(new_segments(plan)) if plan.order else 0
+
+
+def new_tokens_of(plan: Plan, source: str) -> float:
+    """About how many tokens the rows that are not kept take of a source."""
+    kept = plan.continued.rows if plan.continued else 0
+    phases = [phase for phase in plan.order.phases if phase.start >= kept] if plan.order else []
+    return sum(p.mix.get(source, 0) * (p.stop - p.start) * p.length for p in phases)
+
+
+def pool_bytes(total_bytes: float) -> int:
+    return int(min(max(math.sqrt(total_bytes * SLICE_BYTES), LEAST_BYTES), MOST_BYTES))
+
+
+def link_tokens(plan: Plan) -> int:
+    """How many tokens of a source one job packs into rows."""
+    return math.ceil(SIDECAR_SIZES * plan.config.shards.job_size / BYTES_PER_TOKEN)
+
+
+def is_large_sample(plan: Plan) -> bool:
+    text, budget = _text(plan, plan.shards), plan.config.sample.tokens
+    if plan.order:
+        text = tokens_in(plan.order.segments) * BYTES_PER_TOKEN
+    elif isinstance(budget, int):
+        text = min(text, budget * BYTES_PER_TOKEN)
+    return _jobs(plan, text) > 1
+
+
+def exact(plan: Plan) -> dict[str, object]:
+    sample = plan.config.sample
+    jobs = _jobs(plan, _text(plan, plan.shards)) if sample.dedup else 0
+    return _numbered(jobs, (sample.min_tokens, sample.max_tokens))
+
+
+def near(plan: Plan) -> dict[str, object]:
+    text = _text(plan, plan.shards)
+    is_spread = plan.least_similarity and _jobs(plan, text) > 1
+    settings = plan.config.sample.near, plan.least_similarity
+    return _numbered(_jobs(plan, text * len(searches(plan)), 1) if is_spread else 0, settings)
+
+
+def recall(plan: Plan) -> dict[str, object]:
+    if not plan.continued:
+        return {}
+    text = _text(plan, plan.shards) + kept_tokens(plan) * BYTES_PER_TOKEN
+    return _numbered(_jobs(plan, text), plan.continued.similarity)
+
+
+def shuffles(plan: Plan) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for name, source in plan.sources.items():
+        if wanted := new_tokens_of(plan, name):
+            jobs = _jobs(plan, max(_text(plan, source.shards), wanted * BYTES_PER_TOKEN))
+            settings = plan.config.sample.seed, plan.config.max_epochs_of(name), wanted
+            found |= _numbered(jobs, settings, name)
+    return found
+
+
+def links(plan: Plan) -> dict[str, object]:
+    """The jobs that pack a source's rows, one after the other. Its queue's job is the last."""
+    phases, size = digest(plan.order and plan.order.phases), link_tokens(plan)
+    return {
+        f"{name}-{number:03d}": (phases, size, plan.config.max_epochs_of(name))
+        for name in plan.sources
+        for number in range(min(MOST_JOBS, math.ceil(new_tokens_of(plan, name) / size)) - 1)
+    }
+
+
+def requests(plan: Plan) -> dict[str, object]:
+    segments = new_segments(plan)
+    if tokens_in(segments) * BYTES_PER_TOKEN <= SCATTERED_FROM * plan.config.shards.job_size:
+        return {}
+    key = digest(segments, _scatter_jobs(plan))
+    return {Path(segment.prefix).name: key for segment in segments}
+
+
+def _scatter_jobs(plan: Plan) -> int:
+    sizes = (
+        max(_text(plan, source.shards), wanted * BYTES_PER_TOKEN)
+        for name, source in plan.sources.items()
+        if (wanted := new_tokens_of(plan, name))
+    )
+    return _jobs(plan, sum(sizes), 1)
+
+
+def scatters(plan: Plan) -> dict[str, object]:
+    key = next(iter(requests(plan).values()), None)
+    return {f"{number:03d}": key for number in range(_scatter_jobs(plan) if key else 0)}
