@@ -55,12 +55,14 @@ bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.j
 	$(BIN)/python scripts/benchmarks/stage.py
 	$(BIN)/python scripts/benchmarks/resuming.py
 	$(BIN)/python scripts/benchmarks/scale.py
+	$(BIN)/python scripts/benchmarks/scaling.py .bench/scaling
 	$(BIN)/python scripts/benchmarks/jobs.py
 	$(BIN)/python scripts/benchmarks/resources.py
 
 chaos: .venv/ready
 	$(BIN)/python scripts/benchmarks/chaos.py
-	$(BIN)/python scripts/benchmarks/chaos.py --order --faults 65
+	$(BIN)/python scripts/benchmarks/chaos.py --config order
+	$(BIN)/python scripts/benchmarks/chaos.py --config spread --faults 300
 
 schema: .venv/ready
 	$(BIN)/python -c 'from tokenmill.config.load import config_schema as s; print(s(), end="")' \

@@ -38,10 +38,16 @@ ORDER_STAGES = (
     *("annotate", "attributes", "screen", "near", "select", "queue", "segment", "order"),
     *("convert_part", "convert", "index", "bundle", "stage"),
 )
+SPREAD_STAGES = (
+    *("kept", "texts", "served", "history", "recall", "hashes", "repeats", "await"),
+    *("buckets", "shared", "candidates", "matches", "near", "select"),
+    *("spans", "ranked", "sorted", "pack", "queue", "requests", "scatter", "segment", "stage"),
+)
+CONFIGS = {"sample": STAGES, "order": ORDER_STAGES, "spread": SPREAD_STAGES}
 KINDS = KILL_JOB, KILL_HEAD, KILL_ALL, FULL_DISK = "kill job", "kill head", "kill all", "full disk"
 KIND_WEIGHTS = 4, 1, 1, 4  # a new head takes seconds, a new job much less
 FAULTS_PER_ROUND = 34
-DISK = "64m"
+DISK = "160m"
 HUNG_SECONDS = 600
 
 
@@ -103,7 +109,7 @@ def serve(files):
     return f"http://127.0.0.1:{server.server_port}"
 
 
-def write_inputs(folder, ordered):
+def write_inputs(folder, kind):
     url = serve({f"/{n}.jsonl.gz": gzip.compress(make_corpus(n), 1) for n in (1, 2, 4)})
     (folder / "local.jsonl").write_bytes(make_corpus(3))
     flags = "--seq-length 64 --global-batch-size 16 --train-iters 500"
@@ -122,13 +128,30 @@ def write_inputs(folder, ordered):
         },
         "publish": {"scratch": "scratch"},
     }
-    if ordered:
+    if kind != "sample":
         config["sources"]["web"]["filters"] = {"gopher_repetition": {}}
         config["sample"] = {"dedup": "near", "holdout": config["sample"]["holdout"]}
         last = {"tokens": 112_000, "mix": {"web": 0.2, "local": 0.8}}
         config["order"] = {"length": 64, "phases": [{"tokens": 400_000}, last]}
         config["export"]["parquet"] = True
+    if kind == "spread":
+        continue_spread(folder, config)
     (folder / "config.yaml").write_text(json.dumps(config))
+
+
+def continue_spread(folder, config):
+    """Have the config go on from another run's bundle, with all its work shared among jobs."""
+    del config["export"]
+    (folder / "first.yaml").write_text(json.dumps(config))
+    first = "--directory", folder / "first", "--configfile", folder / "first.yaml"
+    command = [sys.executable, "-m", "snakemake", "index", "--cores", "2", *first]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    bundle = (folder / "first/results/chaos/bundle").resolve()
+    config["order"]["continue_from"] = {"bundle": str(bundle), "samples": 5000}
+    config["order"]["phases"].append({"tokens": 1_600_000, "mix": {"web": 1}})
+    config["shards"]["job_size"] = 2_000_000
+    config["sample"] |= {"part_size": 4_000_000, "max_epochs": 2}
+    config["publish"]["max_size"] = 4_000_000
 
 
 def progress_of(process):
@@ -316,7 +339,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100, metavar="N")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--order", action="store_true", help="break curation and an order instead")
+    parser.add_argument("--config", choices=CONFIGS, default="sample")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.inside is None:
@@ -327,9 +350,9 @@ def main():
     chaos = Chaos(args.inside)
     chaos.disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK}", "chaos", chaos.disk], check=True)
-    write_inputs(args.inside, args.order)
+    write_inputs(args.inside, args.config)
     try:
-        run_chaos(chaos, ORDER_STAGES if args.order else STAGES, args.faults, args.seed)
+        run_chaos(chaos, CONFIGS[args.config], args.faults, args.seed)
     finally:
         chaos.end_heads()
 

@@ -1,4 +1,4 @@
-"""Full size: dry runs of all of RedPajama-1T and of 60,000 tiny files, and a large `status`.
+"""Full size: dry runs of RedPajama-1T, of 60,000 tiny files and of 15T tokens, and `status`.
 
 Real Snakemake plans config/redpajama.yaml against a listing on loopback that has the real counts
 and sizes. The exit status is 1 if a target is missed.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import sentencepiece
 import yaml
-from measure import TOKENMILL, measure
+from measure import TOKENMILL, heading, measure, row
 
 from tokenmill.config.load import parse_config
 from tokenmill.plan.tokenizer import freeze_tokenizer
@@ -81,6 +81,41 @@ def tiny_files(folder: Path, tokenizer: str) -> bool:
     return dry_run(f"{TINY_FILES:,} tiny files", folder, config)[2] <= MOST_JOBS
 
 
+def trillions(folder: Path, tokenizer: str) -> bool:
+    """15 trillion tokens in sparse files: what jobs ask for, but for tokenizing and annotating."""
+    for name, files in ("web", 24_000), ("code", 9_300):
+        (folder / name).mkdir()
+        for number in range(files):
+            with (folder / f"{name}/{number}.jsonl").open("w") as file:
+                file.write('{"text": "A document."}\n' * 200)
+                file.truncate(2_000_000_000)
+    (folder / "test.jsonl").write_text('{"text": "One of the questions that a model is asked."}\n')
+    args = "--seq-length 4096 --global-batch-size 4096 --train-iters 800000 --eval-interval 1000"
+    config = {"name": "large", "tokenizer": {"source": tokenizer}, "export": {"flat": True}}
+    config["sources"] = {
+        "web": {"files": "web", "weight": 0.72},
+        "code": {"files": "code", "weight": 0.28},
+    }
+    config["sample"] = {"dedup": "near", "holdout": {"valid": 1e-4}, "max_epochs": 2}
+    config["sample"]["decontaminate"] = {"files": "test.jsonl"}
+    config["order"] = {"length": 4096, "phases": [{"tokens": "15T"}]}
+    config["trainers"] = {"gpt": {"kind": "megatron-core", "args": f"{args} --eval-iters 1"}}
+    jobs, most = dry_run("15T tokens", folder, config)[2], {}
+    rules = r"^rule (\w+):$(?:\n .*)*?\n +resources: (?=.*\bmem_mb=(\d+))(?=.*\bruntime=(\d+))"
+    for rule, *asked in re.findall(rules, (folder / "dry-run.log").read_text(), re.MULTILINE):
+        count, *before = most.get(rule, (0, 0, 0))
+        most[rule] = count + 1, *map(max, before, map(int, asked))
+    heading("15T tokens", "rule", "jobs", "most MB", "most minutes")
+    for rule, figures in most.items():
+        row(rule, *figures)
+    bounded = [
+        figures for rule, figures in most.items() if not rule.startswith(("tokenize", "annotate"))
+    ]
+    return (
+        jobs <= 5000 and max(f[1] for f in bounded) <= 16_000 and max(f[2] for f in bounded) <= 240
+    )
+
+
 def status(folder: Path, tokenizer: str) -> None:
     (folder / "many").mkdir()
     for number in range(STATUS_SHARDS):
@@ -103,7 +138,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as name:
         tokenizer = train_tokenizer(folder := Path(name))
-        met = [case(folder, tokenizer) for case in (redpajama, tiny_files)]
+        met = [case(folder, tokenizer) for case in (redpajama, tiny_files, trillions)]
         status(folder, tokenizer)
     sys.exit(0 if all(met) else 1)
 

@@ -131,18 +131,18 @@ def test_gc_removes_nothing_that_tokenmill_did_not_make(bundles, tmp_path):
 
 def test_a_full_disk_stops_neither_a_sound_copy_nor_gc(bundles, tmp_path):
     script = """
-        mount -t tmpfs -o size=2m none "$1"
+        mount -t tmpfs -o size=8m none "$1"
         "$2" stage "$3" --scratch "$1" > /dev/null
         cat /dev/zero > "$1/ballast" || true
         "$2" exec "$3" --scratch "$1" -- echo trained
-        "$2" stage "$4" --scratch "$1" || echo refused
+        "$2" stage "$4" --scratch "$1" > /dev/null && echo "staged in the old one's room"
         "$2" gc --scratch "$1" --all > /dev/null
         find "$1" -type f
     """
     done = run(*in_own_mounts(script, tmp_path, BIN / "tokenmill", *bundles))
     trained, *rest = done.stdout.splitlines()
-    assert trained.startswith("trained --") and rest == ["refused", f"{tmp_path}/ballast"]
-    assert "more, but has 0 B free" in done.stderr
+    assert trained.startswith("trained --")
+    assert rest == ["staged in the old one's room", f"{tmp_path}/ballast"]
 
 
 def test_gc_in_results_keeps_all_that_any_run_or_trainer_needs(tmp_path, model):

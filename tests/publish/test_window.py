@@ -13,6 +13,7 @@ from ordering import Mill
 from staging import contents, make_bundle, started
 from support import tokenmill
 from tokenmill.bundle.order import find_order
+from tokenmill.publish import store
 from tokenmill.publish.stage import staging
 
 
@@ -77,6 +78,7 @@ def test_a_live_reader_keeps_its_window_and_its_bundle(mill, tmp_path):
 
 def test_a_new_bundle_takes_the_room_of_the_last_one(mill, tmp_path, monkeypatch):
     scratch, size = tmp_path / "scratch", room_for(mill.bundle, 0, 1) / 0.9 + 500
+    monkeypatch.setattr(store, "SMALL_FILES", 0)
     monkeypatch.setattr(
         shutil, "disk_usage", lambda _: SimpleNamespace(free=size - stored(scratch))
     )

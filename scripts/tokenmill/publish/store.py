@@ -32,6 +32,7 @@ from tokenmill.publish.scratch import own_folder
 STORED = re.compile(r"([0-9a-f]{32})(\.json|\.part)?")
 STAGED = re.compile(r"(data|cache|built)-[0-9a-f]{16}")
 MARGIN = 0.1
+SMALL_FILES = 4 << 20  # Room for records and the caches' descriptions, which each take a block.
 STREAMS = 4  # This many files are copied at once.
 
 
@@ -87,7 +88,7 @@ class Store:
     def room_for(self, files: Iterable[File]) -> float:
         """How many bytes these files may take in all. The rest is left for the trainer's own."""
         held, free = self.held(files), shutil.disk_usage(self.folder).free
-        return held + max(0, free - MARGIN * (free + held))
+        return held + max(0, free - MARGIN * (free + held) - SMALL_FILES)
 
     def _record_verified(self, file: File) -> None:
         with atomic(self.path(file, ".json"), sync=False) as out:
