@@ -247,6 +247,8 @@ def converting(job: Job) -> Cost:
     if order := job.plan.order:
         segments = [(segment.stop - segment.start) * segment.length for segment in order.segments]
         held, tokens = Amount(0, 0), max(sum(segments) / jobs, *segments)
+    if not number and parts_of_conversion(job.plan, name):  # It only lists what others wrote.
+        tokens = 0
     return Cost(2500 * MB + 48 * sizes.sequences(held), 8 * tokens / COPY_BYTES_PER_SECOND)
 
 
