@@ -64,4 +64,6 @@ for tokens in 20, 500:
                 for _ in range(ROUNDS)
             ]
             for venv, costs in zip(venvs, zip(*rounds, strict=True), strict=True):
-                row(tokens, venv, "cold" if is_cold else "warm", *map(min, zip(*costs, strict=True)))
+                row(
+                    tokens, venv, "cold" if is_cold else "warm", *map(min, zip(*costs, strict=True))
+                )

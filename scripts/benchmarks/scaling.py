@@ -50,6 +50,8 @@ def write_corpus(documents: int) -> None:
     common = "the and for you not are was but all can has one out who had new how its may our two"
     common += " her his she him any now get use way day man old see did own say too off per set"
     words = np.array([list(f" {word}".encode()) for word in common.split()], np.uint8)
+    if Path("data").exists():  # An earlier start was interrupted.
+        return
     Path("data").mkdir()
     earlier = None
     for number in range(documents // PER_FILE):
@@ -186,7 +188,7 @@ def main() -> None:
         import_module(f"tokenmill.{kind.job.partition(':')[0]}")
     root = Path(sys.argv[1]).absolute()
     for documents in (int(millions) * 1_000_000 for millions in sys.argv[2:] or (10, 100)):
-        (folder := root / str(documents)).mkdir(parents=True)
+        (folder := root / str(documents)).mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
         write_corpus(documents)
         Path("config.yaml").write_text(json.dumps(config_of("usual", documents)))

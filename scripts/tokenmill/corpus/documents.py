@@ -77,6 +77,10 @@ class StoredShard:
             yield first, rows
             first += len(rows[stored[0]])
 
+    def rows_among(self, places: range) -> range:
+        count = len(self.places)
+        return range(count)[overlap(places, self.places.start, count) or slice(0)]
+
     def _ranks(self, files: Array, lines: Array) -> Array:
         seed, planned = self.plan.config.sample.seed, self.plan.shards[self.name].files
         keys = np.array([text_hash(f"{seed} {file.name}") for file in planned], np.uint64)
@@ -141,9 +145,10 @@ class Corpus:
 
     def columns_in(self, places: range, *names: str) -> Rows:
         for shard in self.shards_with(places):
-            for first, rows in shard.columns(*names):
-                if own := overlap(places, first, len(rows[names[0]])):
-                    yield first + own.start, {name: rows[name][own] for name in names}
+            first = shard.places.start + (own := shard.rows_among(places)).start
+            for rows in read_sidecar(sidecar_path(shard.path), names, own):
+                yield first, rows
+                first += len(rows[names[0]])
 
     def locate(self, place: int) -> Document:
         shard = self._in_order[self._holder(place)]

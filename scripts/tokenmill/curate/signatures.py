@@ -17,11 +17,10 @@ Signed = Iterator[tuple[Array, Array]]  # Blocks of numbers, each with columns o
 def _stored(corpus: Corpus, places: range, names: list[str]) -> Iterator[tuple[int, Array]]:
     """Blocks of signatures, each after its first place."""
     for shard in corpus.shards_with(places):
-        path, first = Path(shard.attributes.stored("signature").path), shard.places.start
-        for columns in read_integers(path, names, "<u8"):
-            rows = np.column_stack(list(columns.values()))
-            if own := overlap(places, first, len(rows)):
-                yield first + own.start, rows[own]
+        path, own = Path(shard.attributes.stored("signature").path), shard.rows_among(places)
+        first = shard.places.start + own.start
+        for columns in read_integers(path, names, "<u8", own):
+            yield first, (rows := np.column_stack(list(columns.values())))
             first += len(rows)
 
 

@@ -156,6 +156,8 @@ def value_at(path: Path, name: str, row: int) -> Any:
     return Values(to_numpy(found[name], "float64"), found[name + JSON])[0]
 
 
-def read_integers(path: Path, names: Sequence[str], dtype: str) -> Iterator[dict[str, Array]]:
-    for batch in read_batches(path, names):
+def read_integers(
+    path: Path, names: Sequence[str], dtype: str, rows: range | None = None
+) -> Iterator[dict[str, Array]]:
+    for batch in read_batches(path, names, rows):
         yield {name: to_numpy(batch[name], dtype) for name in names}

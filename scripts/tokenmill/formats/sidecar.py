@@ -79,13 +79,25 @@ def to_numpy(column: Any, dtype: str) -> Array:
     return np.frombuffer(column.buffers()[1], dtype)[column.offset :][: len(column)]
 
 
-def read_batches(path: Path, columns: Sequence[str] | None) -> Iterator[Any]:
+def read_batches(
+    path: Path, columns: Sequence[str] | None, rows: range | None = None
+) -> Iterator[Any]:
+    """With `rows`, only the row groups that hold those are read."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     with pa.OSFile(str(path)) as source:
         file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
-        yield from file.iter_batches(ROW_GROUP, columns=columns, use_threads=False)
+        if rows is None or len(rows) == file.metadata.num_rows:
+            yield from file.iter_batches(ROW_GROUP, columns=columns, use_threads=False)
+            return
+        first = 0
+        for group in range(file.num_row_groups):
+            count = file.metadata.row_group(group).num_rows
+            if (start := max(first, rows.start)) < (stop := min(first + count, rows.stop)):
+                table = file.read_row_group(group, columns, use_threads=False)
+                yield from table.slice(start - first, stop - start).to_batches()
+            first += count
 
 
 def read_row(path: Path, columns: Sequence[str], row: int) -> dict[str, Any]:
@@ -108,8 +120,10 @@ def file_and_line(sidecar: Path, document: int) -> tuple[int, int]:
     return row["file"][0].as_py(), row["line"][0].as_py()
 
 
-def read_sidecar(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Array]]:
-    for batch in read_batches(path, columns):
+def read_sidecar(
+    path: Path, columns: Sequence[str], rows: range | None = None
+) -> Iterator[dict[str, Array]]:
+    for batch in read_batches(path, columns, rows):
         yield {name: to_numpy(batch[name], COLUMNS[name]) for name in columns}
 
 

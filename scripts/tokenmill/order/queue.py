@@ -115,6 +115,8 @@ class Shuffle(Share):
     ) -> Iterator[Array]:
         offset = 0
         for first, rows in shard.columns("hash", "tokens"):
+            if first >= places.stop:
+                return
             ends = offset + np.cumsum(lengths := rows["tokens"])
             offset, own = int(ends[-1]), overlap(places, first, len(lengths)) or slice(0, 0)
             chosen = own.start + np.flatnonzero(fates.read(first, len(ends))[own] == CODE["train"])
