@@ -79,11 +79,11 @@ def served(rows):
     return counts + starts
 
 
-def require_no_replay_or_skip(mill, rows):
-    """Each document is served from its start, once, and at most one a source is unfinished."""
+def require_no_replay_or_skip(mill, rows, queues=1):
+    """Each document is served from its start, once, and at most one a queue is unfinished."""
     counts = served(rows)
     assert max(counts.values()) == 1
     for documents in mill.documents.values():
         seen = [np.array([id in counts for id in ids]) for ids in documents]
         assert all((np.diff(some.astype(int)) <= 0).all() for some in seen)
-        assert sum(some.any() and not some.all() for some in seen) <= 1
+        assert sum(some.any() and not some.all() for some in seen) <= queues

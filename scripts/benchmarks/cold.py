@@ -1,6 +1,6 @@
 """Writing a segment from a cold and a warm cache, by several installations: cold.py VENV ...
 
-A million documents of each length. Their shards are dropped from the page cache before a cold round.
+A million documents of each length. Their shards leave the page cache before a cold round.
 """
 
 import json

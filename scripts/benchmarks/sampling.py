@@ -41,7 +41,7 @@ def write_sidecars(plan: Plan, rows: int) -> None:
     generator, shards = np.random.default_rng(0), []
     for path in map(plan.paths.shard, plan.shards):
         path.parent.mkdir(parents=True, exist_ok=True)
-        writer = SidecarWriter(sidecar_path(path), with_sentences=False)
+        writer = SidecarWriter(sidecar_path(path))
         for lines in np.array_split(np.arange(ROWS_PER_SHARD), ROWS_PER_SHARD // ROW_GROUP):
             # Drawing from five times as many texts makes about a tenth of them repeats.
             texts = generator.integers(0, 5 * rows, len(lines), np.uint64)

@@ -28,7 +28,7 @@ from tokenmill.base import progress
 from tokenmill.base.errors import TokenmillError, UsageError
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.receipt import sidecar_path
-from tokenmill.formats.sidecar import read_sentences
+from tokenmill.formats.sidecar import read_lists
 from tokenmill.readers.reader import parse
 from tokenmill.tokenize import write
 from tokenmill.tokenizer import engines
@@ -175,7 +175,7 @@ def test_sentences_partition_each_document(tmp_path, model, encode):
     _, documents = shard_of(tmp_path, texts, load_vocabulary(model), language="en")
     sentences = [encode(s)[:-1] for s in ("It rains.", "Dr. Smith came in.", "The end", "One.")]
     assert documents == [[*sentences[0], *sentences[1], *sentences[2], 2], [*sentences[3], 2]]
-    counts, lengths = read_sentences(sidecar_path(tmp_path / "a.npy"))
+    counts, lengths = read_lists(sidecar_path(tmp_path / "a.npy"), "sentences")
     assert counts.tolist() == [3, 1]
     assert lengths.tolist() == [
         len(s) + last for s, last in zip(sentences, (0, 0, 1, 1), strict=True)

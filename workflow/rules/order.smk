@@ -39,6 +39,25 @@ rule recall_past:
         "{params.job:q} recall 2> {log:q}"
 
 
+rule group_documents:
+    input:
+        RUN.inputs("groups"),
+    output:
+        RUN.marker("groups"),
+    log:
+        RUN.log("groups"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=NEEDS.memory("groups"),
+        runtime=NEEDS.time("groups"),
+    params:
+        job=RUN.job,
+        settings=RUN.settings("groups"),
+    shell:
+        "{params.job:q} groups 2> {log:q}"
+
+
 rule queue_source:
     input:
         RUN.inputs("queue/{source}"),

@@ -335,6 +335,40 @@ $defs:
             type: string
         - type: string
         default: []
+      dedup:
+        type: boolean
+        default: true
+      edit:
+        anyOf:
+        - type: array
+          items:
+            type: string
+        - type: string
+        default: []
+      chat:
+        anyOf:
+        - type: boolean
+        - $ref: '#/$defs/ChatSettings'
+        default: false
+      special_tokens:
+        anyOf:
+        - enum:
+          - ids
+          - text
+        - type: 'null'
+        default: null
+      group_by:
+        type: object
+        additionalProperties:
+          $ref: '#/$defs/Grouping'
+        default: {}
+      upsample:
+        type: object
+        additionalProperties:
+          type: number
+          minimum: 0
+          exclusiveMaximum: 1.0e+30
+        default: {}
     required: []
     additionalProperties: false
   Condition:
@@ -381,6 +415,49 @@ $defs:
         - type: integer
         - type: number
         - type: boolean
+        - type: 'null'
+        default: null
+    required: []
+    additionalProperties: false
+  ChatSettings:
+    title: ChatSettings
+    type: object
+    properties:
+      field:
+        anyOf:
+        - type: string
+        - type: 'null'
+        default: null
+      template:
+        anyOf:
+        - type: string
+        - type: 'null'
+        default: null
+      loss:
+        enum:
+        - all
+        - assistant
+        default: all
+    required: []
+    additionalProperties: false
+  Grouping:
+    title: Grouping
+    type: object
+    properties:
+      edges:
+        anyOf:
+        - type: array
+          items:
+            type: number
+          maxItems: 1000
+          minItems: 1
+        - type: 'null'
+        default: null
+      quantiles:
+        anyOf:
+        - type: integer
+          minimum: 2
+          maximum: 1000
         - type: 'null'
         default: null
     required: []

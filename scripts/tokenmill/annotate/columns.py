@@ -76,8 +76,8 @@ def annotator(attribute: Attribute) -> Callable[[Batch], Columns]:
     if attribute.kind == "field":
         return partial(_field, attribute.name)
     if attribute.kind == "function":
-        from tokenmill.annotate.functions import UserFunction
+        from tokenmill.annotate.functions import ScoringFunction
 
-        function = UserFunction(attribute)
+        function = ScoringFunction(attribute)
         return lambda batch: function(batch.texts)
     return {"quality": _quality, "signature": _signature, "language": _language}[attribute.kind]

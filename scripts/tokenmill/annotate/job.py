@@ -11,6 +11,7 @@ from msgspec import structs
 from tokenmill.annotate.columns import Batch, annotator
 from tokenmill.base.errors import TokenmillError, about
 from tokenmill.base.files import Stored, checksum, drafted, read_record, write_json
+from tokenmill.edit.compose import compose
 from tokenmill.formats.attributes import AttributeWriter
 from tokenmill.formats.receipt import (
     AttributeReceipt,
@@ -22,8 +23,8 @@ from tokenmill.formats.receipt import (
     sidecar_path,
 )
 from tokenmill.formats.shard import Shard
-from tokenmill.formats.sidecar import read_sidecar
-from tokenmill.plan.model import Attribute, Plan
+from tokenmill.formats.sidecar import EDITED, read_sidecar
+from tokenmill.plan.model import Attribute, Composition, Plan
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.readers.model import BLOCK, Piece, ReadOptions
 from tokenmill.readers.reader import parse, read
@@ -41,25 +42,31 @@ from tokenmill.tokenizer.reference import decode_documents, load_reference, spel
 MOST_KEYS = 200
 
 
-def _tokenized_hashes(shard: Path) -> Iterator[int]:
-    sidecar = sidecar_path(shard)
+def _tokenized_hashes(shard: Path, composition: Composition) -> Iterator[int]:
+    sidecar, name = sidecar_path(shard), EDITED if composition.edits else "hash"
     if checksum(sidecar) != read_record(receipt_path(shard), ReceiptHeader).sidecar_checksum:
         raise TokenmillError(f"{sidecar} is damaged. Run again: the check will have it rebuilt.")
-    for rows in read_sidecar(sidecar, ["hash"]):
-        yield from rows["hash"].tolist()
+    for rows in read_sidecar(sidecar, [name]):
+        yield from rows[name].tolist()
 
 
-def _documents(shard: Path, pieces: list[Piece], options: ReadOptions) -> Iterator[Batch]:
+def _documents(
+    shard: Path, pieces: list[Piece], options: ReadOptions, composition: Composition
+) -> Iterator[Batch]:
     """The records that became the shard's documents, told by their hashes in the sidecar."""
-    hashes = _tokenized_hashes(shard)
-    awaited = next(hashes, None)
+    hashes = _tokenized_hashes(shard, composition)
+    awaited, is_rendered = next(hashes, None), composition.chat and not composition.edits
     batch, size = Batch([], [], options.stored_fields, [], []), 0
     for piece in pieces:
         for block in read(piece, options):
-            records = parse(block, options)
+            found = compose(records := parse(block, options), composition)
             batch.keys.extend(key for key in records.keys if key not in batch.keys[:MOST_KEYS])
-            for text, line in zip(records.texts, records.lines, strict=True):
-                if xxhash.xxh3_64_intdigest(encoded := text.encode()) == awaited:
+            for text, original, line in zip(found.texts, found.originals, found.lines, strict=True):
+                encoded = text.encode()
+                if (
+                    xxhash.xxh3_64_intdigest(original.encode() if is_rendered else encoded)
+                    == awaited
+                ):
                     batch.texts.append(text)
                     batch.encoded.append(encoded)
                     batch.rows.append(records.values.get(line))
@@ -69,6 +76,11 @@ def _documents(shard: Path, pieces: list[Piece], options: ReadOptions) -> Iterat
                 batch, size = Batch([], [], options.stored_fields, [], []), 0
     if batch.texts:
         yield batch
+    if awaited is not None and composition.edits:
+        raise TokenmillError(
+            f"the edits did not give the texts of {shard} again. An edit must give the same text "
+            "each time: seed any randomness by the text."
+        )
     if awaited is not None:
         raise TokenmillError(
             f"{pieces[0].path} no longer holds the texts of {shard}. Delete that shard and its "
@@ -89,7 +101,8 @@ def _decoded(plan: Plan, shard: Path, fields: tuple[str, ...]) -> Iterator[Batch
 
 def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAttribute]:
     shard, path = plan.shards[name], plan.paths.shard(name)
-    fields = tuple(attribute.name for attribute in wanted if attribute.kind == "field")
+    composition = plan.sources[shard.source].composition
+    fields = composition.fields + tuple(each.name for each in wanted if each.kind == "field")
     options = structs.replace(plan.sources[shard.source].options, stored_fields=fields)
     require_inputs(plan, shard)
     keys: dict[str, None] = {}
@@ -103,7 +116,9 @@ def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAtt
         }
         is_text = not plan.config.sources[shard.source].tokenized
         for batch in (
-            _documents(path, shard.pieces, options) if is_text else _decoded(plan, path, fields)
+            _documents(path, shard.pieces, options, composition)
+            if is_text
+            else _decoded(plan, path, fields)
         ):
             keys |= dict.fromkeys(batch.keys[: max(0, MOST_KEYS - len(keys))])
             for attribute, writer in writers.items():

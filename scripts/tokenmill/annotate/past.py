@@ -31,7 +31,8 @@ ENTRY = np.dtype(
     [
         ("key", "<u8"),  # The hash of its text.
         ("number", "<u8"),
-        ("tokens", "<u4"),  # Only a piece has these three.
+        ("length", "<u8"),  # Of the whole document.
+        ("tokens", "<u4"),  # Only a piece has the rest.
         ("epoch", "<u2"),  # This is one more than the piece's own.
         ("is_of_gone_source", "?"),
         ("ends_text", "?"),
@@ -62,7 +63,13 @@ def _uses(entries: Array, held: int) -> tuple[Array, Array]:
     uses["living"] = of_text(np.maximum, np.where(is_gone, 0, epochs))
     uses["gone"] = of_text(np.maximum, np.where(is_gone, epochs, 0))
     last = np.maximum(uses["living"], uses["gone"])
-    uses["tokens"] = of_text(np.add, np.where(epochs == last, entries["tokens"], 0).astype("<u8"))
+    served = of_text(np.add, np.where(epochs == last, entries["tokens"], 0).astype("<u8"))
+    # An edit or a template may have changed the text's length. What was begun then counts as read.
+    was, now = (
+        of_text(np.maximum, np.where(epochs == last, entries["length"], 1)).clip(1),
+        entries["length"],
+    )
+    uses["tokens"] = np.where(was == now, served, (served + was - 1) // was * now)
     is_held = of_text(np.maximum, entries["number"]) == held
     uses["place"], uses["mark"] = (
         entries["number"],
@@ -137,12 +144,17 @@ class Recall(Share):
 
     def texts(self, channel: int) -> Iterator[Array]:
         documents = self.corpus.documents
-        for first, rows in self.corpus.columns_in(self.own(range(documents)), "hash"):
-            yield _entries(rows["hash"], first + np.arange(len(rows["hash"])))
+        for first, rows in self.corpus.columns_in(self.own(range(documents)), "hash", "tokens"):
+            entries = _entries(rows["hash"], first + np.arange(len(rows["hash"])))
+            entries["length"] = rows["tokens"]
+            yield entries
         number = documents + (numbers := self.own(range(len(self.pieces)))).start
         for pieces, names, sources in self.pieces.blocks(numbers):
             entries = _entries(pieces["hash"], np.arange(number, number := number + len(pieces)))
-            entries["tokens"] = pieces["size"] - pieces["context"]
+            entries["tokens"], entries["length"] = (
+                pieces["size"] - pieces["context"],
+                pieces["length"],
+            )
             entries["epoch"] = pieces["epoch"].clip(max=LAST_EPOCH) + 1
             entries["is_of_gone_source"] = np.take(
                 [n not in self.plan.sources for n in names], sources

@@ -19,6 +19,7 @@ from tokenmill.bundle.manifest import (
     data_digest,
 )
 from tokenmill.bundle.order import ORDER
+from tokenmill.formats.receipt import MASK
 
 
 def assemble(
@@ -41,7 +42,7 @@ def assemble(
         for path, source in data.items()
     ]
     manifest = Manifest(
-        format=2 if ORDER in data else 1,
+        format=3 if any(path.endswith(MASK) for path in data) else 2 if ORDER in data else 1,
         name=name,
         data=sorted(files, key=lambda file: file.path),
         data_digest=data_digest(files),

@@ -14,6 +14,7 @@ from tokenmill.bundle.order import Order
 from tokenmill.bundle.stored_rows import StoredRows
 from tokenmill.bundle.stream import streams_by_source
 from tokenmill.formats.indexed import Indexed
+from tokenmill.formats.masks import Mask
 from tokenmill.formats.shard import Array
 
 
@@ -25,6 +26,14 @@ class Block(NamedTuple):
     sequences: Array  # The lengths of the documents, or pieces of them, that the tokens are.
     sources: list[str]
     padding: Array
+    mask: Array | None  # Which tokens are scored, if the block's prefix says.
+
+    @property
+    def scored(self) -> Array:
+        if self.mask is not None:
+            return self.mask
+        sizes = np.column_stack([self.lengths - self.padding, self.padding]).ravel()
+        return np.repeat(np.tile([True, False], len(self.lengths)), sizes)
 
 
 @dataclass(frozen=True)
@@ -54,8 +63,11 @@ class Dataset:
 
 
 def _documents(folder: Path, part: Part) -> Iterator[Block]:
+    mask, stop = Mask(folder / part.prefix) if part.has_mask else None, 0
     for _, lengths, tokens in Indexed(folder / part.prefix).blocks():
-        yield Block(tokens, lengths, lengths, [part.source] * len(lengths), np.zeros_like(lengths))
+        start, stop, sources = stop, stop + len(tokens), [part.source] * len(lengths)
+        scored = mask.read(start, stop) if mask else None
+        yield Block(tokens, lengths, lengths, sources, np.zeros_like(lengths), scored)
 
 
 def _cut_documents(
@@ -87,7 +99,8 @@ def _rows(stored: StoredRows, samples: range) -> Iterator[Block]:
         sources = [opened.segment.sources[n] for n in opened.sources[row : row + rows].tolist()]
         tokens, lengths = opened.read(row, rows).reshape(-1), np.full(rows, opened.width)
         pieces = opened.indexed.lengths[first:end]
-        yield Block(tokens, lengths, pieces, sources, opened.padding[row : row + rows])
+        padding = opened.padding[row : row + rows]
+        yield Block(tokens, lengths, pieces, sources, padding, opened.scored(row, rows))
     stored.unmap()
 
 

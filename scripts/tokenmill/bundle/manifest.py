@@ -13,6 +13,7 @@ import msgspec
 
 from tokenmill.base.errors import TokenmillError, UsageError, suggest
 from tokenmill.base.files import Record, digest, read_record
+from tokenmill.formats.receipt import MASK
 
 # Placeholders for a node's own folders, in flags and descriptions.
 DATA = "<tokenmill:data>"
@@ -38,6 +39,11 @@ class Part(msgspec.Struct, frozen=True):
     weight: float
     start: int = 0  # The number of its first document, when several splits share the prefix.
     by_sequence: bool = False  # If set, `start` and `documents` count sequences, as GPT does.
+    has_mask: bool | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        return ".bin", ".idx", *([MASK] if self.has_mask else [])
 
 
 class Contents(Record):
@@ -93,7 +99,7 @@ def to_words(flags: dict[str, list[str]]) -> list[str]:
 
 
 class Manifest(Record, kw_only=True):
-    format: int = 2  # A bundle without an order is still written as format 1.
+    format: int = 3  # It is written as 2 if it has no masks, and as 1 if it has no order either.
     name: str
     data: list[File]  # Their paths are relative to data/.
     data_digest: str

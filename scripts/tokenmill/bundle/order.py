@@ -8,17 +8,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from tokenmill.base.errors import UsageError
 from tokenmill.base.files import Record, read_record
 from tokenmill.base.process import allow_open_files
 from tokenmill.bundle.manifest import File
+from tokenmill.formats.receipt import MASK
 
 ORDER = "order.json"
-ROWS = ".rows.npy"  # Beside a segment: each row's source, and how many of its tokens are padding.
-SEGMENT_ENDINGS = (".bin", ".idx", ROWS)
+# Beside a segment: each row's source, its tokens of padding, and its group if any source has some.
+ROWS = ".rows.npy"
 FILES_PER_SEGMENT, OTHER_FILES = 6, 124  # Megatron maps each segment's data and index arrays.
+
+
+class GroupShare(Struct):
+    tokens: int
+    share: float  # Of the phase.
+    epochs: float
+
+
+class Groups(Struct):
+    key: str  # A digest of what defines them.
+    names: list[str]
 
 
 class Phase(Struct):
@@ -30,6 +42,9 @@ class Phase(Struct):
     mix: dict[str, float]
     epochs: dict[str, float] = {}  # How often each source has been read when the phase ends.
     padding: float = 0.0  # The share of its labels that are padding.
+    # If the config's mix names groups, these are its keys and their shares. `mix` is by source.
+    patterns: dict[str, float] | UnsetType = UNSET
+    groups: dict[str, GroupShare] | UnsetType = UNSET
 
 
 class Segment(Struct):
@@ -42,6 +57,14 @@ class Segment(Struct):
     # These lie under the bundle's origins/, which nodes do not stage. See bundle/origins.py.
     pieces: File | None = None
     catalogs: dict[str, File] = {}
+    has_mask: bool | UnsetType = UNSET
+    groups: dict[str, str] | UnsetType = (
+        UNSET  # For each source that has some, a key of the order's.
+    )
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        return ".bin", ".idx", ROWS, *([MASK] if self.has_mask else [])
 
 
 class Run(NamedTuple):
@@ -61,6 +84,11 @@ class Order(Record, kw_only=True):
     bos: int | None = None
     eos: int | None = None
     held_out: list[File] = []  # The hashes of its valid and test texts, under origins/.
+    groups: dict[str, Groups] | UnsetType = UNSET
+
+    def groups_in(self, segment: Segment, source: str) -> Groups | None:
+        key = (segment.groups or {}).get(source)
+        return self.groups[key] if key and self.groups else None
 
     @property
     def samples(self) -> int:

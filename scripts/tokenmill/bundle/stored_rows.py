@@ -10,6 +10,7 @@ import numpy as np
 from tokenmill.base.errors import TokenmillError
 from tokenmill.bundle.order import ROWS, Order, Segment
 from tokenmill.formats.indexed import Indexed
+from tokenmill.formats.masks import Mask
 from tokenmill.formats.shard import BLOCK_TOKENS, Array
 
 
@@ -42,9 +43,24 @@ class OpenSegment:
     def padding(self) -> Array:
         return self._table[:, 1]
 
+    @cached_property
+    def groups(self) -> Array:
+        """For each row, an index into the names of its source's groups, if that has any."""
+        return self._table[:, 2]
+
+    @cached_property
+    def _mask(self) -> Mask:
+        return Mask(self.prefix)
+
+    def scored(self, row: int, rows: int = 1) -> Array | None:
+        """None if all of these rows' tokens are, but for any padding."""
+        if not self.segment.has_mask:
+            return None
+        return self._mask.read(row * self.width, (row + rows) * self.width)
+
     def unmap(self) -> None:
         """Let go of the files and their pages. They are mapped again when next used."""
-        for name in "tokens", "_table", "sources", "padding":
+        for name in "tokens", "_table", "sources", "padding", "groups":
             vars(self).pop(name, None)
         for name in "tokens", "lengths", "offsets", "first_sequences":
             vars(self.indexed).pop(name, None)
@@ -71,6 +87,14 @@ class StoredRows:
     def locate(self, sample: int) -> tuple[OpenSegment, int]:
         first, segment, row, _ = self.runs[bisect_right(self._firsts, sample) - 1]
         return self.segments[segment], row + sample - first
+
+    def origin(self, sample: int) -> tuple[str, str | None]:
+        """A sample's source and group."""
+        opened, row = self.locate(sample)
+        groups = self.order.groups_in(
+            opened.segment, source := opened.segment.sources[opened.sources[row]]
+        )
+        return source, groups.names[opened.groups[row]] if groups else None
 
     def blocks(self, samples: range) -> Iterator[tuple[OpenSegment, int, int]]:
         """Yield (segment, first row, rows) for small runs of neighbouring samples."""

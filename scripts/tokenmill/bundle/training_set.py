@@ -38,6 +38,10 @@ class TrainingSet:
         return [split for split in SPLITS if split in self.splits]
 
     @property
+    def has_masks(self) -> bool:
+        return any(part.has_mask for parts in self.splits.values() for part in parts)
+
+    @property
     def row_width(self) -> int | None:
         """The tokens in the first training row, or None if the set holds documents."""
         return self.order.phases[0].length + 1 if self.order else None

@@ -84,6 +84,7 @@ def _add_up(
     shown: Counter[str] = Counter()
     seen: Counter[str] = Counter()  # The lines or rows of each file that earlier shards cover.
     unseen: list[set[str]] = []
+    spelling, vocab_size = 0, 0
     for shard in plan.sources[name].shards:
         checked = found[f"{shard}.npy"]
         receipt = read_record(receipt_path(path := plan.paths.shard(shard)), Receipt)
@@ -107,12 +108,22 @@ def _add_up(
         source.repaired += receipt.repaired
         source.engines = sorted({*source.engines, receipt.engine})
         dropped.update(receipt.dropped)
+        spelling, vocab_size = spelling + receipt.spelling, max(vocab_size, receipt.vocab_size)
+        for edit, count in receipt.edited.items():
+            source.edited[edit] = source.edited.get(edit, 0) + count
         said += receipt.notices
         unseen += [unseen_in(receipt)] if receipt.documents else []
         copies.add(receipt)
     if unseen and (nowhere := sorted(set.intersection(*unseen))):
         problems.append(f"sources.{name}: {found_nowhere(nowhere, plan.sources[name].options)}")
-    if copies.pairs and not plan.config.sample.dedup:
+    settings = plan.config.sources[name]
+    if 2 * spelling > source.documents and not settings.special_tokens:
+        problems.append(
+            f"sources.{name}: most of its documents spell special tokens, which would be tokenized "
+            "as plain text. Set `special_tokens: ids` if they are meant as tokens, or else "
+            "`special_tokens: text`."
+        )
+    if copies.pairs and not plan.config.dedups(name):
         problems.append(f"sources.{name}: {copies.refusal()}")
     notices += said[:NOTICES_PER_SOURCE]
     if more := len(said[NOTICES_PER_SOURCE:]):
@@ -125,7 +136,7 @@ def _add_up(
         )
     if empty := [file for file, lines in seen.items() if not lines]:
         notices.append(f"sources.{name}: no record is in {name_some(empty)}")
-    return source, receipt.vocab_size
+    return source, vocab_size
 
 
 def _list_bad_records(path: Path, bad: list[Example]) -> None:
@@ -145,9 +156,8 @@ def gate(plan: Plan) -> Checked:
     bad: list[Example] = []
     problems = Problems()
     for name in plan.sources:
-        result.sources[name], result.vocab_size = _add_up(
-            plan, name, found, result.notices, bad, problems
-        )
+        result.sources[name], size = _add_up(plan, name, found, result.notices, bad, problems)
+        result.vocab_size = max(result.vocab_size, size)
     if (train := plan.config.tokenizer.train) and result.vocab_size < train.vocab_size:
         result.notices.append(
             f"the tokenizer has {result.vocab_size:,} ids, not {train.vocab_size:,}: its text "

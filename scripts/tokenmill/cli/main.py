@@ -10,7 +10,7 @@ from importlib import import_module
 from tokenmill.base.errors import exit_on_error
 from tokenmill.base.process import trim_overhead
 
-RECIPES = ("demo", "files", "c4", "fineweb", "anneal", "redpajama", "cepe", "bert")
+RECIPES = ("demo", "files", "c4", "fineweb", "anneal", "midtrain", "redpajama", "cepe", "bert")
 TRAINERS = (
     "megatron-core, megatron-core-bert, megatron-core-t5, megatron-deepspeed, "
     "megatron-deepspeed-bert or megatron-bert-2021"

@@ -152,10 +152,15 @@ def trace_command(args: Namespace) -> None:
         say(f"{args.split} sample {sample}")
         for part in excerpts:
             place = f"{part.file}, {part.unit} {part.line}, " if part.file else ""
-            say(f"  {part.source}: {place}tokens {part.start} to {part.stop} of {part.length}")
+            name = part.group or part.source
+            say(f"  {name}: {place}tokens {part.start} to {part.stop} of {part.length}")
             for name, value in part.fields.items():
                 say(f"    {name}: {str(value)[:TEXT_SHOWN]}")
             say(f"    {part.text[:TEXT_SHOWN]!r}{' ...' if len(part.text) > TEXT_SHOWN else ''}")
+            for answer in part.answers or ():
+                say(f"    scored: {answer[:TEXT_SHOWN]!r}")
+            if part.answers == []:
+                say("    none of it is scored")
 
 
 def gc_command(args: Namespace) -> None:

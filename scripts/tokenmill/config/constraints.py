@@ -1,13 +1,17 @@
 """What the settings must satisfy together. All of it is refused before any job is submitted."""
 
+import math
 from collections.abc import Iterable
+from itertools import pairwise
 
 from tokenmill.base.errors import about, require, suggest
 from tokenmill.base.sections import listed
 from tokenmill.base.slurm import expand_hostlist
 from tokenmill.base.web import is_http
-from tokenmill.config.curation import check_curation
+from tokenmill.config.composing import EDITS
+from tokenmill.config.curation import FUNCTION, check_curation
 from tokenmill.config.exports import EXPORTS
+from tokenmill.config.groups import CLUSTER_SIZE, source_in
 from tokenmill.config.model import Config, Reading, Source
 from tokenmill.config.order import OrderSettings, PhaseSettings
 from tokenmill.readers.model import ReadOptions, check_encoding
@@ -68,8 +72,53 @@ def _check_tokenized(config: Config, source: Source) -> None:
         "`tokenized` takes whole documents, so it cannot give `tokenizer.unit: sentence`.",
     )
     require(
-        source.annotate or source.keep.keys() <= {"tokens"},
-        "tokens have no fields, so `keep` can only compare `tokens`, or a column of `annotate`.",
+        source.annotate or {*source.keep, *source.group_by} <= {"tokens", CLUSTER_SIZE},
+        "tokens have no fields, so `keep` and `group_by` can only take `tokens`, "
+        "or a column of `annotate`.",
+    )
+
+
+def _check_composition(config: Config, source: Source) -> None:
+    for name in listed(source.edit):
+        require(
+            name in EDITS or (FUNCTION.fullmatch(name) and ".py:" not in name),
+            f"edit: {name!r} is neither {' nor '.join(EDITS)}, nor MODULE:FUNCTION. For edits.py, "
+            'write such as "edits:clean".',
+        )
+    require(
+        not (source.tokenized and (source.edit or source.has_markers)),
+        "tokens have no text to edit or render. Remove `edit`, `chat` and `special_tokens`.",
+    )
+    require(
+        not source.has_markers or config.tokenizer.unit == "document",
+        "`chat` and `special_tokens: ids` need `tokenizer.unit: document`.",
+    )
+    require(
+        not (source.chat and (source.text_field or source.special_tokens)),
+        "a chat is in `chat.field`, and only its template writes special tokens. Remove "
+        "`text_field` and `special_tokens`.",
+    )
+    if source.has_mask:
+        unable = [f"export.{name}" for name in config.exports if not EXPORTS[name].takes_mask]
+        require(
+            not (outputs := [*(f"trainers.{name}" for name in config.trainers), *unable]),
+            f"{' and '.join(outputs)} cannot take a mask, and would score the prompts too. Use "
+            "`loss: all`, or else tokenmill.rows, export.flat or export.parquet.",
+        )
+
+
+def _check_groups(config: Config, source: Source) -> None:
+    require(config.order or not source.group_by, "`group_by` needs an `order`. Add one.")
+    require(source.group_by or not source.upsample, "`upsample` weighs groups. Add `group_by`.")
+    for column, grouping in source.group_by.items():
+        with about(f"group_by.{column}"):
+            require(not (grouping.edges and grouping.quantiles), "give `edges` or `quantiles`.")
+            edges = grouping.edges or []
+            require(all(a < b for a, b in pairwise([-math.inf, *edges])), "its edges must rise.")
+    require(
+        not (config.sample.near and CLUSTER_SIZE in source.keep.keys() - listed(source.fields)),
+        f"`keep` is applied before clusters are known. Use `group_by` on {CLUSTER_SIZE}, and "
+        "give a group 0 in `upsample`.",
     )
 
 
@@ -105,6 +154,8 @@ def _check_source(config: Config, name: str, source: Source) -> None:
     )
     if source.tokenized:
         _check_tokenized(config, source)
+    _check_composition(config, source)
+    _check_groups(config, source)
     check_curation(source.keep, source.filters, listed(source.annotate))
     if source.max_files == "auto":
         require(config.sample.tokens, "`max_files: auto` needs a budget. Set `sample.tokens`.")
@@ -121,9 +172,14 @@ def _check_phase(config: Config, order: OrderSettings, phase: PhaseSettings) -> 
         (phase.packing or order.packing) == "concat" or config.tokenizer.eos,
         "best-fit pads with EOS, but `tokenizer.eos` is off. Turn it on, or use concat.",
     )
-    for name, weight in (phase.mix or {}).items():
-        remedy = suggest(name, config.sources)
+    for pattern, weight in (phase.mix or {}).items():
+        remedy = suggest(name := source_in(pattern), config.sources)
         require(name in config.sources, f"its mix names {name!r}, which is no source. {remedy}")
+        require(
+            pattern.count("/") <= len(keys := config.sources[name].group_by),
+            f"its mix names {pattern!r}, but the groups of {name} are {'/'.join([name, *keys])}. "
+            "Check its `group_by`.",
+        )
         require(
             not weight or config.sources[name].weight != 0,
             f"its mix names {name}, which has weight 0 and so only validates. Remove one of them.",

@@ -16,6 +16,7 @@ class ExportFormat(NamedTuple):
     settings: Any = bool  # The type of its key under `export`.
     copies: int = 1  # Its size, as a multiple of the training set's.
     marks_padding: bool = False  # Whether it can tell a trainer which tokens are padding.
+    takes_mask: bool = False  # Whether it can tell which tokens of a chat are scored.
     is_one_file: bool = False  # If so, only a large run has jobs that each `write` some files.
     opens_all: bool = False  # Whether a job keeps the lengths of all documents, not of one part.
     # What its bytes depend on, besides its own settings and the training set.
@@ -24,8 +25,8 @@ class ExportFormat(NamedTuple):
 
 EXPORTS = {
     "mds": ExportFormat(PackedMds | None, copies=2, opens_all=True),
-    "flat": ExportFormat(is_one_file=True),
-    "parquet": ExportFormat(marks_padding=True),
+    "flat": ExportFormat(is_one_file=True, takes_mask=True),
+    "parquet": ExportFormat(marks_padding=True, takes_mask=True),
     "nanotron": ExportFormat(also_from=lambda config: config.tokenizer.source),
 }
 

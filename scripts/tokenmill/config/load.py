@@ -17,6 +17,7 @@ from tokenmill.base.units import BYTE_UNITS, COUNT_UNITS, parse_amount
 from tokenmill.config.constraints import check_config
 from tokenmill.config.model import Config
 from tokenmill.config.yaml_text import StrictLoader, TextLoader, read_yaml
+from tokenmill.readers.where import as_text
 
 UNITS = {"bytes": (BYTE_UNITS, "2GB or 256MiB"), "count": (COUNT_UNITS, "4096, 500M or 2B")}
 UNSET = (None, "null")  # Snakemake's --config gives every nested value as text.
@@ -97,6 +98,11 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
                     k: _convert(v or {}, option.value_type, f"{place}.{k}")
                     for k, v in value.items()
                 }
+        if isinstance(option, inspect.DictType) and place.endswith(".upsample"):
+            pairs = value.items() if isinstance(value, Mapping) else ()
+            return {
+                as_text(key): rate for key, rate in pairs
+            } or value  # YAML reads `2:` as a number.
         if isinstance(option, inspect.ListType) and isinstance(value, list):
             if isinstance(option.item_type, inspect.StructType | inspect.Metadata):
                 return [_convert(v, option.item_type, f"{place}[{n}]") for n, v in enumerate(value)]

@@ -16,9 +16,12 @@ from tokenmill.base.sections import (
     Weight,
     listed,
 )
+from tokenmill.config.composing import ChatSettings
 from tokenmill.config.curation import Condition, Filters, NearDuplicates
 from tokenmill.config.exports import Export
+from tokenmill.config.groups import Grouping
 from tokenmill.config.order import OrderSettings
+from tokenmill.readers.chats import USUAL_FIELDS
 from tokenmill.readers.model import MAX_RECORD_SIZE, Document, Format, ReadOptions
 from tokenmill.readers.where import as_text
 from tokenmill.trainers.settings import TrainerSettings
@@ -95,6 +98,31 @@ class Source(Reading, kw_only=True):
     keep: dict[str, Condition] = {}
     filters: Filters = []
     annotate: list[str] | str = []
+    dedup: bool = True
+    edit: list[str] | str = []
+    chat: bool | ChatSettings = False
+    special_tokens: Literal["ids", "text"] | None = None
+    group_by: dict[str, Grouping] = {}
+    upsample: dict[str, Annotated[float, Meta(ge=0, lt=1e30)]] = {}
+
+    @property
+    def chat_settings(self) -> ChatSettings | None:
+        return ChatSettings() if self.chat is True else self.chat or None
+
+    @property
+    def has_mask(self) -> bool:
+        return isinstance(self.chat, ChatSettings) and self.chat.loss == "assistant"
+
+    @property
+    def has_markers(self) -> bool:
+        return bool(self.chat) or self.special_tokens == "ids"
+
+    def read_options(self, usual_field: str = "text") -> ReadOptions:
+        options = super().read_options(usual_field)
+        if chat := self.chat_settings:
+            fields = (chat.field,) if chat.field else USUAL_FIELDS
+            return structs.replace(options, text_field=fields[0], chat_fields=fields)
+        return options
 
 
 class Download(Section, kw_only=True):
@@ -203,3 +231,10 @@ class Config(Section, kw_only=True):
 
     def max_epochs_of(self, source: str) -> float:
         return self.sources[source].max_epochs or self.sample.max_epochs
+
+    def dedups(self, source: str) -> bool:
+        return bool(self.sample.dedup) and self.sources[source].dedup
+
+    @property
+    def outside_dedup(self) -> list[str]:
+        return [name for name in self.sources if self.sample.dedup and not self.dedups(name)]

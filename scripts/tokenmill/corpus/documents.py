@@ -19,7 +19,7 @@ from tokenmill.bundle.origins import InputName
 from tokenmill.formats.attributes import value_at
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path, sidecar_path
 from tokenmill.formats.shard import Array, Shard
-from tokenmill.formats.sidecar import file_and_line, read_sidecar
+from tokenmill.formats.sidecar import EDITED, file_and_line, read_sidecar
 from tokenmill.formats.tables import Table
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.attributes import ShardColumns
@@ -81,6 +81,12 @@ class StoredShard:
         count = len(self.places)
         return range(count)[overlap(places, self.places.start, count) or slice(0)]
 
+    def extents(self) -> tuple[Array, Array]:
+        """Where each document starts among the corpus's tokens, and its length."""
+        blocks = (rows["tokens"] for _, rows in self.columns("tokens"))
+        lengths = np.concatenate([np.empty(0, np.int64), *blocks])
+        return self.first_token + np.cumsum(lengths) - lengths, lengths
+
     def _ranks(self, files: Array, lines: Array) -> Array:
         seed, planned = self.plan.config.sample.seed, self.plan.shards[self.name].files
         keys = np.array([text_hash(f"{seed} {file.name}") for file in planned], np.uint64)
@@ -111,8 +117,8 @@ class Document:
 
 
 class Corpus:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.checked, self.documents = plan, plan.read("check", Checked), 0
+    def __init__(self, plan: Plan, checked: Checked | None = None) -> None:
+        self.plan, self.checked, self.documents = plan, checked or plan.read("check", Checked), 0
         self.sources: dict[str, list[StoredShard]] = {name: [] for name in self.checked.sources}
         self.tokens = 0
         for name, source in self.checked.sources.items():
@@ -131,6 +137,9 @@ class Corpus:
     def places(self, source: str) -> range:
         return range(self.sources[source][0].places.start, self.sources[source][-1].places.stop)
 
+    def source_at(self, place: int) -> str:
+        return self._in_order[self._holder(place)].source
+
     def _holder(self, place: int) -> int:
         return bisect_right(self._in_order, place, key=lambda shard: shard.places.stop)
 
@@ -142,6 +151,10 @@ class Corpus:
     def columns(self, source: str, *names: str) -> Rows:
         for shard in self.sources[source]:
             yield from shard.columns(*names)
+
+    def text_column(self, source: str) -> str:
+        """The column that has the hashes of a source's texts as they are trained on."""
+        return EDITED if self.plan.sources[source].composition.edits else "hash"
 
     def columns_in(self, places: range, *names: str) -> Rows:
         for shard in self.shards_with(places):

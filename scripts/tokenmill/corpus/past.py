@@ -81,19 +81,43 @@ class KeptPieces:
         for holder in maps:
             self.segments[holder].unmap()
 
-    def last_epoch(self, source: str) -> int | None:
-        """The epoch that a source has reached. Its epochs never fall, so its last row tells."""
+    def has_read(self, source: str) -> bool:
+        return any(len(self._rows_of(opened, source)) for opened in reversed(self.segments))
+
+    def _rows_of(self, opened: OpenSegment, source: str) -> Array:
+        segment = opened.segment
+        if source not in segment.sources:
+            return np.empty(0, int)
+        own = opened.sources[: segment.stop - segment.start] == segment.sources.index(source)
+        opened.unmap()
+        return np.flatnonzero(own)
+
+    def last_epochs(self, source: str, key: str, wanted: set[str]) -> dict[str, int]:
+        """The epoch that each of these groups has reached since the source was last regrouped.
+
+        A queue's epochs never fall, so its last row tells. A source without groups has the key "".
+        """
+        assert self.plan.order is not None
+        found: dict[str, int] = {}
         for opened in reversed(self.segments):
-            segment = opened.segment
-            if source in segment.sources:
-                own = opened.sources[: segment.stop - segment.start] == segment.sources.index(
-                    source
+            groups, rows = (
+                self.plan.order.groups_in(opened.segment, source),
+                self._rows_of(opened, source)[::-1],
+            )
+            if wanted <= found.keys() or (len(rows) and (groups.key if groups else "") != key):
+                break
+            numbers, lasts = np.unique(
+                opened.groups[rows] if groups else 0 * rows, return_index=True
+            )
+            for number, row in zip(numbers.tolist(), rows[lasts].tolist(), strict=True):
+                pieces = self._table(opened).read(
+                    *opened.indexed.first_sequences[row:][:2].tolist()
                 )
-                if len(rows := np.flatnonzero(own)):
-                    start, stop = opened.indexed.first_sequences[rows[-1] :][:2].tolist()
-                    opened.unmap()
-                    return int(self._table(opened).read(start, stop)["epoch"].max())
-        return None
+                found.setdefault(
+                    groups.names[number] if groups else source, int(pieces["epoch"].max())
+                )
+            opened.unmap()
+        return found
 
 
 class History:

@@ -6,12 +6,13 @@ A part is one export job's run of a source's documents. It has a prefix in each 
 from collections import Counter
 from pathlib import Path
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from tokenmill.base.files import Stored
 from tokenmill.base.process import allow_open_files
 from tokenmill.bundle.manifest import SPLITS, Part, Prepared
-from tokenmill.bundle.order import ORDER, SEGMENT_ENDINGS, Order
+from tokenmill.bundle.order import ORDER, ROWS, Order
 from tokenmill.bundle.training_set import MixedSet
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
@@ -34,9 +35,10 @@ def fresh_parts(plan: Plan) -> dict[str, list[Part]]:
             source, tally = selection.sources[export.source], export.tallies[split]
             weight = source.share / total_share * tally.tokens / source.fates[split].tokens
             rounded = float(f"{weight:.9g}")
-            parts.append(
-                Part(export.source, export.prefixes[split], tally.documents, tally.tokens, rounded)
+            part = Part(
+                export.source, export.prefixes[split], tally.documents, tally.tokens, rounded
             )
+            parts.append(replace(part, has_mask=plan.config.sources[part.source].has_mask or UNSET))
         if parts:
             splits[split] = parts
     return splits
@@ -69,8 +71,11 @@ def exported_parts(plan: Plan) -> dict[str, list[Part]]:
     splits = fresh_parts(plan)
     if plan.order is None:
         return splits
-    segments = [(s.prefix, s.stop - s.start, s.length + 1) for s in plan.order.segments]
-    train = [Part("", prefix, rows, rows * width, float(rows)) for prefix, rows, width in segments]
+    train = [
+        Part("", s.prefix, rows, rows * (s.length + 1), float(rows), has_mask=s.has_mask)
+        for s in plan.order.segments
+        for rows in [s.stop - s.start]
+    ]
     old = plan.continued.splits if plan.continued else {}
     held = {split: _with_kept(splits.get(split, []), old.get(split, [])) for split in SPLITS[1:]}
     return {"train": train} | {split: parts for split, parts in held.items() if parts}
@@ -81,8 +86,8 @@ def training_files(plan: Plan) -> dict[str, Stored]:
     steps = (step for kind in ("export", "kept", "segment") for step in plan.read_all(kind, Step))
     files = [file for step in steps for file in step.files]
     files += [record.file(ORDER) for record in plan.read_all("order", Step)]
-    used = {part.prefix for parts in exported_parts(plan).values() for part in parts}
-    wanted = {prefix + end for prefix in used for end in SEGMENT_ENDINGS} | {ORDER}
+    used = (part for parts in exported_parts(plan).values() for part in parts)
+    wanted = {part.prefix + end for part in used for end in (*part.endings, ROWS)} | {ORDER}
     found = {str(Path(file.path).relative_to(plan.paths.sample)): file for file in files}
     return {path: file for path, file in found.items() if path in wanted}
 

@@ -33,7 +33,7 @@ class Verdicts(NamedTuple):
     odd: Array  # Of those, the ones that do have a value.
 
 
-def _within(numbers: Array, limit: float, bound: str) -> Array:
+def within(numbers: Array, limit: float, bound: str) -> Array:
     within: Array = numbers >= limit if bound == "min" else numbers <= limit
     # A float32 column holds 0.7 as 0.699999988, which must still meet `min: 0.7`.
     if abs(limit) < LARGEST_FLOAT32 and not limit.is_integer():
@@ -82,7 +82,7 @@ def judge(condition: Condition, values: Values) -> Verdicts:
             passed &= np.array([_text_within(value, limit, bound) for value in stored])[places]
         elif limit is not None:
             comparable &= ~np.isnan(values.numbers)
-            passed &= _within(values.numbers, limit, bound)
+            passed &= within(values.numbers, limit, bound)
     if condition.among is not None:
         passed &= is_among(values, condition.among)
     if condition.not_in is not None:
@@ -121,7 +121,7 @@ def _lengths(shard: Path) -> Iterator[Values]:
         yield Values(rows["tokens"].astype(np.float64))
 
 
-def _column(name: str, shard: ShardColumns) -> Iterator[Values]:
+def column_of(name: str, shard: ShardColumns) -> Iterator[Values]:
     if name == "tokens":
         return _lengths(shard.path)
     return read_values(Path(shard.columns[name].path), name)
@@ -163,7 +163,7 @@ def thresholds_of(source: Source) -> list[Threshold]:
             f"keep:{name}",
             describe(condition),
             [limit for limit in (condition.min, condition.max) if isinstance(limit, float)],
-            partial(_column, name),
+            partial(column_of, name),
             partial(judge, condition),
             _few_choices(condition),
         )

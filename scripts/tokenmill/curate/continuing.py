@@ -1,7 +1,5 @@
 """Bring the documents' fates into line with what a continued bundle has read and held out."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tokenmill.base.files import Stored, checksum
@@ -12,6 +10,7 @@ from tokenmill.curate.signatures import tiers
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import BLOCK, Fates, new_fates
 from tokenmill.steps.bands import searches
+from tokenmill.steps.records import GroupedSource
 
 UNDROPPED = [CODE[fate] for fate in (*SPLIT_FATES, "held_out_elsewhere")]
 
@@ -86,9 +85,28 @@ def _borrowed_epoch(fates: Fates, corpus: Corpus, history: History, source: str)
     return int(max(1, gone, living if is_part_of_other else 1)) - 1
 
 
-def first_epochs(fates: Fates, corpus: Corpus) -> Iterator[tuple[str, int]]:
-    """A new document joins the epoch that its source is in, and does not make up earlier ones."""
+def first_epochs_of(
+    fates: Fates, corpus: Corpus, source: str, grouped: GroupedSource | None, numbers: Fates | None
+) -> list[int]:
+    """For each queue of a source. A new document joins its queue's epoch, and makes up none.
+
+    A queue that is new, as after regrouping, starts with the documents that were read least.
+    """
     pieces, history = KeptPieces(corpus.plan), History(corpus)
-    for source in corpus.plan.sources:
-        own = pieces.last_epoch(source)
-        yield source, _borrowed_epoch(fates, corpus, history, source) if own is None else own
+    names, places = list(grouped.groups) if grouped else [source], corpus.places(source)
+    if not grouped:
+        if reached := pieces.last_epochs(source, "", {source}):
+            return [reached[source]]
+        if not pieces.has_read(source):
+            return [_borrowed_epoch(fates, corpus, history, source)]
+    least, most = np.full(len(names), 2**16), np.zeros(len(names), int)
+    for first, count in _blocks(corpus, source):
+        chosen = np.flatnonzero(fates.read(first, count) == CODE["train"])
+        uses = history.read(first, count).take(chosen)
+        groups = numbers.read(first - places.start, count)[chosen] if numbers else 0 * chosen
+        np.minimum.at(least, groups, reads := np.maximum(uses["living"], uses["gone"]).astype(int))
+        np.maximum.at(most, groups, reads)
+    were_read = {name for name, reads in zip(names, most, strict=True) if reads}
+    reached = pieces.last_epochs(source, grouped.key if grouped else "", were_read)
+    # The last epoch that all of them have begun may hold one that is not finished.
+    return [reached.get(name, max(0, int(n) - 1)) for name, n in zip(names, least, strict=True)]

@@ -49,9 +49,12 @@ class Dedup(Share):
     def hashes(self, channel: int) -> Iterator[Array]:
         """Only documents that passed screening take part."""
         places = self.own(range(self.corpus.documents))
-        for first, rows in self.corpus.columns_in(places, "hash", "tokens"):
-            left = np.flatnonzero(first_drops(self.corpus, first, rows["tokens"]) == 0)
-            yield np.column_stack([rows["hash"][left], (first + left).view(np.uint64)])
+        for name in filter(self.plan.config.dedups, self.plan.sources):
+            text, own = self.corpus.text_column(name), self.corpus.places(name)
+            own = range(max(own.start, places.start), min(own.stop, places.stop))
+            for first, rows in self.corpus.columns_in(own, text, "tokens"):
+                left = np.flatnonzero(first_drops(self.corpus, first, rows["tokens"]) == 0)
+                yield np.column_stack([rows[text][left], (first + left).view(np.uint64)])
 
     def found(self) -> Iterator[Array]:
         return repeats(self.spill(self.hashes, self.corpus.documents))

@@ -49,7 +49,8 @@ def _rounded(numbers: Array) -> Array:
     return rounded
 
 
-def _distribution(values: Values, verdicts: Verdicts, numeric: bool) -> dict[str, tuple[int, int]]:
+def _labelled(values: Values, verdicts: Verdicts, numeric: bool) -> tuple[list[object], Array]:
+    """The values as a chart shows them, and each document's place among those, or -1."""
     stored, places = ([None], np.zeros(len(values.numbers), int)) if numeric else values.distinct
     is_number = np.array([value is None for value in stored])[places] & ~verdicts.lacking
     is_number &= ~np.isnan(values.numbers)
@@ -57,13 +58,20 @@ def _distribution(values: Values, verdicts: Verdicts, numeric: bool) -> dict[str
     distinct, among = np.unique(_rounded(numbers) if numeric else numbers, return_inverse=True)
     places = places.copy()
     places[is_number] = len(stored) + among
-    labels, shown = [*stored, *(f"{n:.15g}" for n in distinct.round(9))], ~verdicts.lacking
-    totals = np.bincount(places[shown], minlength=len(labels))
-    passed = np.bincount(places[verdicts.passed], minlength=len(labels))
+    places[verdicts.lacking] = -1
+    return [*stored, *(f"{n:.15g}" for n in distinct.round(9))], places.astype(np.int32)
+
+
+def _distribution(
+    labels: list[object], places: Array, outcomes: Array, tokens: Array
+) -> dict[str, list[int]]:
+    shown = places >= 0
+    sums = np.bincount(3 * places[shown] + outcomes[shown], tokens[shown], 3 * len(labels))
+    sums = sums.astype(np.int64).reshape(-1, 3)
     return {
-        printable(as_text(labels[n]))[:LONGEST_LABEL]: (int(passed[n]), int(totals[n] - passed[n]))
-        for n in np.argsort(-totals, kind="stable")[:MOST_VALUES]
-        if totals[n]
+        printable(as_text(labels[n]))[:LONGEST_LABEL]: sums[n].tolist()
+        for n in np.argsort(-sums.sum(1), kind="stable")[:MOST_VALUES]
+        if sums[n].any()
     }
 
 
@@ -85,9 +93,9 @@ def _witnesses(
 
 def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Effect]) -> Array:
     source = plan.config.sources[plan.shards[name].source]
-    lengths = read_sidecar(sidecar_path(columns.path), ["tokens"])
-    by_length = (fates_by_length(rows["tokens"], plan.config.sample) for rows in lengths)
-    fates, codes = np.concatenate([np.empty(0, np.uint8), *by_length]), fate_codes(source.keep)
+    blocks = (rows["tokens"] for rows in read_sidecar(sidecar_path(columns.path), ["tokens"]))
+    tokens, codes = np.concatenate([np.empty(0, np.int32), *blocks]), fate_codes(source.keep)
+    fates, judged = fates_by_length(tokens, plan.config.sample), []
     for threshold, total in zip(thresholds_of(source), effects, strict=True):
         first = 0
         for values in threshold.read(columns) if len(fates) else ():
@@ -96,18 +104,25 @@ def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Ef
             some[removed] = codes[threshold.fate]
             part = Effect(total.fate, total.setting, total.limits, removed=int(removed.sum()))
             part.failed, part.lacking = int((~verdicts.passed).sum()), int(verdicts.lacking.sum())
-            part.values = _distribution(values, verdicts, bool(threshold.limits))
             sides = {"passed": verdicts.passed, "failed": ~verdicts.passed & ~verdicts.lacking}
             sides["not comparable"] = verdicts.odd
             part.unmatched = [one for one in total.unmatched if not is_among(values, one).any()]
             part.witnesses = dict(_witnesses(threshold, values, sides, name, first))
-            add_effect(total, part)
+            labels, places = _labelled(values, verdicts, bool(threshold.limits))
+            judged.append(
+                (total, part, slice(first, first + len(some)), labels, places, verdicts.passed)
+            )
             first += len(some)
         if first != len(fates):
             raise TokenmillError(
                 f"{columns.path} has {len(fates):,} documents, but {first:,} have attributes. "
                 "Run again with `--forcerun annotate_shards`."
             )
+    # Only now is it known which of the documents that a threshold has passed are left.
+    for total, part, block, labels, places, passed in judged:
+        outcomes = np.where(passed, fates[block].clip(max=1), 2)
+        part.values = _distribution(labels, places, outcomes, tokens[block])
+        add_effect(total, part)
     return fates
 
 

@@ -27,7 +27,8 @@ def _stored(corpus: Corpus, places: range, names: list[str]) -> Iterator[tuple[i
 def screened_signatures(corpus: Corpus, places: range, names: list[str]) -> Signed:
     # A document that a filter has dropped must not take its better copy with it.
     for first, rows in _stored(corpus, places, names):
-        if len(left := np.flatnonzero(corpus.screened(first, len(rows)) == 0)):
+        takes_part = corpus.plan.config.dedups(corpus.source_at(first))
+        if takes_part and len(left := np.flatnonzero(corpus.screened(first, len(rows)) == 0)):
             yield first + left, rows if len(left) == len(rows) else rows[left]
 
 

@@ -4,6 +4,7 @@ A split is one file, which one job copies. In a run too large for that, each par
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from tokenmill.base.files import Stored, atomic, write_json
@@ -17,17 +18,22 @@ def _name(dataset: Dataset) -> str:
     return "val" if dataset.name == "valid" else dataset.name  # This is what nanoGPT calls it.
 
 
-def _copy(chunks: Iterable[Chunk], path: Path, vocab_size: int) -> Stored:
-    with atomic(path) as out:
+def _copy(chunks: Iterable[Chunk], path: Path, data: MixedSet) -> list[Stored]:
+    """A mask has a byte for each token, as OLMo-core's `label_mask_paths` take it."""
+    paths = [path, path.with_suffix(".mask")] if data.has_masks else [path]
+    with ExitStack() as stack:
+        ids, *masks = files = [stack.enter_context(atomic(each)) for each in paths]
         for block in (block for chunk in chunks for block in chunk.blocks()):
-            out.write(block.tokens.astype(narrowest(vocab_size), copy=False))
-    return out.stored()
+            ids.write(block.tokens.astype(narrowest(data.vocab_size), copy=False))
+            for mask in masks:
+                mask.write(block.scored)
+    return [file.stored() for file in files]
 
 
 def write(config: Config, data: MixedSet, folder: Path, share: slice) -> Iterator[Stored]:
     for dataset in data.datasets():
         for number, chunk in list(enumerate(dataset.chunks))[share]:
-            yield _copy([chunk], folder / _name(dataset) / f"{number:05d}.bin", data.vocab_size)
+            yield from _copy([chunk], folder / _name(dataset) / f"{number:05d}.bin", data)
 
 
 def finish(config: Config, data: MixedSet, folder: Path, files: list[Stored]) -> Conversion:
@@ -36,7 +42,7 @@ def finish(config: Config, data: MixedSet, folder: Path, files: list[Stored]) ->
     for dataset in data.datasets():
         name = _name(dataset) if files else f"{_name(dataset)}.bin"
         if not files:
-            result.files.append(_copy(dataset.chunks, folder / name, data.vocab_size))
+            result.files += _copy(dataset.chunks, folder / name, data)
         result.ledger[dataset.name] = {"tokens": dataset.tokens}
         if dataset.width:
             widths[name] = dataset.width

@@ -20,8 +20,10 @@ BLOCKS_PER_GROUP = 64
 def _batch(block: Block, schema: Any) -> Any:
     offsets = np.concatenate([[0], np.cumsum(block.lengths)]).astype(np.int32)
     ids = pa.ListArray.from_arrays(offsets, block.tokens.astype(np.int32))
-    columns = [ids, pa.array(block.sources), pa.array(block.padding.astype(np.int32))]
-    return pa.record_batch(columns[: len(schema)], schema=schema)
+    columns = {"input_ids": ids, "source": block.sources, "padding": block.padding.astype(np.int32)}
+    if "loss_mask" in schema.names:
+        columns["loss_mask"] = pa.ListArray.from_arrays(offsets, block.scored)
+    return pa.record_batch([columns[name] for name in schema.names], schema=schema)
 
 
 def _by_split(data: MixedSet) -> dict[str, list[Chunk]]:
@@ -34,7 +36,8 @@ def _by_split(data: MixedSet) -> dict[str, list[Chunk]]:
 
 def write(config: Config, data: MixedSet, folder: Path, share: slice) -> Iterator[Stored]:
     padding = {"padding": pa.int32()} if data.order else {}
-    schema = pa.schema({"input_ids": pa.list_(pa.int32()), "source": pa.string()} | padding)
+    mask = {"loss_mask": pa.list_(pa.bool_())} if data.has_masks else {}
+    schema = pa.schema({"input_ids": pa.list_(pa.int32()), "source": pa.string()} | padding | mask)
     for split, chunks in _by_split(data).items():
         for number, chunk in list(enumerate(chunks))[share]:
             # `datasets` tells splits by these names, so no source's name may be in them.

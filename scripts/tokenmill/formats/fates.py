@@ -1,13 +1,14 @@
 """fates.npy: one byte for each document of a run, in input order, naming what became of it.
 
 The file is read and written in slices, never mapped, so memory does not grow with the corpus.
+Other numbers that each document has, such as its group, are kept in the same way.
 """
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -19,16 +20,17 @@ BLOCK = 1 << 22
 
 
 class Fates:
-    def __init__(self, file: BinaryIO) -> None:
-        self.descriptor, self.offset = file.fileno(), file.tell()
+    def __init__(self, file: BinaryIO, dtype: Any) -> None:
+        self.descriptor, self.offset, self.dtype = file.fileno(), file.tell(), np.dtype(dtype)
 
     def read(self, start: int, count: int) -> Array:
-        values = np.empty(count, np.uint8)
-        os.preadv(self.descriptor, [values.data], self.offset + start)
+        values = np.empty(count, self.dtype)
+        os.preadv(self.descriptor, [values.data], self.offset + start * self.dtype.itemsize)
         return values
 
     def write(self, start: int, values: Array) -> None:
-        data = values.data
+        data = values.astype(self.dtype, copy=False).view(np.uint8).data
+        start *= self.dtype.itemsize
         while data:
             done = os.pwrite(self.descriptor, data, self.offset + start)
             data, start = data[done:], start + done
@@ -57,11 +59,11 @@ class Fates:
 
 
 @contextmanager
-def new_fates(path: Path, documents: int, sync: bool = True) -> Iterator[Fates]:
+def new_fates(path: Path, documents: int, sync: bool = True, dtype: str = "u1") -> Iterator[Fates]:
     with drafted(path) as draft, draft.open("w+b") as file:
-        file.write(npy_header("u1", (documents,)))
-        file.truncate(file.tell() + documents)
-        yield Fates(file)
+        file.write(npy_header(dtype, (documents,)))
+        file.truncate(file.tell() + documents * np.dtype(dtype).itemsize)
+        yield Fates(file, dtype)
         if sync:
             os.fsync(file.fileno())
 
@@ -70,5 +72,5 @@ def new_fates(path: Path, documents: int, sync: bool = True) -> Iterator[Fates]:
 def open_fates(path: Path) -> Iterator[Fates]:
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
-        np.lib.format.read_array_header_1_0(file)
-        yield Fates(file)
+        dtype = np.lib.format.read_array_header_1_0(file)[2]
+        yield Fates(file, dtype)

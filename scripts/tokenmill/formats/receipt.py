@@ -11,6 +11,7 @@ RECEIPT_ENDING = ".receipt.json"
 # those among the older ones, and the others are kept.
 FIXES = 2
 SIGNATURE_BYTES = 112  # The size of a document's MinHash signature, among its attributes.
+MASK = ".scored.npy"  # The ending of a prefix's loss mask. See formats/masks.py.
 DETECTED = "detected"  # In a receipt's `encoding`: the user set none.
 
 
@@ -49,6 +50,8 @@ class Receipt(Record, kw_only=True):
     # Every bad record is listed, and a few examples of each other reason.
     drops: list[Dropped] = []
     repaired: int = 0
+    edited: dict[str, int] = {}  # How many documents each edit has changed.
+    spelling: int = 0  # About how many documents spell a special token, which stayed text.
     compared: int = 0
     notices: list[str] = []
     unseen: list[str] = []  # The text fields, or the separator, that none of its inputs had.

@@ -13,6 +13,11 @@ from tokenmill.formats.shard import Array
 
 COLUMNS = {"hash": "uint64", "tokens": "int32", "file": "int32", "line": "int64"}
 SENTENCES = "sentences"  # With `unit: sentence`, this column has the sentences' lengths.
+SCORED = "scored"  # With `loss: assistant`, this one has where each answer starts and ends.
+EDITED = "edited"  # With `edit`, `hash` is of the text as it was read, and this of what it became.
+# The writer takes a column of lists, of which a sidecar has at most one, as these two.
+LISTED, COUNTS = "listed", "counts"
+TYPES = COLUMNS | {EDITED: "uint64", LISTED: "int32", COUNTS: "int32"}
 ROW_GROUP = 1 << 17
 
 
@@ -24,10 +29,11 @@ def to_arrow(values: Array) -> Any:
 
 
 class SidecarWriter:
-    def __init__(self, path: Path, with_sentences: bool) -> None:
-        self.path = path
-        names = [*COLUMNS, *([SENTENCES, "sentence_counts"] if with_sentences else [])]
-        self.types = {name: COLUMNS.get(name, "int32") for name in names}
+    def __init__(self, path: Path, more: Sequence[str] = ()) -> None:
+        self.path, self.plain = path, [*COLUMNS, *(name for name in more if name in TYPES)]
+        self.lists = [name for name in more if name not in TYPES]
+        names = [*self.plain, *([LISTED, COUNTS] if self.lists else [])]
+        self.types = {name: TYPES[name] for name in names}
         self.pending: dict[str, list[Array]] = {name: [] for name in names}
         self.rows = 0
         self.writer: Any = None
@@ -52,11 +58,11 @@ class SidecarWriter:
             name: np.concatenate([np.empty(0, self.types[name]), *parts])
             for name, parts in self.pending.items()
         }
-        columns = {name: to_arrow(joined[name]) for name in COLUMNS}
-        if SENTENCES in joined:
-            offsets = np.concatenate([[0], np.cumsum(joined["sentence_counts"])]).astype(np.int32)
-            lengths = to_arrow(joined[SENTENCES])
-            columns[SENTENCES] = pa.ListArray.from_arrays(to_arrow(offsets), lengths)
+        columns = {name: to_arrow(joined[name]) for name in self.plain}
+        for name in self.lists:
+            offsets = np.concatenate([[0], np.cumsum(joined[COUNTS])]).astype(np.int32)
+            lengths = to_arrow(joined[LISTED])
+            columns[name] = pa.ListArray.from_arrays(to_arrow(offsets), lengths)
         table = pa.Table.from_arrays(
             list(columns.values()), list(columns), metadata={"tokenmill.format": "1"}
         )
@@ -124,14 +130,14 @@ def read_sidecar(
     path: Path, columns: Sequence[str], rows: range | None = None
 ) -> Iterator[dict[str, Array]]:
     for batch in read_batches(path, columns, rows):
-        yield {name: to_numpy(batch[name], COLUMNS[name]) for name in columns}
+        yield {name: to_numpy(batch[name], TYPES[name]) for name in columns}
 
 
-def read_sentences(path: Path) -> tuple[Array, Array]:
-    """Every document's number of sentences, and every sentence's length."""
-    counts, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-    for batch in read_batches(path, [SENTENCES]):
-        offsets = to_numpy(batch[SENTENCES].offsets, "int32")
+def read_lists(path: Path, name: str) -> tuple[Array, Array]:
+    """The length of every document's list in a column, and all their values."""
+    counts, values = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
+    for batch in read_batches(path, [name]):
+        offsets = to_numpy(batch[name].offsets, "int32")
         counts.append(np.diff(offsets))
-        lengths.append(to_numpy(batch[SENTENCES].values, "int32")[offsets[0] : offsets[-1]])
-    return np.concatenate(counts), np.concatenate(lengths)
+        values.append(to_numpy(batch[name].values, "int32")[offsets[0] : offsets[-1]])
+    return np.concatenate(counts), np.concatenate(values)

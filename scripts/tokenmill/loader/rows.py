@@ -19,13 +19,14 @@ from tokenmill.base.errors import require
 from tokenmill.bundle.manifest import MANIFEST, data_folder
 from tokenmill.bundle.order import Order, require_order
 from tokenmill.bundle.stored_rows import OpenSegment, StoredRows
+from tokenmill.formats.masks import Mask
 from tokenmill.formats.shard import Array
 from tokenmill.loader.documents import Documents
 from tokenmill.loader.stock_trainer import guard_stock_trainer
 
 Row = dict[str, Array]
-# A row's inputs and last label, the lengths of its pieces, and how many tokens are padding.
-Packed = tuple[Array, list[int], int]
+# A row's inputs and last label, its pieces' lengths, how many tokens are padding, and any mask.
+Packed = tuple[Array, list[int], int, Array | None]
 INT64 = np.dtype(np.int64)  # Given the bare type, numpy would look this up for every array.
 IGNORED = -100  # PyTorch's cross entropy skips this label.
 # SLURM counts mapped pages as memory in use, and each map holds a file open. So both are bounded.
@@ -61,7 +62,11 @@ class _Ordered:
         self._tokens_read += segment.width
         firsts = segment.indexed.first_sequences
         pieces = segment.indexed.lengths[firsts.item(row) : firsts.item(row + 1)]
-        return segment.tokens[row], pieces.tolist(), segment.padding.item(row)
+        return segment.tokens[row], pieces.tolist(), segment.padding.item(row), segment.scored(row)
+
+    def origin(self, sample: int) -> tuple[str, str | None]:
+        self._mapped.add(self.stored.locate(sample)[0])
+        return self.stored.origin(sample)
 
     def last_of_each_source(self, stop: int) -> Iterable[int]:
         last: dict[str, int] = {}
@@ -84,6 +89,8 @@ class _HeldOut:
         self.longest, self.eos, self.prefixes = length, eos, documents.prefixes
         self.length_changes: list[int] = []
         self.ends: list[int] = []
+        self.parts = documents.parts
+        self.masks = [Mask(data / part.prefix) if part.has_mask else None for part in self.parts]
         by_source: dict[str, int] = {}
         table = [np.empty((0, 3), np.int64)]
         for number, (part, prefix) in enumerate(zip(documents.parts, self.prefixes, strict=True)):
@@ -110,7 +117,12 @@ class _HeldOut:
         low, high = np.searchsorted(prefix.first_sequences, sequences)
         inside = prefix.offsets[prefix.first_sequences[low:high]] // size
         pieces = np.diff([start, *inside, stop, start + width])
-        return tokens, pieces.tolist(), start + width - stop
+        padding, mask = start + width - stop, self.masks[number]
+        scored = np.pad(mask.read(start, stop), (0, padding)) if mask else None
+        return tokens, pieces.tolist(), padding, scored
+
+    def origin(self, sample: int) -> tuple[str, str | None]:
+        return self.parts[self.places[sample, 0]].source, None
 
     def last_of_each_source(self, stop: int) -> Iterable[int]:
         return range(max(0, stop - self.sources), stop)
@@ -175,13 +187,15 @@ class Rows(Sequence[Row]):
         if not -count <= (at := as_index(index)) < count:
             raise IndexError(f"there is no row {at:,}: {self.split} has {count:,}")
         self.last_read = at = at % count
-        tokens, pieces, padding = self._source.packed(at)
+        tokens, pieces, padding, scored = self._source.packed(at)
         # Joining bytes takes a third of the time that numpy needs to join so many small arrays.
         counted = b"".join(map(self._count_to, pieces))
         count = len(tokens) - 1 if self.shifted else len(tokens)
         positions = np.frombuffer(counted, self._narrow, count).astype(INT64)
         # The tokens are widened twice, since on some AMD cores a copy takes several times as long.
         inputs, labels = tokens.astype(INT64), tokens.astype(INT64)
+        if scored is not None:
+            labels[~scored] = IGNORED
         if self.shifted:
             inputs, labels = inputs[:-1], labels[1:]
         else:
@@ -191,6 +205,14 @@ class Rows(Sequence[Row]):
         if padding:
             labels[-padding:] = IGNORED
         return {"input_ids": inputs, "labels": labels, "position_ids": positions}
+
+    def source_of(self, row: int) -> str:
+        """All of a row's tokens come from one source, and from one group."""
+        return self._source.origin(range(self._source.count)[row])[0]
+
+    def group_of(self, row: int) -> str | None:
+        """Such as web/science/2. A held-out row has none, nor has a source without `group_by`."""
+        return self._source.origin(range(self._source.count)[row])[1]
 
     def probes(self, stop: int) -> list[int]:
         """A few of the first `stop` rows, by which to know the data again.

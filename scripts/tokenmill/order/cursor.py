@@ -6,6 +6,7 @@ import numpy as np
 
 from tokenmill.formats.shard import Array
 from tokenmill.formats.spills import joined
+from tokenmill.formats.tables import Table
 from tokenmill.order.packing import Packed, best_fit, concat, concat_rows_in
 from tokenmill.order.queue import Shuffle
 from tokenmill.steps.records import CursorState
@@ -22,28 +23,36 @@ class Exhausted(Exception):
 
 
 class Cursor:
-    def __init__(self, queue: Shuffle, state: CursorState | None, front: Array) -> None:
+    def __init__(self, queue: Shuffle, group: int, state: CursorState | None, front: Array) -> None:
         """`state` and `front` are those that an earlier job has left."""
-        self.queue, self.spans = queue, front
-        self.state = state or CursorState(queue.first_epoch - 1)
+        self.queue, self.group, self.spans = queue, group, front
+        self.tokens, first = int(queue.mix.tokens[group]), int(queue.first_epochs[group])
+        # Many queues are open at once, so each holds fewer spans.
+        self.at_once = max(SPANS_AT_ONCE // 128, SPANS_AT_ONCE // len(queue.groups), 1)
+        self.window = max(WINDOW // 16, WINDOW // len(queue.groups))
+        self.state = state or CursorState(first - 1)
         self.blocks: Iterator[Array] = iter(())
-        if self.state.epoch >= queue.first_epoch:
+        if self.state.epoch >= first:
             self._open_epoch()
 
     @property
     def epochs(self) -> float:
-        """How often the source has been read, counting what an earlier bundle read."""
+        """How often the group has been read, counting what an earlier bundle read."""
         if not (served := self.state.served):
             return 0.0
         last = max(served, key=int)
-        return int(last) + 1 - (self.state.unread[last] - served[last]) / self.queue.tokens
+        return int(last) + 1 - (self.state.unread[last] - served[last]) / self.tokens
+
+    def _read(self, places: list[tuple[Table, range]], skipped: int) -> Iterator[Array]:
+        for table, rows in places:
+            for start in rows[skipped :: self.at_once]:
+                yield table.read(start, min(start + self.at_once, rows.stop))
+            skipped = max(0, skipped - len(rows))
 
     def _open_epoch(self) -> None:
         state = self.state
-        state.unread[str(state.epoch)], blocks = self.queue.epoch(state.epoch, state.taken)
-        self.blocks = (
-            b[n:][:SPANS_AT_ONCE] for b in blocks for n in range(0, len(b), SPANS_AT_ONCE)
-        )
+        state.unread[str(state.epoch)], places = self.queue.epoch(self.group, state.epoch)
+        self.blocks = self._read(places, state.taken)
 
     def _more_of_epoch(self) -> bool:
         if (block := next(self.blocks, None)) is not None:
@@ -67,7 +76,7 @@ class Cursor:
         """How many spans best-fit may choose from, or None for all that is left of the epoch."""
         while True:
             ends = np.cumsum(self.spans["length"][:LARGEST_WINDOW], dtype=np.int64)
-            size = max(WINDOW, int(np.searchsorted(ends, WINDOW * length)))
+            size = max(self.window, int(np.searchsorted(ends, self.window * length)))
             if size < len(self.spans):
                 return size if self.spans["epoch"][size] == self.spans["epoch"][0] else None
             if self.spans["epoch"][0] != self.state.epoch or not self._more_of_epoch():

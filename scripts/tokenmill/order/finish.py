@@ -3,18 +3,19 @@
 from itertools import product
 from pathlib import Path
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.base.files import Stored, write_json
+from tokenmill.base.files import Stored, digest, write_json
 from tokenmill.bundle.manifest import File
-from tokenmill.bundle.order import ORDER, Phase, Segment
+from tokenmill.bundle.order import ORDER, Groups, GroupShare, Phase, Segment
 from tokenmill.bundle.origins import Catalog, CatalogShard, as_origin
 from tokenmill.config.constraints import unmasked_exports
 from tokenmill.corpus.documents import Corpus
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.steps.records import Ordered, Queued
+from tokenmill.steps.records import Grouped, Ordered, Queued
 
 MOST_UNMASKED = 0.03
 
@@ -25,6 +26,12 @@ class _Finisher:
         self.queues = {name: plan.read(f"queue/{name}", Queued) for name in plan.sources}
         self.origins: dict[str, Stored] = {}
         self.catalogs: dict[str, File] = {}
+        grouped = (
+            each for record in plan.read_all("groups", Grouped) for each in record.sources.items()
+        )
+        self.groups = {
+            name: Groups(own.key, list(own.groups)) for name, own in grouped if own.groups
+        }
 
     def origin(self, file: Stored) -> File:
         self.origins[file.checksum] = file
@@ -47,9 +54,11 @@ class _Finisher:
         written = self.plan.read(f"segment/{Path(segment.prefix).name}", Step)
         tokens, pieces = written.file(".bin"), written.file(".pieces.npy")
         catalogs = {source: self.catalog(source) for source in segment.sources}
-        return replace(
-            segment, checksum=tokens.checksum, pieces=self.origin(pieces), catalogs=catalogs
-        )
+        groups = {
+            name: digest(self.groups[name]) for name in segment.sources if name in self.groups
+        }
+        segment = replace(segment, checksum=tokens.checksum, pieces=self.origin(pieces))
+        return replace(segment, catalogs=catalogs, groups=groups or UNSET)
 
     def phase(self, phase: Phase) -> Phase:
         key = str(phase.start)
@@ -59,7 +68,17 @@ class _Finisher:
         padding = sum(each.padding for each in taken.values())
         epochs = {name: round(each.epochs, 6) for name, each in taken.items()}
         labels = (phase.stop - phase.start) * phase.length
-        return replace(phase, epochs=epochs, padding=round(padding / labels, 6))
+        groups = {
+            group: GroupShare(
+                rows * phase.length, round(rows * phase.length / labels, 9), round(read, 6)
+            )
+            for name in filter(self.groups.__contains__, taken)
+            for group, (rows, read) in zip(self.groups[name].names, taken[name].groups, strict=True)
+            if rows
+        }
+        return replace(
+            phase, epochs=epochs, padding=round(padding / labels, 6), groups=groups or UNSET
+        )
 
 
 def finish(plan: Plan) -> Ordered:
@@ -75,6 +94,8 @@ def finish(plan: Plan) -> Ordered:
         bos=tokenizer.special.bos,
         eos=tokenizer.special.eos,
         held_out=list(dict.fromkeys(plan.order.held_out + held)),
+        groups=(plan.order.groups or {}) | {digest(g): g for g in finisher.groups.values()}
+        or UNSET,
     )
     for phase, name in product(order.phases, unmasked_exports(plan.config)):
         if phase.padding > MOST_UNMASKED:

@@ -7,12 +7,12 @@ earlier bundle has served of it can be found whatever has become of files and so
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import cached_property
-from itertools import chain
+from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 
-from tokenmill.base.files import text_hash
+from tokenmill.base.files import digest, text_hash
 from tokenmill.base.ranking import mix, ranks
 from tokenmill.corpus.documents import StoredShard, overlap
 from tokenmill.corpus.passes import Share
@@ -21,9 +21,11 @@ from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates, open_fates
 from tokenmill.formats.shard import Array
 from tokenmill.formats.spills import key_runs, viewed
-from tokenmill.formats.tables import Table, table_writer
-from tokenmill.steps.records import Selection, Sorted, SortedEpoch
-from tokenmill.steps.spread import jobs_of, new_tokens_of
+from tokenmill.formats.tables import Table, TableWriter, table_writer
+from tokenmill.plan.groups import GroupMix
+from tokenmill.plan.model import Plan
+from tokenmill.steps.records import Group, Grouped, Selection, Sorted, SortedEpoch
+from tokenmill.steps.spread import jobs_of, new_phases
 
 # The part of a document that is still unread: from `start` to its end.
 SPAN = np.dtype(
@@ -36,7 +38,8 @@ SPAN = np.dtype(
         ("length", "<u4"),
         ("start", "<u4"),
         ("copy", "<u4"),  # It counts the earlier documents of the source that have the same text.
-        ("epoch", "<u4"),
+        ("epoch", "<u2"),
+        ("group", "<u2"),
     ]
 )
 # Until a span's copies have been counted, two of its fields say what was served of its text: the
@@ -44,7 +47,7 @@ SPAN = np.dtype(
 UNCOUNTED = np.dtype(
     [({"hash": "served", "start": "last"}.get(name, name), kind) for name, kind, *_ in SPAN.descr]
 )
-MOST_EPOCHS = 1 << 16
+MOST_EPOCHS = 2**16 - 1
 
 
 def _counted(texts: Array) -> Array:
@@ -61,71 +64,90 @@ def _counted(texts: Array) -> Array:
         goes_on = known & (reads % copies == texts["copy"]) & (epoch >= texts["epoch"])
         texts["last"], texts["epoch"] = (
             np.where(goes_on, rest, 0),
-            np.maximum(epoch, texts["epoch"]),
+            epoch.clip(texts["epoch"], MOST_EPOCHS),
         )
     texts["served"] = texts["key"]
     return viewed(texts, SPAN)
 
 
-def _unread(spans: Array) -> int:
-    return int((spans["length"] - spans["start"]).sum())
-
-
 class Shuffle(Share):
-    """A channel is an epoch."""
+    """Each group has a queue, and a source without `group_by` is one group.
+
+    The Nth channel has each group's Nth epoch, counted from the one that it goes on in.
+    """
 
     last, record = "sorted", Sorted
 
+    def __init__(self, plan: Plan, instance: str, folder: Path, source: str | None) -> None:
+        super().__init__(plan, instance, folder, source)
+        selection = plan.read("select", Selection)
+        own, train = selection.sources[self.source], selection.sources[self.source].fates["train"]
+        self.groups = {self.source: Group(train.documents, train.tokens, own.first_epoch)}
+        # This is all that decides the spans of every epoch.
+        self.origin = [selection.result, self.source, plan.config.sample.seed]
+        self.grouped: Path | None = None
+        if plan.config.sources[self.source].group_by and train.documents:
+            grouped = plan.read("groups", Grouped)
+            self.groups, file = (
+                grouped.sources[self.source].groups,
+                grouped.file(f"/{self.source}.grouped.npy"),
+            )
+            self.grouped = Path(file.path)
+            self.origin += [file.checksum, digest(list(self.groups.items()))]
+        self.documents, self.tokens = train.documents, train.tokens
+        self.max_epochs = min(plan.config.max_epochs_of(self.source), MOST_EPOCHS)
+        self.first_epochs = np.array([group.first_epoch for group in self.groups.values()])
+        self.unforeseen: set[int] = set()  # The channels that a group has needed unexpectedly.
+        self._sorted_here = cache(self._sort_here)
+
     @cached_property
-    def selection(self) -> Selection:
-        return self.plan.read("select", Selection)
+    def mix(self) -> GroupMix:
+        tokens = {name: max(1, group.tokens) for name, group in self.groups.items()}
+        return GroupMix(self.plan.config, self.source, tokens)
 
-    @property
-    def first_epoch(self) -> int:
-        return self.selection.sources[self.source].first_epoch
-
-    @property
-    def tokens(self) -> int:
-        return self.selection.sources[self.source].fates["train"].tokens
-
-    @property
-    def max_epochs(self) -> float:
-        return min(self.plan.config.max_epochs_of(self.source), MOST_EPOCHS)
-
-    @property
-    def origin(self) -> object:
-        """All that decides the spans of every epoch."""
-        return self.selection.result, self.source, self.plan.config.sample.seed
+    @cached_property
+    def foreseen(self) -> Array:
+        """How many epochs each group is likely to need. A continued one may be nearly over."""
+        wanted = np.zeros(len(self.groups))
+        for phase in new_phases(self.plan):
+            if share := phase.mix.get(self.source):
+                wanted += self.mix.shares(phase) * share * (phase.stop - phase.start) * phase.length
+        epochs = np.ceil(1.01 * wanted / self.mix.tokens)
+        epochs[wanted > 0] += 1 if self.plan.continued else 0
+        found: Array = np.minimum(epochs, math.ceil(self.max_epochs) - self.first_epochs).astype(
+            int
+        )
+        return found
 
     def content(self) -> object:
-        return self.origin, list(self.channels()), self.count
+        return self.origin, self.foreseen.tolist(), self.count
 
     def channels(self) -> range:
-        """The epochs that the phases are likely to need. A continued one may be nearly over."""
-        epochs = math.ceil(1.01 * new_tokens_of(self.plan, self.source) / max(1, self.tokens))
-        stop = self.first_epoch + (epochs + 1 if self.plan.continued else epochs)
-        return range(self.first_epoch, min(stop, math.ceil(self.max_epochs)))
+        return range(self.foreseen.max())
 
     @cached_property
     def history(self) -> History:
         return History(self.corpus)
 
     def _spans_in(
-        self, shard: StoredShard, places: range, fates: Fates, inherited: Fates | None
+        self, shard: StoredShard, places: range, files: dict[str, Fates]
     ) -> Iterator[Array]:
-        offset = 0
+        offset, start = 0, self.corpus.places(self.source).start
         for first, rows in shard.columns("hash", "tokens"):
             if first >= places.stop:
                 return
             ends = offset + np.cumsum(lengths := rows["tokens"])
             offset, own = int(ends[-1]), overlap(places, first, len(lengths)) or slice(0, 0)
-            chosen = own.start + np.flatnonzero(fates.read(first, len(ends))[own] == CODE["train"])
+            fates = files["fates"].read(first, len(ends))
+            chosen = own.start + np.flatnonzero(fates[own] == CODE["train"])
             spans = np.zeros(len(chosen), UNCOUNTED)
             spans["key"], spans["length"] = rows["hash"][chosen], lengths[chosen]
             spans["offset"], spans["shard"] = (ends - lengths)[chosen], shard.number
             spans["document"] = first - shard.places.start + chosen
-            if inherited:  # A near-copy of a read text waits for the epoch after that text's.
-                spans["epoch"] = inherited.read(first, len(ends))[chosen]
+            if "groups" in files:
+                spans["group"] = files["groups"].read(first - start, len(ends))[chosen]
+            if "inherited" in files:  # A near-copy of a read text waits for the epoch after its.
+                spans["epoch"] = files["inherited"].read(first, len(ends))[chosen]
                 uses = self.history.read(first, len(ends)).take(chosen)
                 spans["served"], spans["last"] = (
                     uses["tokens"],
@@ -136,74 +158,79 @@ class Shuffle(Share):
     def spans(self, channel: int) -> Iterator[Array]:
         """They are the same in every epoch, so only the first channel has them."""
         plan, places = self.plan, self.own(self.corpus.places(self.source))
+        paths = {"fates": plan.paths.fates, "groups": self.grouped}
+        paths["inherited"] = plan.paths.inherited if plan.continued else None
         with ExitStack() as stack:
-            fates = stack.enter_context(open_fates(plan.paths.fates))
-            inherited = None
-            if plan.continued:
-                inherited = stack.enter_context(open_fates(plan.paths.inherited))
-            for shard in self.corpus.shards_with(places) if channel == self.first_epoch else ():
-                yield from self._spans_in(shard, places, fates, inherited)
-
-    @property
-    def documents(self) -> int:
-        return self.selection.sources[self.source].fates["train"].documents
+            files = {name: stack.enter_context(open_fates(p)) for name, p in paths.items() if p}
+            for shard in self.corpus.shards_with(places) if channel == 0 else ():
+                yield from self._spans_in(shard, places, files)
 
     @cached_property
     def _table(self) -> Table:
         with table_writer(self.folder / "spans.npy", SPAN, sync=False) as table:
-            for block in self.spill(self.spans, self.documents, self.first_epoch).in_order():
+            for block in self.spill(self.spans, self.documents).in_order():
                 table.append(_counted(viewed(block, UNCOUNTED)))
         return Table(table.path)
 
-    def ranked(self, epoch: int) -> Iterator[Array]:
-        key = np.uint64(text_hash(f"{self.plan.config.sample.seed} {self.source} {epoch}"))
+    def _by_group(self, ranks: Array, groups: Array) -> Array:
+        """Give each group a range of keys that is as wide as it is large, to keep them even."""
+        sizes = np.array([group.documents for group in self.groups.values()], np.uint64)
+        widths = sizes * np.uint64(2**63 // self.documents * 2 - 2)
+        within = (ranks / 2.0**64 * widths[groups]).astype(np.uint64)
+        keys: Array = (np.cumsum(widths) - widths)[groups] + np.minimum(within, widths[groups] - 1)
+        return keys
+
+    def ranked(self, channel: int) -> Iterator[Array]:
+        epochs = self.first_epochs + channel
+        seed = f"{self.plan.config.sample.seed} {self.source}"
+        keys = np.array([text_hash(f"{seed} {epoch}") for epoch in epochs], np.uint64)
+        if channel not in self.unforeseen:
+            epochs = np.where(channel < self.foreseen, epochs, -1)
         for spans in self._table.blocks():
-            spans = spans.compress(spans["epoch"] <= epoch)
-            spans["start"][spans["epoch"] != epoch] = 0
-            spans["epoch"] = epoch
-            spans["key"] = ranks(mix(spans["hash"] ^ key), spans["copy"])
+            spans = spans.compress(spans["epoch"] <= epochs[spans["group"]])
+            spans["start"][spans["epoch"] != epochs[spans["group"]]] = 0
+            spans["epoch"] = epochs[spans["group"]]
+            spans["key"] = ranks(mix(spans["hash"] ^ keys[spans["group"]]), spans["copy"])
             spans["key"][spans["start"] > 0] = 0  # A document that was begun is finished first.
+            if self.grouped:
+                spans["key"] = self._by_group(spans["key"], spans["group"])
             yield spans
 
-    def in_order(self, epoch: int) -> Iterator[Array]:
-        return (
-            viewed(block, SPAN)
-            for block in self.spill(self.ranked, self.documents, epoch).in_order()
-        )
+    def _sort(self, channel: int, table: TableWriter) -> SortedEpoch:
+        start, (rows, tokens) = table.rows, np.zeros((2, len(self.groups)), np.int64)
+        for block in self.spill(self.ranked, self.documents, channel).in_order():
+            table.append(spans := viewed(block, SPAN))
+            firsts, sizes = key_runs(spans["group"])
+            unread = (spans["length"] - spans["start"]).astype(np.int64)
+            rows[spans["group"][firsts]] += sizes
+            tokens[spans["group"][firsts]] += np.add.reduceat(unread, firsts)
+        edges = start + np.cumulative_sum(rows, include_initial=True)
+        return SortedEpoch(edges.tolist(), tokens.tolist())
 
     def result(self) -> Sorted:
-        record = Sorted()
-        with table_writer(
-            self.plan.paths.sample / f"queues/{self.instance}.sorted.npy", SPAN
-        ) as table:
-            for epoch in self.channels():
-                start, tokens = table.rows, 0
-                for spans in self.in_order(epoch):
-                    table.append(spans)
-                    tokens += _unread(spans)
-                record.epochs[str(epoch)] = SortedEpoch((start, table.rows), tokens)
-        record.files = [table.stored()]
-        return record
+        path = self.plan.paths.sample / f"queues/{self.instance}.sorted.npy"
+        with table_writer(path, SPAN) as table:
+            epochs = [self._sort(channel, table) for channel in self.channels()]
+        return Sorted(files=[table.stored()], epochs=epochs)
 
-    def _unread_in(self, epoch: int) -> int:
-        if not self.plan.continued:
-            return self.tokens
-        return sum(map(_unread, self.ranked(epoch)))
+    def _sort_here(self, channel: int, is_for_all: bool) -> list[tuple[Table, SortedEpoch]]:
+        self.unforeseen = {channel} if is_for_all else set()
+        with table_writer(self.folder / f"{channel}-{is_for_all}.npy", SPAN, sync=False) as table:
+            epoch = self._sort(channel, table)
+        return [(Table(table.path), epoch)]
 
-    def epoch(self, number: int, skipped: int = 0) -> tuple[int, Iterator[Array]]:
-        """An epoch's tokens, and its spans after the first few. It is sorted here if no job has."""
-        parts = [self.plan.read(step, Sorted) for step in jobs_of(self.plan, "sorted", self.source)]
-        if not parts or str(number) not in parts[0].epochs:
-            return self._unread_in(number), _after(self.in_order(number), skipped)
-        blocks = []
-        for part in parts:
-            start, stop = part.epochs[str(number)].rows
-            blocks.append(Table(part.file(".npy").path).blocks(stop, start + skipped))
-            skipped = max(0, skipped - (stop - start))
-        return sum(part.epochs[str(number)].tokens for part in parts), chain.from_iterable(blocks)
+    @cached_property
+    def _sorted_by_jobs(self) -> list[tuple[Table, Sorted]]:
+        steps = jobs_of(self.plan, "sorted", self.source)
+        records = (self.plan.read(step, Sorted) for step in steps)
+        return [(Table(record.file(".npy").path), record) for record in records]
 
-
-def _after(blocks: Iterator[Array], skipped: int) -> Iterator[Array]:
-    for block in blocks:
-        yield block[skipped:]
-        skipped = max(0, skipped - len(block))
+    def epoch(self, group: int, number: int) -> tuple[int, list[tuple[Table, range]]]:
+        """The tokens of a group's epoch, and where its spans are. It may be sorted just now."""
+        channel = number - int(self.first_epochs[group])
+        if (is_foreseen := bool(channel < self.foreseen[group])) and self._sorted_by_jobs:
+            parts = [(table, record.epochs[channel]) for table, record in self._sorted_by_jobs]
+        else:
+            parts = self._sorted_here(channel, not is_foreseen)
+        places = [(table, range(*epoch.edges[group : group + 2])) for table, epoch in parts]
+        return sum(epoch.tokens[group] for _, epoch in parts), places

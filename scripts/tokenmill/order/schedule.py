@@ -12,6 +12,7 @@ import numpy as np
 from tokenmill.base.compiled import compiled_if_worth_it
 from tokenmill.bundle.order import Phase
 from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import joined
 from tokenmill.plan.mix import PERIOD, rows_after
 
 
@@ -52,3 +53,14 @@ class Schedule:
         periods, rest = divmod(rows, PERIOD)
         extra = np.bincount(self._period(periods)[:rest], minlength=len(self.mix))
         return [int(count) for count in extra + rows_after(self.mix, periods)]
+
+
+def interleaved(turns: Array, blocks: list[Array], sizes: list[Array]) -> tuple[Array, Array]:
+    """Deal out rows that were read queue by queue. `turns` has each row's queue.
+
+    `blocks` hold the pieces, and `sizes` how many each row has. Returns both in the new order.
+    """
+    places, by_queue = np.argsort(np.argsort(turns, kind="stable")), np.concatenate(sizes)
+    per_row = by_queue[places]
+    shifts = np.repeat(np.cumsum(by_queue)[places] - np.cumsum(per_row), per_row)
+    return joined(blocks).take(shifts + np.arange(len(shifts))), per_row

@@ -18,14 +18,16 @@ from tokenmill.bundle.origins import PIECE, ROW_HASHES
 from tokenmill.corpus.documents import Corpus
 from tokenmill.corpus.gather import Gatherer
 from tokenmill.corpus.passes import passed_files, run_of
+from tokenmill.corpus.scored import Scored
 from tokenmill.formats.exchange import Inbox, send
 from tokenmill.formats.indexed import DTYPES, dtype_code, write_idx
+from tokenmill.formats.masks import mask_writer
 from tokenmill.formats.shard import Array
-from tokenmill.formats.spills import in_sorted_blocks, joined, regrouped
+from tokenmill.formats.spills import in_sorted_blocks, regrouped
 from tokenmill.formats.tables import Column, Table, Tables, TableWriter, table_writer
-from tokenmill.order.job import FIRSTS, PIECES
+from tokenmill.order.job import FIRSTS, GROUPS, PIECES
 from tokenmill.order.scatter import START, Blocks, Pool
-from tokenmill.order.schedule import Schedule
+from tokenmill.order.schedule import Schedule, interleaved
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.steps.records import Queued
@@ -42,6 +44,7 @@ class Chunk(NamedTuple):
     sources: Array
     per_row: Array
     pieces: Array
+    groups: Array  # It is empty unless a source of the segment has some.
 
 
 def _phase_of(plan: Plan, segment: Segment) -> Phase:
@@ -49,11 +52,18 @@ def _phase_of(plan: Plan, segment: Segment) -> Phase:
     return next(each for each in plan.order.phases if each.stop > segment.start)
 
 
+def _has_groups(plan: Plan, segment: Segment) -> bool:
+    return any(plan.config.sources[name].group_by for name in segment.sources)
+
+
 def _chunks(plan: Plan, segment: Segment) -> Iterator[Chunk]:
     phase = _phase_of(plan, segment)
     schedule, records = Schedule(phase), [plan.read(f"queue/{s}", Queued) for s in segment.sources]
     tables = [
-        [Tables(f.path for f in record.files if f.path.endswith(end)) for end in (PIECES, FIRSTS)]
+        [
+            Tables(f.path for f in record.files if f.path.endswith(end))
+            for end in (PIECES, FIRSTS, GROUPS)
+        ]
         for record in records
     ]
     start, stop = segment.start - phase.start, segment.stop - phase.start
@@ -61,18 +71,18 @@ def _chunks(plan: Plan, segment: Segment) -> Iterator[Chunk]:
     for row in range(start, stop, step := max(1, TOKENS_AT_ONCE // segment.length)):
         sources = schedule.sources(row, min(row + step, stop))
         counts, blocks, sizes = np.bincount(sources, minlength=len(tables)), list[Array](), []
+        groups = np.zeros(len(sources) if _has_groups(plan, segment) else 0, np.uint16)
         for source in np.flatnonzero(counts):
-            pieces, firsts = tables[source]
+            pieces, firsts, of_rows = tables[source]
             rows = range(cursors[source], cursors[source] + counts[source] + 1)
             edges = np.concatenate(list(firsts.blocks(rows)))
             blocks += pieces.blocks(range(edges[0], edges[-1]))
             sizes.append(np.diff(edges))
+            if len(of_rows):
+                groups[sources == source] = np.concatenate(list(of_rows.blocks(rows[:-1])))
         cursors += counts
-        # The rows were read source by source. This finds each one's place among those.
-        places, by_source = np.argsort(np.argsort(sources, kind="stable")), np.concatenate(sizes)
-        per_row = by_source[places]
-        shifts = np.repeat(np.cumsum(by_source)[places] - np.cumsum(per_row), per_row)
-        yield Chunk(sources, per_row, joined(blocks).take(shifts + np.arange(len(shifts))))
+        mixed, per_row = interleaved(sources, blocks, sizes)
+        yield Chunk(sources, per_row, mixed, groups)
 
 
 def _canary_tokens(segment: Segment) -> int:
@@ -124,19 +134,31 @@ class _Segment:
             self.unpadded += int(chunk.pieces["size"].sum(where=chunk.pieces["length"] > 0))
         shards = [s for source in self.segment.sources for s in self.corpus.sources[source]]
         self.first_tokens = np.array([shard.first_token for shard in shards], np.uint64)
-        checksums = [shard.checked.checksum for shard in shards]
+        self.shards, checksums = shards, [shard.checked.checksum for shard in shards]
+        checksums += [shard.checked.sidecar_checksum for shard in shards if self.segment.has_mask]
         self.content = planned.hexdigest(), checksums, self.corpus.checked.vocab_size
 
-    def requests(self, blocks: Blocks) -> Iterator[Array]:
+    def _starts(self, chunk: Chunk) -> Array:
+        """Where each piece starts among the corpus's tokens. Padding lies past their end."""
         counts = (len(self.corpus.sources[name]) for name in self.segment.sources)
-        first_shards = np.cumsum([0, *counts])
+        pieces, first_shards = chunk.pieces, np.cumsum([0, *counts])
+        shards = np.repeat(first_shards[chunk.sources], chunk.per_row) + pieces["shard"]
+        starts = self.first_tokens[shards] + pieces["offset"] + pieces["start"]
+        return np.where(pieces["length"], starts, self.corpus.tokens)
+
+    def requests(self, blocks: Blocks) -> Iterator[Array]:
         place = int(blocks.edges[blocks.of_segment[self.segment.prefix].start])
-        for sources, per_row, pieces in _chunks(self.plan, self.segment):
-            shards = np.repeat(first_shards[sources], per_row) + pieces["shard"]
-            starts = self.first_tokens[shards] + pieces["offset"] + pieces["start"]
-            ends = place + np.cumsum(sizes := pieces["size"].astype(np.uint64))
-            place = int(ends[-1])
-            yield np.column_stack([starts, ends - sizes, sizes]).compress(pieces["length"] > 0, 0)
+        for chunk in _chunks(self.plan, self.segment):
+            ends = place + np.cumsum(sizes := chunk.pieces["size"].astype(np.uint64))
+            place, rows = int(ends[-1]), np.column_stack([self._starts(chunk), ends - sizes, sizes])
+            yield rows.compress(chunk.pieces["length"] > 0, axis=0)
+
+    def _write_mask(self) -> Stored:
+        scored = Scored(self.shards)
+        with mask_writer(self.prefix) as mask:
+            for chunk in _chunks(self.plan, self.segment):
+                mask.append(scored.of(self._starts(chunk), chunk.pieces["size"]))
+        return mask.table.stored()
 
     def _pools(self, spill: Path) -> tuple[Blocks, Iterable[Pool]]:
         """The pieces of each of the segment's blocks."""
@@ -186,18 +208,18 @@ class _Segment:
                 f"{self.prefix} would hold more pieces of documents than Megatron can number. "
                 "Lower `sample.part_size` and `shards.job_size`."
             )
+        width = 3 if _has_groups(self.plan, self.segment) else 2
         with temporary_folder(self.prefix) as spill:
             tokens, hashes = self._write_tokens(spill)
             with (
                 table_writer(Path(f"{self.prefix}{PIECES}"), PIECE, rows=self.pieces) as all_pieces,
-                table_writer(Path(f"{self.prefix}{ROWS}"), "<u4", 2, rows=self.rows) as rows,
+                table_writer(Path(f"{self.prefix}{ROWS}"), "<u4", width, rows=self.rows) as rows,
                 table_writer(spill / "counts.npy", "<i4", sync=False) as counts,
             ):
-                for sources, per_row, pieces in _chunks(self.plan, self.segment):
+                for sources, per_row, pieces, groups in _chunks(self.plan, self.segment):
                     last = pieces.take(np.cumsum(per_row) - 1)
-                    rows.append(
-                        np.column_stack([sources, np.where(last["length"], 0, last["size"])])
-                    )
+                    padding = np.where(last["length"], 0, last["size"])
+                    rows.append(np.column_stack([sources, padding, groups][:width]))
                     all_pieces.append(pieces)
                     counts.append(per_row)
             columns = Column(Table(all_pieces.path), "size"), Column(Table(counts.path), ...)
@@ -205,7 +227,8 @@ class _Segment:
             index = write_idx(
                 Path(f"{self.prefix}.idx"), code, *columns, _canary_tokens(self.segment)
             )
-        return Step(files=[tokens, index, rows.stored(), all_pieces.stored(), hashes])
+        masks = [self._write_mask()] if self.segment.has_mask else []
+        return Step(files=[tokens, index, rows.stored(), all_pieces.stored(), hashes, *masks])
 
 
 def request(plan: Plan, kind: str, name: str) -> Step:

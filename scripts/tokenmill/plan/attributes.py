@@ -8,6 +8,7 @@ from tokenmill.base.files import digest
 from tokenmill.base.sections import listed
 from tokenmill.config.curation import FUNCTION
 from tokenmill.config.filters import FILTERS
+from tokenmill.config.groups import CLUSTER_SIZE
 from tokenmill.config.model import Config
 from tokenmill.plan.model import Attribute
 from tokenmill.plan.user_code import code_checksum
@@ -26,6 +27,19 @@ def function_attribute(name: str) -> Attribute:
     assert match is not None
     code = None if match["version"] else code_checksum(match["module"])
     return _attribute("function", name, code)
+
+
+def counts_clusters(config: Config, source: str, column: str) -> bool:
+    """Whether a column of `group_by` is the size of a document's cluster of near-duplicates."""
+    is_field = column in listed(config.sources[source].fields)
+    return column == CLUSTER_SIZE and bool(config.sample.near) and not is_field
+
+
+def uses_clusters(config: Config) -> bool:
+    columns = (
+        (name, column) for name, source in config.sources.items() for column in source.group_by
+    )
+    return any(counts_clusters(config, name, column) for name, column in columns)
 
 
 def plan_attributes(config: Config, name: str, signed: bool = False) -> list[Attribute]:
@@ -48,5 +62,6 @@ def plan_attributes(config: Config, name: str, signed: bool = False) -> list[Att
         found.append(_attribute("quality"))
     if config.sample.near or signed:
         found.append(_attribute("signature"))
-    fields = dict.fromkeys([*listed(source.fields), *source.keep])
+    grouped = (key for key in source.group_by if not counts_clusters(config, name, key))
+    fields = dict.fromkeys([*listed(source.fields), *source.keep, *grouped])
     return found + [_attribute("field", field) for field in fields if field not in taken]

@@ -17,6 +17,7 @@ from tokenmill.config.curation import comparisons_in
 from tokenmill.config.model import Config, Shards, Source
 from tokenmill.plan.attributes import plan_attributes
 from tokenmill.plan.changes import changes_since_last_run
+from tokenmill.plan.composition import plan_composition
 from tokenmill.plan.mix import (
     overlap_refusal,
     tokens_read,
@@ -24,7 +25,7 @@ from tokenmill.plan.mix import (
     trained_sources,
     weight_shares,
 )
-from tokenmill.plan.model import Plan, PlannedShard, SourcePlan
+from tokenmill.plan.model import Composition, Plan, PlannedShard, SourcePlan
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
 from tokenmill.plan.timeline import later_drops, plan_order, require_same_tokenizer
@@ -75,7 +76,9 @@ def _read_twice(config: Config, resolved: dict[str, Resolved]) -> list[str]:
     problems, first_reader = {}, dict[tuple[str, str], str]()
     for name, found in resolved.items():
         source = config.sources[name]
-        takes_all = not (source.keep or source.filters or config.sample.dedup or config.order)
+        takes_all = not (
+            source.keep or source.filters or source.edit or config.dedups(name) or config.order
+        )
         options = digest(source.read_options())
         for file in found.files if takes_all and source.weight != 0 and len(resolved) > 1 else ():
             other = first_reader.setdefault((options, file.path), name)
@@ -116,7 +119,13 @@ def _resolve_all(
     return resolved, evaluations
 
 
-def _shard_key(config: Config, source: Source, tokenizer_key: str, options: ReadOptions) -> str:
+def _shard_key(
+    config: Config,
+    source: Source,
+    tokenizer_key: str,
+    options: ReadOptions,
+    composition: Composition,
+) -> str:
     language = config.tokenizer.language if config.tokenizer.unit == "sentence" else None
     # With no bad record allowed, the size limit can fail a shard but never change one.
     if not source.max_bad_records:
@@ -130,6 +139,7 @@ def _shard_key(config: Config, source: Source, tokenizer_key: str, options: Read
     changed = {name: value for name, value in given.items() if value != usual[name]}
     settings = language, config.tokenizer.engine, config.shards.dtype
     changed |= {"tokenized": True} if source.tokenized else {}
+    changed |= {"composition": composition} if composition != Composition() else {}
     if language and (splitter := version("sentencex")) != FIRST_SPLITTER:
         changed["sentencex"] = splitter
     return digest(SHARD_VERSION, tokenizer_key, *settings, changed, length=10)
@@ -169,6 +179,16 @@ def _annotated(sources: dict[str, SourcePlan], most: int) -> dict[str, list[str]
     return found
 
 
+def _name_twins(sources: dict[str, SourcePlan]) -> None:
+    readers: dict[str, list[str]] = {}
+    for name, source in sources.items() if len(sources) > 1 else ():
+        for shard in source.shards:
+            readers.setdefault(shard.partition("/")[2], []).append(name)
+    for names in {tuple(names) for names in readers.values() if len(names) > 1}:
+        for name in names:
+            sources[name].twins = sorted({*sources[name].twins, *names})
+
+
 def build_plan(config: Config) -> Planned:
     paths, trainers = Paths.of(config), configure_trainers(config)
     tokenizer_plan, tokenizer, tokenizer_key = plan_tokenizer(config, paths)
@@ -178,10 +198,11 @@ def build_plan(config: Config) -> Planned:
     notices += later_drops(order, continued)
     if order and tokenizer:
         require_same_tokenizer(order, tokenizer)
-    attributes, guards_holdouts = {}, bool(continued and continued.similarity)
+    compositions, attributes, guards_holdouts = {}, {}, bool(continued and continued.similarity)
     for name in config.sources:
         with about(f"sources.{name}"):
             attributes[name] = plan_attributes(config, name, guards_holdouts)
+            compositions[name] = plan_composition(config, name, tokenizer)
     resolved, evaluations = _resolve_all(config, paths, trainers)
 
     sizes = {name: sum(f.size or 0 for f in found.files) for name, found in resolved.items()}
@@ -192,7 +213,8 @@ def build_plan(config: Config) -> Planned:
         options = config.sources[name].read_options(found.text_field)
         if options.where and (text := _plain_text_among(found.files, options)):
             raise UsageError(f"sources.{name}: {nothing_to_filter(text)}")
-        folder = f"{name}/{_shard_key(config, config.sources[name], tokenizer_key, options)}"
+        key = _shard_key(config, config.sources[name], tokenizer_key, options, compositions[name])
+        folder = f"{name}/{key}"
         named = cut_shards(name, found.files, config.shards.size, paths.shards / folder)
         cut = {f"{folder}/{label}": shard for label, shard in named.items()}
         sources[name] = SourcePlan(
@@ -205,11 +227,13 @@ def build_plan(config: Config) -> Planned:
             found.revision,
             found.root,
             attributes[name],
+            compositions[name],
         )
         shards |= cut
         advice = comparisons_in(config.sources[name].where)
         notices += [f"sources.{name}: {text}" for text in (*found.notices, *advice)]
     name_downloads(shards.values())
+    _name_twins(sources)
     plan = Plan(
         config=config,
         paths=paths,

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from tokenmill.base.files import Record, Stored, find_record, read_record
 from tokenmill.bundle.manifest import File, Part, TrainerFlags
@@ -71,6 +71,26 @@ class Attribute(Struct, frozen=True):
     key: str  # It names the files, and changes whenever their values would.
 
 
+class Edit(Struct, frozen=True):
+    name: str  # A built-in edit's, or MODULE:FUNCTION.
+    key: str  # It changes whenever the edit's results would.
+
+
+class ChatPlan(Struct):
+    template: str
+    variables: dict[str, str]  # The names of the special tokens, such as `eos_token`.
+    masks: bool  # Whether only the answers are scored.
+
+
+class Composition(Struct, omit_defaults=True):
+    """What is done to a source's records between the reader and the tokenizer."""
+
+    edits: list[Edit] = []
+    fields: tuple[str, ...] = ()  # Those that the user's edits see.
+    chat: ChatPlan | None = None
+    has_markers: bool = False  # Whether special tokens in its texts, or its template's, become ids.
+
+
 class SourcePlan(Struct):
     options: ReadOptions
     shards: list[str]
@@ -81,6 +101,8 @@ class SourcePlan(Struct):
     revision: str | None = None
     root: str | None = None  # The folder that its files' names are relative to.
     attributes: list[Attribute] = []
+    composition: Composition = field(default_factory=Composition)
+    twins: list[str] = []  # The sources that read some file just as it does, itself among them.
 
 
 class TokenizerPlan(Struct):

@@ -74,6 +74,10 @@ class Paths(Struct):
         return self.run / "holdouts.json"
 
     @property
+    def quantiles(self) -> Path:
+        return self.run / "quantiles.json"
+
+    @property
     def summary(self) -> Path:
         return self.run / "summary.json"
 

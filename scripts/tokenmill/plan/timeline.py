@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from tokenmill.base.errors import UsageError, about, require
 from tokenmill.base.files import find_record, read_record
 from tokenmill.bundle.compare import Divergence
 from tokenmill.bundle.manifest import CONTENTS, Contents, read_manifest
-from tokenmill.bundle.order import SEGMENT_ENDINGS, Order, Phase, Segment, require_order
+from tokenmill.bundle.order import Order, Phase, Segment, require_order
 from tokenmill.bundle.origins import NEAR_SETTING, NearSetting
 from tokenmill.config.curation import NearDuplicates
+from tokenmill.config.groups import source_in
 from tokenmill.config.model import Config
 from tokenmill.config.order import ContinueFrom, OrderSettings
 from tokenmill.plan.mix import trained_sources, weight_shares
@@ -33,9 +35,14 @@ def _phases(config: Config, settings: OrderSettings) -> Iterator[Phase]:
     for number, phase in enumerate(settings.phases, 1):
         length, weights = phase.length or settings.length or 0, phase.mix or usual
         stop, total = start + -(-phase.tokens // length), math.fsum(weights.values())
-        mix = {name: weight / total for name, weight in sorted(weights.items()) if weight}
-        name = phase.name or f"phase-{number}"
-        yield Phase(name, start, stop, length, phase.packing or settings.packing, mix)
+        patterns = {key: weight / total for key, weight in sorted(weights.items()) if weight}
+        mix = dict.fromkeys(sorted(map(source_in, patterns)), 0.0)
+        for pattern, share in patterns.items():
+            mix[source_in(pattern)] += share
+        name, packing = phase.name or f"phase-{number}", phase.packing or settings.packing
+        yield Phase(
+            name, start, stop, length, packing, mix, patterns=UNSET if patterns == mix else patterns
+        )
         start = stop
 
 
@@ -127,16 +134,18 @@ def _continue(order: Order, settings: ContinueFrom, near: NearDuplicates | None)
         order.sample_of(rows) == settings.samples,
         f"`drop` would change the {settings.samples:,} samples that stay. Keep fewer of them.",
     )
-    kept = [p if p.stop <= rows else replace(p, stop=rows, epochs={}) for p in old.phases]
+    kept = [
+        p if p.stop <= rows else replace(p, stop=rows, epochs={}, groups=UNSET) for p in old.phases
+    ]
     later = [replace(phase, start=max(phase.start, rows)) for phase in order.phases]
     order.phases = [phase for phase in (*kept, *later) if phase.start < phase.stop]
     order.segments = [replace(s, stop=min(s.stop, rows)) for s in old.segments if s.start < rows]
     order.tokenizer, order.bos, order.eos = old.tokenizer, old.bos, old.eos
-    order.held_out = old.held_out
+    order.held_out, order.groups = old.held_out, old.groups
     splits = read_record(bundle / "data" / CONTENTS, Contents).splits
     del splits["train"]
-    paths = [p.prefix + end for some in splits.values() for p in some for end in (".bin", ".idx")]
-    paths += [segment.prefix + end for segment in order.segments for end in SEGMENT_ENDINGS]
+    paths = [p.prefix + end for some in splits.values() for p in some for end in p.endings]
+    paths += [segment.prefix + end for segment in order.segments for end in segment.endings]
     files = {path: listed[path] for path in paths}
     return Continued(str(bundle), rows, splits, files, _least_similarity(bundle, near))
 
@@ -154,6 +163,7 @@ def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
     smallest = config.sample.part_size / BYTES_PER_TOKEN
     largest = SEGMENT_OF_JOB * config.shards.job_size / BYTES_PER_TOKEN
     for segment in _segments(order.phases, continued.rows if continued else 0, smallest, largest):
+        segment.has_mask = any(config.sources[name].has_mask for name in segment.sources) or UNSET
         order.segments.append(segment)
         if len(order.segments) > MOST_SEGMENTS:
             raise UsageError(

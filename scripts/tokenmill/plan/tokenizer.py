@@ -76,11 +76,15 @@ def plan_tokenizer(config: Config, paths: Paths) -> tuple[TokenizerPlan, DataTok
         return trained, None, digest(trained.name.removeprefix(TRAINED), asked)
     vocabulary = load_vocabulary(_pinned(settings.source or ""), pattern=settings.pattern)
     special = special_ids_of(vocabulary, settings)
+    key = digest(vocabulary.digest, special)
+    if any(source.has_markers for source in config.sources.values()):
+        size = max([special.vocab_size, *(id + 1 for id in vocabulary.extra.values())])
+        special = SpecialIds(size, special.bos, special.eos)
     folder = paths.tokenizers / digest(vocabulary.digest, vocabulary.settings)
     planned = TokenizerPlan(
         str(folder), vocabulary.main, vocabulary.digest, special, vocabulary.extra
     )
-    return planned, DataTokenizer(vocabulary, special), digest(vocabulary.digest, special)
+    return planned, DataTokenizer(vocabulary, special), key
 
 
 def missing_engine(settings: Tokenizer, tokenizer: DataTokenizer | None) -> list[str]:

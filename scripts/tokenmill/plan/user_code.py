@@ -1,4 +1,4 @@
-"""Tell when a scoring function's code has changed. Importing it might take the head minutes."""
+"""Tell when a user's function has changed. Importing it might take the head minutes."""
 
 import ast
 import os
@@ -47,7 +47,7 @@ def code_checksum(module: str) -> str:
     """Covers the module's file, and all of the user's own that it imports, at any depth."""
     if (main := _files_of(module)[-1]) is None:
         raise UsageError(
-            f"annotate: there is no {module.replace('.', '/')}.py in {os.getcwd()} or on Python's "
+            f"there is no {module.replace('.', '/')}.py in {os.getcwd()} or on Python's "
             "path. Put it there. If only jobs can import it, state a version: MODULE:FUNCTION@1."
         )
     found, waiting = {module: main}, [module, *_imported_by(module, main)]

@@ -14,6 +14,7 @@ from tokenmill.base.errors import InputError, TokenmillError, about
 from tokenmill.config.curation import filter_limits
 from tokenmill.config.model import Config
 from tokenmill.curate.conditions import describe, judge
+from tokenmill.edit.compose import Documents, compose
 from tokenmill.formats.attributes import Values
 from tokenmill.formats.shard import Array
 from tokenmill.plan.model import Plan
@@ -27,6 +28,7 @@ from tokenmill.sources.model import InputFile
 from tokenmill.steps.planning import plan_run
 from tokenmill.tokenize.encode import split_sentences
 from tokenmill.tokenize.imports import Importer
+from tokenmill.tokenize.marked import MarkedEncoder
 from tokenmill.tokenizer.reference import decode_documents, load_reference
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
@@ -39,10 +41,26 @@ MOST_FILES, MOST_BLOCKS = 8, 16  # A source that has no document this early is n
 class Found:
     places: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    originals: list[str] = field(default_factory=list)  # Before any edit.
     rows: list[list[object] | None] = field(default_factory=list)
     ids: list[Array] = field(default_factory=list)  # With BOS and EOS, if there is a tokenizer.
     dropped: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
+
+
+def _shown(text: str, start: int = 0) -> str:
+    more = f" ... ({len(text):,} characters)" if len(text) > start + TEXT_SHOWN else ""
+    return f"{'... ' if start else ''}{text[start : start + TEXT_SHOWN]!r}{more}"
+
+
+def _before_and_after(before: str, after: str) -> Iterator[str]:
+    """Both are shown from a little before their first difference."""
+    same = next(
+        (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), len(after)
+    )
+    start = same - TEXT_SHOWN // 4 if same > TEXT_SHOWN // 2 else 0
+    yield f"    before   {_shown(before, start)}"
+    yield f"    after    {_shown(after, start)}"
 
 
 class SourcePreview:
@@ -53,7 +71,11 @@ class SourcePreview:
             plan.sources[name],
             Found(),
         )
-        self.fields = tuple(each.name for each in self.planned.attributes if each.kind == "field")
+        composition, attributes = self.planned.composition, self.planned.attributes
+        self.fields = composition.fields + tuple(a.name for a in attributes if a.kind == "field")
+        self.marked = (
+            MarkedEncoder(tokenizer, composition) if tokenizer and composition.has_markers else None
+        )
         self.options = structs.replace(self.planned.options, stored_fields=self.fields)
         self.reference = load_reference(tokenizer.vocabulary) if tokenizer else None
 
@@ -62,18 +84,20 @@ class SourcePreview:
         try:
             for _, block in zip(range(MOST_BLOCKS), read(Piece(path), self.options), strict=False):
                 records = parse(block, self.options)
-                pairs = [
-                    pair
-                    for pair in zip(records.lines, records.texts, strict=True)
-                    if pair[1].strip()
-                ]
-                pairs = pairs[: self.count - len(found.texts)]
-                for line, text in pairs:
-                    found.places.append(f"{file.path}, {records.unit} {base + line}")
-                    found.texts.append(text)
-                    found.rows.append(records.values.get(line))
-                last = pairs[-1][0] if len(found.texts) == self.count else records.span
-                for drop in (drop for drop in records.drops if drop.line <= last):
+                made = compose(records, self.planned.composition)
+                for n in range(len(made.texts)):
+                    if len(found.texts) == self.count:
+                        break
+                    if (ids := self._encode(made, n)) is not None and not len(ids):
+                        continue
+                    found.places.append(f"{file.path}, {records.unit} {base + made.lines[n]}")
+                    found.texts.append(made.texts[n])
+                    found.originals.append(made.originals[n])
+                    found.rows.append(records.values.get(last := made.lines[n]))
+                    found.ids += [] if ids is None else [ids]
+                if len(found.texts) < self.count:
+                    last = records.span
+                for drop in (drop for drop in made.drops if drop.line <= last):
                     if drop.cause and found.dropped[drop.reason] >= self.source.max_bad_records:
                         raise TokenmillError(
                             f"{file.path}, {records.unit} {base + drop.line}: {drop.cause}."
@@ -110,12 +134,28 @@ class SourcePreview:
                 break
         found.notices += importer.notices()
 
-    def _encode(self, text: str) -> Array:
-        assert self.tokenizer and self.reference
-        settings, special = self.plan.config.tokenizer, self.tokenizer.special
-        parts = split_sentences(text, settings.language) if settings.unit == "sentence" else [text]
+    def _encode(self, made: Documents, number: int) -> Array | None:
+        """None without a tokenizer, and no ids for a chat that is dropped."""
+        if not (self.tokenizer and self.reference):
+            return None
+        settings, special, text = (
+            self.plan.config.tokenizer,
+            self.tokenizer.special,
+            made.texts[number],
+        )
+        if self.marked and made.chats:
+            one = Documents([text], [made.lines[number]], [], made.drops, [made.chats[number]])
+            if not len(ids := self.marked.chats(one)[0][0]):
+                return ids
+        elif self.marked:
+            ids = self.marked.texts([text], self.reference)[0][0]
+        else:
+            parts = (
+                split_sentences(text, settings.language) if settings.unit == "sentence" else [text]
+            )
+            ids = np.concatenate([[], *self.reference.encode(parts)])
         bos, eos = ([] if mark is None else [mark] for mark in (special.bos, special.eos))
-        return np.concatenate([bos, *self.reference.encode(parts), eos]).astype(np.int64)
+        return np.concatenate([bos, ids, eos]).astype(np.int64)
 
     def read(self) -> None:
         shards = (self.plan.shards[shard] for shard in self.planned.shards)
@@ -135,8 +175,6 @@ class SourcePreview:
                 self._read_text(file, file.path, True)
             if len(self.found.texts) == self.count:
                 break
-        if self.tokenizer and not self.source.tokenized:
-            self.found.ids = list(map(self._encode, self.found.texts))
 
     def _measure(self) -> tuple[dict[str, Values], dict[str, Array]]:
         """The documents' fields and computed columns, and their counts for the filters."""
@@ -190,8 +228,10 @@ class SourcePreview:
         columns, counts = self._measure() if found.texts else ({}, {})
         for row, (place, text) in enumerate(zip(found.places, found.texts, strict=True)):
             yield f"  {place}"
-            more = f" ... ({len(text):,} characters)" if len(text) > TEXT_SHOWN else ""
-            yield f"    text     {text[:TEXT_SHOWN]!r}{more}"
+            if self.source.edit and not self.source.chat and found.originals[row] != text:
+                yield from _before_and_after(found.originals[row], text)
+            else:
+                yield f"    text     {_shown(text)}"
             for name, values in reversed(columns.items()):
                 yield f"    field    {name}: {repr(values[row])[:TEXT_SHOWN]}"
             if found.ids:

@@ -62,7 +62,8 @@ def bundle(plan: Plan) -> Bundled:
             trainers[trainer.name] = prepare_trainer(plan, trainer)
     publish = plan.config.publish
     mode, max_size = (publish.data, publish.max_size) if publish else ("copy", None)
-    flags = per_split_flags(splits)
+    has_masks = any(part.has_mask for parts in splits.values() for part in parts)
+    flags = {} if has_masks else per_split_flags(splits)
     name, limits = plan.config.name, repeatable_sources(plan.config)
     manifest, sources = assemble(
         name, data, splits, trainers, arrays, flags, mode, limits, max_size

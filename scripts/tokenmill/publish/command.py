@@ -5,6 +5,7 @@ from tokenmill.base.files import digest, find_record, write_json
 from tokenmill.base.process import allow_open_files
 from tokenmill.bundle.manifest import Prepared
 from tokenmill.bundle.order import find_order
+from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.bundle.users import record_training
 from tokenmill.publish.stage import Stager
 from tokenmill.trainers import USUAL_KIND
@@ -50,6 +51,11 @@ def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[
                 "$TOKENMILL_DATA, or add `trainers` to the config and run again"
             )
         return False
+    require(
+        not TrainingSet.open(stager.bundle / "data").has_masks,
+        "the bundle scores only its chats' answers, and Megatron cannot take a mask. Set `loss: "
+        "all` and run again. If this command is not Megatron, use --for none.",
+    )
     require(
         find_order(stager.bundle / "data") is None,
         "the bundle has an order but no trainer, and Megatron follows an order only through "

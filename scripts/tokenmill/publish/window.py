@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokenmill.base.units import format_bytes
 from tokenmill.bundle.manifest import File
-from tokenmill.bundle.order import SEGMENT_ENDINGS, Order
+from tokenmill.bundle.order import Order
 
 SMALL_ENDINGS = (".json", ".yaml")
 
@@ -27,7 +27,7 @@ class Window:
         self.ahead: list[list[File]] = []
         self.behind: list[File] = []
         for segment in order.segments if order else ():
-            own = [by_path.pop(segment.prefix + ending) for ending in SEGMENT_ENDINGS]
+            own = [by_path.pop(segment.prefix + ending) for ending in segment.endings]
             if segment.stop > first_row:
                 self.ahead.append(own)
             else:

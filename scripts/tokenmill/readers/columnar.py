@@ -40,6 +40,8 @@ def _explained(path: str, kind: str) -> Iterator[None]:
 
 
 def columns_to_read(names: list[str], options: ReadOptions) -> list[str]:
+    if options.chat_fields:
+        return names
     found = []
     for field in *options.text_fields, *options.where:
         name = match_key(names, field) or match_key(names, field.partition(".")[0])

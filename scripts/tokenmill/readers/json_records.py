@@ -98,7 +98,7 @@ def _whole_record(line: bytes) -> Any:
 
 
 def _parse_texts(data: bytes, options: ReadOptions) -> Records:
-    if options.more_fields or options.only_fields:
+    if not options.has_one_text:
         return _parse_one_by_one(data, options)
     try:
         decoder, (text_of, *getters) = _fast_decoder((options.text_field, *options.where))
@@ -130,7 +130,7 @@ def _parse_one_by_one(data: bytes, options: ReadOptions) -> Records:
             continue
         records.count += 1
         # What the fast path takes must pass here too, or a line's fate would depend on its block.
-        if not (options.more_fields or options.only_fields):
+        if options.has_one_text:
             with suppress(ValueError, RecursionError):
                 row = decoder.decode(line)
                 if all(values.accepts(value_of(row)) for value_of, values in filters):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from tokenmill.base.errors import InputError, UsageError
+from tokenmill.readers.chats import chat_in
 from tokenmill.readers.fields import (
     MissingField,
     NotText,
@@ -43,6 +44,9 @@ class ReadOptions(msgspec.Struct, frozen=True):
     trusts_marks: bool = False
     # Evaluation files give only `stored_fields`, and need not have any one of them.
     only_fields: bool = False
+    chat_fields: tuple[
+        str, ...
+    ] = ()  # If set, a record's text is the chat in the first that it has.
     partition: dict[
         str, str | None
     ] = {}  # The fields that the file's folders state, as in lang=en/.
@@ -50,6 +54,10 @@ class ReadOptions(msgspec.Struct, frozen=True):
     @property
     def text_fields(self) -> tuple[str, ...]:
         return self.text_field, *self.more_fields
+
+    @property
+    def has_one_text(self) -> bool:
+        return not (self.more_fields or self.only_fields or self.chat_fields)
 
 
 class Piece(msgspec.Struct, frozen=True):
@@ -123,10 +131,12 @@ class Records(msgspec.Struct, tag=True):
                 self.store_fields(line, record, options.stored_fields)
             if options.only_fields:
                 return self.add(line, "")
+            if options.chat_fields:
+                return self.add(line, chat_in(record, options.chat_fields))
             if options.more_fields:
                 return self.add(line, lookup_all(record, options.text_fields, self.seen))
             return self.add(line, lookup(record, options.text_field))
-        except MissingField as error:
+        except (MissingField, NotText) as error:
             return self.reject(line, str(error))
 
     def inside(self, member: str, before: int) -> "Records":

@@ -224,6 +224,7 @@ def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> I
         return
     batcher, number = Batcher("line"), 1
     fields = options.text_fields if options.only_fields else (options.text_field,)
+    fields = options.chat_fields or fields
     if options.only_fields and not options.where:
         try:
             _find_header(head[: 2 if head[0].startswith("sep=") else 1], usual, fields)

@@ -1,17 +1,19 @@
 """Bar charts as plain HTML, which follows the reader's colours and needs no image or script."""
 
 from dataclasses import dataclass
-from itertools import zip_longest
-
-from tokenmill.steps.records import CheckedSource
 
 
 @dataclass
 class Bar:
     label: str
-    passed: int = 0
+    left: int = 0
+    others: int = 0  # What is dropped for a reason that the chart is not about.
     failed: int = 0
     cut: str = ""  # If set, this is no bar, but the mark of a limit.
+
+    @property
+    def total(self) -> int:
+        return self.left + self.others + self.failed
 
 
 def _power_of_two(bits: int) -> str:
@@ -19,16 +21,12 @@ def _power_of_two(bits: int) -> str:
     return f"{size >> 20}M" if size >> 20 else f"{size >> 10}k" if size >> 10 else str(size)
 
 
-def length_bars(source: CheckedSource, column: str, marks: list[int]) -> list[Bar]:
+def length_bars(counts: list[tuple[int, int]], marks: list[int]) -> list[Bar]:
     """A bar for each doubling of document length. A mark stands before the bar that it falls in."""
-    lengths, counts = (
-        [sum(some) for some in zip_longest(*(getattr(s, name) for s in source.shards), fillvalue=0)]
-        for name in ("lengths", column)
-    )
-    first = next(bits for bits, count in enumerate(lengths) if count)
+    filled = [bits for bits, pair in enumerate(counts) if any(pair)]
     places = [
-        (bits, Bar(_power_of_two(max(0, bits - 1)), counts[bits]))
-        for bits in range(first, len(counts))
+        (bits, Bar(_power_of_two(max(0, bits - 1)), *counts[bits]))
+        for bits in (range(filled[0], filled[-1] + 1) if filled else ())
     ]
     cuts = [(mark.bit_length(), Bar("", cut=f"{mark:,}")) for mark in marks]
     return [bar for _, bar in sorted([*cuts, *places], key=lambda pair: pair[0])]

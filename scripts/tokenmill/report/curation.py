@@ -31,19 +31,23 @@ def _side(effect: Effect, value: float, passed: bool) -> int:
 
 def _numeric_bars(effect: Effect) -> list[Bar]:
     """Neighbouring values share a bar, but no bar crosses a limit."""
-    sides: list[list[tuple[float, int]]] = [[], [], []]
-    for label, (passed, failed) in sorted(effect.values.items(), key=lambda pair: float(pair[0])):
-        for count, is_kept in (passed, True), (failed, False):
-            if count:
-                sides[_side(effect, float(label), is_kept)].append((float(label), count))
+    sides: list[list[tuple[float, list[int]]]] = [[], [], []]
+    for label, (left, others, failed) in sorted(
+        effect.values.items(), key=lambda pair: float(pair[0])
+    ):
+        for counts, has_passed in ([left, others, 0], True), ([0, 0, failed], False):
+            if any(counts):
+                sides[_side(effect, float(label), has_passed)].append((float(label), counts))
     step, bars = math.ceil(sum(map(len, sides)) / MOST_BARS) or 1, []
     for side, values in enumerate(sides):
         if side == 2 and (len(effect.limits) > 1 or not effect.setting.startswith("min")):
             bars.append(Bar("", cut=f"max {effect.limits[-1]:g}"))
         for start in range(0, len(values), step):
-            count = sum(count for _, count in values[start : start + step])
-            label = f"{values[start][0]:,.6g}"
-            bars.append(Bar(label, passed=count) if side == 1 else Bar(label, failed=count))
+            sums = map(
+                sum, zip(*(counts for _, counts in values[start : start + step]), strict=True)
+            )
+            left, others, failed = sums
+            bars.append(Bar(f"{values[start][0]:,.6g}", left, others, failed))
         if side == 0 and effect.setting.startswith("min"):
             bars.append(Bar("", cut=f"min {effect.limits[0]:g}"))
     return bars
@@ -53,7 +57,10 @@ def bars_of(effect: Effect) -> list[Bar]:
     if effect.limits:
         return _numeric_bars(effect)
     commonest = sorted(effect.values.items(), key=lambda pair: -sum(pair[1]))
-    return [Bar(label, *counts) for label, counts in commonest[:MOST_CATEGORIES]]
+    return [
+        Bar(label, left, others, failed)
+        for label, (left, others, failed) in commonest[:MOST_CATEGORIES]
+    ]
 
 
 def charts_by_source(viewer: Viewer) -> Iterator[tuple[str, list[Chart]]]:

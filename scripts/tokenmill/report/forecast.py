@@ -12,6 +12,7 @@ from tokenmill.config.exports import EXPORTS
 from tokenmill.formats.receipt import SIGNATURE_BYTES, Receipt, receipt_path
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
+from tokenmill.report.groups import foreseen_groups
 from tokenmill.report.timeline import estimated_epochs, timeline
 from tokenmill.sources import estimates
 from tokenmill.steps.records import Selection
@@ -77,7 +78,8 @@ def _size(plan: Plan, survey: Survey, name: str) -> Size:
 class Forecast:
     def __init__(self, plan: Plan, tokenizer: DataTokenizer | None) -> None:
         self.plan, self.tokenizer, self.trainers = plan, tokenizer, plan.configured_trainers()
-        survey, config = Survey(plan), plan.config
+        self.survey = survey = Survey(plan)
+        config = plan.config
         self.sizes = {name: _size(plan, survey, name) for name in plan.sources}
         trained = {name: self.sizes[name].train for name in trained_sources(config)}
         total = sum(trained.values())
@@ -173,7 +175,11 @@ class Forecast:
         extra = [trainer.backend.extra_bytes(trainer, stored, width) for trainer in self.trainers]
         sample = stored * width * (1 + sum(EXPORTS[name].copies for name in config.exports))
         sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
-        shards = sum(size.tokens for size in sizes) * (4 if config.shards.dtype == "int32" else 8)
+        own = {name.partition("/")[2]: shard.text_bytes for name, shard in plan.shards.items()}
+        unshared = sum(own.values()) / max(1, sum(s.text_bytes for s in plan.shards.values()))
+        shards = (
+            unshared * sum(s.tokens for s in sizes) * (4 if config.shards.dtype == "int32" else 8)
+        )
         publish, (lasting, scratch) = config.publish, self._bookkeeping(width)
         on_node = f"~{format_bytes(caches + sample)}, or what fits; the rest is linked"
         if publish and publish.data == "shared":
@@ -183,7 +189,7 @@ class Forecast:
             on_node = (
                 f"~{format_bytes(max(caches, publish.max_size))}, with {share:.0%} of the data"
             )
-        text = sum(shard.text_bytes for shard in plan.shards.values())
+        text = sum(own.values())
         fast, slow = (
             text / speed / 3600
             for speed in (estimates.FAST_BYTES_PER_SECOND, estimates.SLOW_BYTES_PER_SECOND)
@@ -210,6 +216,7 @@ class Forecast:
         if order:
             tokens = {name: size.train for name, size in self.sizes.items()}
             parts.append(timeline(self.plan, order, estimated_epochs(order, tokens)))
+            parts += filter(None, [foreseen_groups(self.plan, self.survey)])
         described = (trainer.backend.describe(trainer, self.tokenizer) for trainer in self.trainers)
         notices = self.shortfalls()[1]
         if unfiltered := [name for name, size in self.sizes.items() if size.before_filters]:

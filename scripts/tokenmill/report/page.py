@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from tokenmill.plan.paths import Paths
 from tokenmill.report.charts import Bar, length_bars
 from tokenmill.report.curation import charts_by_source
 from tokenmill.report.excerpts import Shown, Viewer
+from tokenmill.report.groups import group_rows
 from tokenmill.report.overview import funnel
 from tokenmill.report.summary import build_summary
 from tokenmill.report.timeline import timeline_rows
@@ -48,13 +50,16 @@ def _trained_lengths(plan: Plan) -> list[int]:
     return sorted(filter(None, lengths))
 
 
-def _length_charts(plan: Plan, checked: Checked) -> Iterator[tuple[str, dict[str, list[Bar]]]]:
+def _length_charts(
+    plan: Plan, checked: Checked, selection: Selection
+) -> Iterator[tuple[str, str, list[Bar]]]:
     """Chunks are counted only for want of a trainer's own length."""
-    lengths, chunks = _trained_lengths(plan), f"Chunks of {plan.config.check.chunk_size:,} tokens"
-    columns = {"Documents": "lengths"} | ({} if lengths else {chunks: "chunks_by_length"})
+    marks = _trained_lengths(plan)
     for name, source in checked.sources.items():
-        charts = {title: length_bars(source, column, lengths) for title, column in columns.items()}
-        yield name, {title: bars for title, bars in charts.items() if any(b.passed for b in bars)}
+        yield name, "tokens", length_bars(selection.sources[name].lengths, marks)
+        chunks = zip_longest(*(shard.chunks_by_length for shard in source.shards), fillvalue=0)
+        if not marks and (bars := length_bars([(sum(some), 0) for some in chunks], marks)):
+            yield name, f"chunks of {plan.config.check.chunk_size:,} tokens", bars
 
 
 def _examples(viewer: Viewer, selection: Selection) -> Iterator[tuple[str, Shown]]:
@@ -109,10 +114,11 @@ def write_report(plan: Plan) -> None:
         checked=checked,
         manifest=manifest,
         funnel=funnel(plan, summary),
-        lengths=list(_length_charts(plan, checked)),
+        lengths=list(_length_charts(plan, checked, selection)),
         trained_lengths=_trained_lengths(plan),
         examples=list(_examples(viewer, selection)),
         timeline=timeline_rows(plan, order) if (order := written_order(plan)) else None,
+        groups=group_rows(order.phases) if order else [],
         thresholds=list(charts_by_source(viewer)),
         clusters=[(c.copies, viewer.at(c.place), viewer.at(c.copy)) for c in selection.clusters],
         shards=_throughput(plan.paths, checked),

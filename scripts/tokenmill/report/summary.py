@@ -15,10 +15,11 @@ from tokenmill.corpus.training import fresh_parts, kept_path, written_order
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan, Step
+from tokenmill.report.groups import group_table
 from tokenmill.report.timeline import timeline
 from tokenmill.steps.effects import effects_of
 from tokenmill.steps.overlaps import evaluation_hits
-from tokenmill.steps.records import Checked, Converted, NodeResult, Selection
+from tokenmill.steps.records import Checked, Converted, Grouped, NodeResult, Selection
 from tokenmill.steps.staleness import Survey
 
 SCHEMA_VERSION = 1
@@ -72,6 +73,12 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
     for name, entry in summary["sources"].items():
         entry["wanted_share"] = entry["real_share"] = given[name] / sum(given.values())
         entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
+    for record in plan.read_all("groups", Grouped):
+        for name, source in record.sources.items():
+            counts = {
+                k: {"documents": g.documents, "tokens": g.tokens} for k, g in source.groups.items()
+            }
+            summary["sources"][name]["groups"] = counts
     summary["order"] = {
         "samples": order.samples,
         "tokens": round(sum(given.values())),
@@ -175,6 +182,8 @@ def build_summary(plan: Plan) -> Summary:
         "notices": [*plan.notices, *checked.notices],
     }
     for name, source in checked.sources.items():
+        if source.edited:
+            summary["sources"][name]["edited"] = source.edited
         if count := source.dropped.get("bad_record"):
             see = plan.paths.bad_records
             summary["notices"].append(
@@ -200,6 +209,7 @@ def describe(plan: Plan, summary: Summary) -> str:
     lines = [*(f"notice: {printable(text)}" for text in summary["notices"]), table(rows), ""]
     if splits and (order := written_order(plan)):
         lines += [timeline(plan, order), ""]
+        lines += [groups, ""] if (groups := group_table(order.phases)) else []
     lines.append(f"Summary  {plan.paths.summary}")
     if splits and Survey(plan, trusted="check").is_current("bundle"):
         lines[:0] = [f"notice: {printable(text)}" for text in plan.read("bundle", Step).notices]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
+import numpy as np
+
 from tokenmill.base.errors import TokenmillError, UsageError, require
 from tokenmill.base.files import digest, read_record
 from tokenmill.bundle.manifest import CONTENTS, Contents, File, Prepared, read_manifest
@@ -23,6 +25,7 @@ from tokenmill.steps.records import Bundled, Converted, Exported
 from tokenmill.steps.staleness import Survey
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
+from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds
 from tokenmill.trainers.interface import Span, backend_of
 
 
@@ -40,6 +43,9 @@ class Excerpt:
     unit: str | None = None
     line: int | None = None
     fields: dict[str, object] = field(default_factory=dict)
+    group: str | None = None
+    scored: list[tuple[int, int]] | None = None  # Ranges of `tokens`, if not all are scored.
+    answers: list[str] | None = None  # The texts of those.
 
 
 class BundleTracer:
@@ -75,8 +81,34 @@ class BundleTracer:
         return [self._from_prefix(split, span) for span in spans]
 
     def _excerpt(self, source: str, tokens: Array, start: int, length: int) -> Excerpt:
-        text = self.tokenizer.decode(tokens) if self.tokenizer else ""
+        text = self._text(tokens, start + len(tokens) == length, start == 0)
         return Excerpt(source, start, start + len(tokens), length, text, tokens.tolist())
+
+    def _text(self, tokens: Array, ends: bool = False, starts: bool = False) -> str:
+        """Special tokens are spelled, but for the EOS and BOS that every document has."""
+        if not self.tokenizer:
+            return ""
+        order, parts, done = self.rows.order if self.rows else None, [], 0
+        for at in np.flatnonzero(np.isin(tokens, list(self.markers))).tolist():
+            is_first = starts and at == 0 and (order is None or tokens[at] == order.bos)
+            if not (is_first or (ends and at == len(tokens) - 1)):
+                parts += [self.tokenizer.decode(tokens[done:at]), self.markers[int(tokens[at])]]
+                done = at + 1
+        return "".join([*parts, self.tokenizer.decode(tokens[done:])])
+
+    @cached_property
+    def markers(self) -> dict[int, str]:
+        vocabulary = load_stored(self.bundle / "data/tokenizer")
+        added = vocabulary.settings.get("added_tokens_decoder", {}).items()
+        own = DataTokenizer(vocabulary, SpecialIds(0, None, None)).markers
+        more = {int(id): token["content"] for id, token in added if token.get("special")}
+        return more | {id: name for name, id in own.items()}
+
+    def _add_mask(self, excerpt: Excerpt, scored: Array) -> None:
+        if not scored.all():
+            edges = np.flatnonzero(np.diff(scored, prepend=False, append=False)).tolist()
+            excerpt.scored = list(zip(edges[::2], edges[1::2], strict=True))
+            excerpt.answers = [self._text(np.array(excerpt.tokens[a:b])) for a, b in excerpt.scored]
 
     def _from_prefix(self, split: str, span: Span) -> Excerpt:
         whole = Indexed(self.bundle / "data" / span.prefix).document(span.document)
@@ -96,13 +128,17 @@ class BundleTracer:
         require(sample < total, f"there is no train sample {sample}: the order has {total:,}.")
         opened, row = rows.locate(sample)
         segment, tokens, excerpts = opened.segment, opened.tokens[row], []
-        source = segment.sources[opened.sources[row]]
+        (source, group), scored = rows.origin(sample), opened.scored(row)
         pieces = Table(self._whole(segment.pieces)).read(*opened.indexed.first_sequences[row:][:2])
         for piece in pieces[pieces["length"] > 0]:
             start, size, length, document = (
                 int(piece[k]) for k in ("start", "size", "length", "document")
             )
             found, tokens = self._excerpt(source, tokens[:size], start, length), tokens[size:]
+            found.group = group
+            if scored is not None:
+                self._add_mask(found, scored[:size])
+                scored = scored[size:]
             shard = self._catalog(segment.catalogs[source]).shards[piece["shard"]]
             number, line = file_and_line(self._whole(shard.sidecar), document)
             file = shard.inputs[number]

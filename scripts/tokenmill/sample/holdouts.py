@@ -11,6 +11,7 @@ from tokenmill.base.files import Record, Stored, find_record, write_json
 from tokenmill.base.ranking import mix
 from tokenmill.config.model import Holdout
 from tokenmill.corpus.documents import Corpus, Rows
+from tokenmill.corpus.past import HELD, History
 from tokenmill.curate.verdicts import describe_fates, no_document_left
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
@@ -131,6 +132,38 @@ def store_pins(plan: Plan, cuts: Pins) -> None:
         write_json(plan.paths.holdouts, Cuts(cuts=(before.cuts if before else {}) | cuts))
         (lock := LockFile()).pin_holdouts(cuts)
         lock.save()
+
+
+def spare_edited_copies(fates: Fates, corpus: Corpus, cuts: Pins) -> None:
+    """Splits go by the texts as they were read, but edits may have made two of those the same."""
+    plan, held = corpus.plan, [np.empty(0, np.uint64)]
+    if not any(source.composition.edits for source in plan.sources.values()):
+        return
+    history = History(corpus) if plan.continued else None
+    for name in plan.sources:
+        text = corpus.text_column(name)
+        for first, rows in corpus.columns(name, *{"hash", text}):
+            hashes, splits = rows["hash"], split_by_text(rows["hash"], plan.config.sample.holdout)
+            is_held = np.isin(splits, [CODE["valid"], CODE["test"]])
+            for split in plan.config.sample.holdout.tokens:
+                is_held |= (hashes if split == "valid" else ~hashes) <= cuts[
+                    _key(plan, name, split)
+                ][1]
+            is_held &= np.isin(
+                fates.read(first, len(hashes)), [CODE["valid"], CODE["test"], *COPIES]
+            )
+            if history:
+                is_held |= history.marks(first, len(hashes)) == HELD
+            held.append(rows[text][is_held])
+    texts = np.unique(np.concatenate(held))
+    for name in plan.sources if len(texts) else ():
+        text = corpus.text_column(name)
+        for first, rows in corpus.columns(name, text):
+            is_copy = (
+                texts[np.searchsorted(texts, rows[text]).clip(max=len(texts) - 1)] == rows[text]
+            )
+            is_train = fates.read(first, len(is_copy)) == CODE["train"]
+            fates.set(first + np.flatnonzero(is_copy & is_train), CODE["held_out_elsewhere"])
 
 
 def store_held_hashes(fates: Fates, corpus: Corpus, name: str, source: SelectedSource) -> Stored:

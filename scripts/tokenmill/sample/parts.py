@@ -10,12 +10,14 @@ from xxhash import xxh3_128_hexdigest
 from tokenmill.base.errors import TokenmillError
 from tokenmill.corpus.documents import Corpus, StoredShard
 from tokenmill.corpus.gather import Gatherer
+from tokenmill.corpus.scored import Scored
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates, open_fates
 from tokenmill.formats.indexed import IndexedWriter, indexed_writer
-from tokenmill.formats.receipt import sidecar_path
-from tokenmill.formats.shard import Array, BadShard, Shard
-from tokenmill.formats.sidecar import read_sentences
+from tokenmill.formats.masks import MaskWriter, mask_writer
+from tokenmill.formats.receipt import MASK, sidecar_path
+from tokenmill.formats.shard import Array, BadShard, Shard, document_blocks
+from tokenmill.formats.sidecar import SENTENCES, read_lists
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import Exported, Scan, Tally
 from tokenmill.steps.reuse import doubt, reuse_or_build
@@ -38,7 +40,7 @@ def _copy_shard(
 ) -> None:
     plan, path, found = shard.plan, shard.path, shard.checked
     if by_sentence := plan.config.tokenizer.unit == "sentence":
-        counts, sentences = read_sentences(sidecar_path(path))
+        counts, sentences = read_lists(sidecar_path(path), SENTENCES)
         firsts = np.concatenate([[0], np.cumsum(counts)])
     try:
         for first, lengths, tokens in Shard(path).blocks(found.checksum):
@@ -66,13 +68,20 @@ def _pick_from_shard(
     gatherer: Gatherer, shard: StoredShard, fates: Array, writer_of: Callable[[str], IndexedWriter]
 ) -> None:
     """Beside an order only the holdouts are exported, so the rest of the shard is not read."""
-    lengths = np.concatenate([rows["tokens"] for _, rows in shard.columns("tokens")])
-    starts = shard.first_token + np.cumsum(lengths, dtype=np.int64) - lengths
+    starts, lengths = shard.extents()
     for code, split in enumerate(SPLIT_FATES):
         if (chosen := fates == code).any():
             writer_of(split).append(lengths[:0], lengths[chosen])
             for ids in gatherer.read(starts[chosen], lengths[chosen]):
                 writer_of(split).append(ids, lengths[:0])
+
+
+def _copy_mask(shard: StoredShard, fates: Array, mask_of: Callable[[str], MaskWriter]) -> None:
+    (starts, lengths), scored = shard.extents(), Scored([shard])
+    for code, split in enumerate(SPLIT_FATES):
+        chosen = np.flatnonzero(fates == code)
+        for first, some, _, _ in document_blocks(lengths[chosen]):
+            mask_of(split).append(scored.of(starts[chosen[first : first + len(some)]], some))
 
 
 def _shares(corpus: Corpus, span: range, fates: Fates) -> Iterator[tuple[StoredShard, Array]]:
@@ -91,6 +100,7 @@ def _write(corpus: Corpus, part: str, shares: Iterator[tuple[StoredShard, Array]
     plan, vocab_size = corpus.plan, corpus.checked.vocab_size
     copy = partial(_pick_from_shard, Gatherer(corpus)) if plan.order else _copy_shard
     writers: dict[str, IndexedWriter] = {}
+    masks: dict[str, MaskWriter] = {}
     with ExitStack() as stack:
 
         @cache
@@ -99,17 +109,25 @@ def _write(corpus: Corpus, part: str, shares: Iterator[tuple[StoredShard, Array]
             writers[split] = stack.enter_context(indexed_writer(prefix, vocab_size))
             return writers[split]
 
+        @cache
+        def mask_of(split: str) -> MaskWriter:
+            masks[split] = stack.enter_context(mask_writer(plan.paths.sample / split / part))
+            return masks[split]
+
         for shard, fates in shares:
             copy(shard, fates, writer_of)
+            if plan.config.sources[shard.source].has_mask:
+                _copy_mask(shard, fates, mask_of)
     splits = [split for split in SPLIT_FATES if split in writers]
     for split in set(SPLIT_FATES) - set(splits):
-        for suffix in ".bin", ".idx":
+        for suffix in ".bin", ".idx", MASK:
             (plan.paths.sample / split / f"{part}{suffix}").unlink(missing_ok=True)
     return Exported(
         source=part.rpartition("-")[0],
         prefixes={split: f"{split}/{part}" for split in splits},
         tallies={split: Tally(writers[split].documents, writers[split].tokens) for split in splits},
-        files=[file for split in splits for file in writers[split].files],
+        files=[file for split in splits for file in writers[split].files]
+        + [mask.table.stored() for mask in masks.values()],
     )
 
 

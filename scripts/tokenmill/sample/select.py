@@ -9,7 +9,7 @@ from tokenmill.base.errors import Problems, TokenmillError
 from tokenmill.base.files import Stored, checksum
 from tokenmill.corpus.documents import Corpus
 from tokenmill.curate import verdicts
-from tokenmill.curate.continuing import first_epochs, honour_past
+from tokenmill.curate.continuing import first_epochs_of, honour_past
 from tokenmill.curate.duplicates import drop_near
 from tokenmill.curate.exact import drop_exact
 from tokenmill.curate.screen import first_drops
@@ -23,6 +23,7 @@ from tokenmill.sample.holdouts import (
     hold_out_tokens,
     oversized_holdouts,
     read_pins,
+    spare_edited_copies,
     split_by_text,
     store_held_hashes,
     store_pins,
@@ -34,7 +35,7 @@ from tokenmill.steps.records import SelectedSource, Selection, Tally
 from tokenmill.steps.reuse import reuse_or_build
 from tokenmill.steps.staleness import Survey
 
-EXAMPLES = 2
+EXAMPLES, LENGTH_BITS = 2, 33
 FATES_SHOWN = ("train", "too_short", "too_long", "duplicate", "near_duplicate", "contaminated")
 
 
@@ -68,6 +69,14 @@ def _examples(fates: Fates, places: range, source: SelectedSource) -> dict[str, 
             numbers = sorted({count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES)})
             found[fate] = [fates.find(CODE[fate], n, places.start, places.stop) for n in numbers]
     return found
+
+
+def _lengths(fates: Fates, corpus: Corpus, name: str) -> list[tuple[int, int]]:
+    sums = np.zeros(2 * LENGTH_BITS)
+    for first, rows in corpus.columns(name, "tokens"):
+        is_other = fates.read(first, len(tokens := rows["tokens"])).clip(max=1)
+        sums += np.bincount(2 * np.frexp(tokens)[1] + is_other, tokens, len(sums))
+    return [(int(train), int(other)) for train, other in sums.reshape(-1, 2)]
 
 
 def _empty_splits(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[str]:
@@ -104,6 +113,7 @@ def choose(plan: Plan, pins: Pins) -> Selection:
         result.cuts = hold_out_tokens(fates, corpus, pins)
         if plan.continued:
             result.files.append(honour_past(fates, corpus))
+        spare_edited_copies(fates, corpus, result.cuts)
         _drop_contaminated(fates, corpus)
         sources = result.sources = {
             name: SelectedSource(corpus.places(name).start, tally(fates, corpus, name))
@@ -116,13 +126,14 @@ def choose(plan: Plan, pins: Pins) -> Selection:
         result.budget = assign_shares(plan, sources)
         for name, source in sources.items():
             _cut_to_budget(fates, corpus, name, source)
+            source.lengths = _lengths(fates, corpus, name)
             source.examples = _examples(fates, corpus.places(name), source)
         if plan.order is None:
             count_epochs(plan, sources)
         else:
             result.files += [store_held_hashes(fates, corpus, *each) for each in sources.items()]
-        for name, epoch in first_epochs(fates, corpus) if plan.continued else ():
-            sources[name].first_epoch = epoch
+        for name, source in sources.items() if plan.continued else ():
+            (source.first_epoch,) = first_epochs_of(fates, corpus, name, None, None)
         Problems(drawn_twice(fates, corpus, sources)).raise_any(TokenmillError)
     result.notices += unrepeated(plan, sources)
     result.notices += dict.fromkeys(t for s in plan.read_all("overlap", Step) for t in s.notices)

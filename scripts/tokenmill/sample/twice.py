@@ -36,7 +36,7 @@ def _reads(plan: Plan, name: str, source: SelectedSource) -> int:
 def drawn_twice(fates: Fates, corpus: Corpus, sources: dict[str, SelectedSource]) -> Iterator[str]:
     plan, readers = corpus.plan, dict[tuple[str, int], list[Reader]]()
     reads = {name: count for name, each in sources.items() if (count := _reads(plan, name, each))}
-    if len(reads) < 2 or plan.config.sample.dedup:
+    if len(reads) < 2 or all(map(plan.config.dedups, reads)):
         return
     for name in (name for source in reads for name in plan.sources[source].shards):
         for number, file in enumerate((shard := plan.shards[name]).files):

@@ -54,6 +54,8 @@ class Pins(Record):
     tokenizers: dict[str, str] = {}  # The commit of each tokenizer from the hub.
     # For RUN/SOURCE/SPLIT: the tokens that were asked for, and the last text hash that is held out.
     holdouts: dict[str, tuple[int, int]] = {}
+    # For RUN/SOURCE/COLUMN/DIGEST: the edges of its quantiles, within each group above it.
+    quantiles: dict[str, dict[str, list[float]]] = {}
 
 
 def open_filesystem(url: str) -> tuple[Any, str]:
@@ -147,6 +149,10 @@ class LockFile:
     def pin_holdouts(self, cuts: dict[str, tuple[int, int]]) -> None:
         self.changed |= not cuts.items() <= self.pins.holdouts.items()
         self.pins.holdouts |= cuts
+
+    def pin_quantiles(self, cuts: dict[str, dict[str, list[float]]]) -> None:
+        self.changed |= self.pins.quantiles | cuts != self.pins.quantiles
+        self.pins.quantiles |= cuts
 
     def reserve(self, place: str, url_digest: str) -> bool:
         """Whether `place` in the download folder is this URL's. The first to ask gets it."""

@@ -90,6 +90,7 @@ RATES = {
     "matches": Rate(0.15, 135),
     "near": Rate(0.1, 25),
     "select": Rate(0.1, 12),
+    "groups": Rate(0.2, 25),
     "spans": Rate(0.2, 60),
     "ranked": Rate(0.5, 290),
     "sorted": Rate(0.4, 200),
@@ -160,6 +161,12 @@ def selecting(job: Job) -> Cost:
     own = ("hashes", "repeats") if plan.config.sample.dedup and not plan.named("repeats") else ()
     cost = _passes(job, ("select", *own), documents)
     return Cost(cost.memory + 0.1 * documents, cost.seconds)
+
+
+def grouping(job: Job) -> Cost:
+    sources = job.plan.config.sources.items()
+    values = sum(job.sizes.sources[name].documents * len(s.group_by) for name, s in sources)
+    return _passes(job, ("groups",), values)
 
 
 def _queueing(kinds: tuple[str, ...], source: str, job: Job, jobs: int) -> Cost:

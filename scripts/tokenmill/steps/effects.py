@@ -1,5 +1,7 @@
 """Add up what each threshold did, over blocks of documents and over jobs."""
 
+from operator import add
+
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import Effect, Screened
 
@@ -13,9 +15,8 @@ def add_effect(total: Effect, part: Effect) -> None:
     total.lacking += part.lacking
     total.files_without = [*total.files_without, *part.files_without][:MOST_FILES]
     total.unmatched = [value for value in total.unmatched if value in part.unmatched]
-    for value, (passed, failed) in part.values.items():
-        before = total.values.get(value, (0, 0))
-        total.values[value] = before[0] + passed, before[1] + failed
+    for value, counts in part.values.items():
+        total.values[value] = list(map(add, counts, total.values.get(value, [0, 0, 0])))
     if len(total.values) > 2 * MOST_VALUES:
         commonest = sorted(total.values.items(), key=lambda item: -sum(item[1]))
         total.values = dict(commonest[:MOST_VALUES])

@@ -40,7 +40,9 @@ def shard_needs(plan: Plan, shard: str) -> list[str]:
 
 def check(plan: Plan) -> dict[str, object]:
     limits = [source.max_bad_records for source in plan.config.sources.values()]
-    return {"": (list(plan.sources), limits, bool(plan.config.sample.dedup))}
+    stated = [name for name, source in plan.config.sources.items() if source.special_tokens]
+    more = [(stated, plan.config.outside_dedup)] if stated or plan.config.outside_dedup else []
+    return {"": (list(plan.sources), limits, bool(plan.config.sample.dedup), *more)}
 
 
 def annotations(plan: Plan) -> dict[str, object]:
@@ -66,7 +68,8 @@ def screens(plan: Plan) -> dict[str, object]:
 
 
 def near(plan: Plan) -> dict[str, object]:
-    by_band = {job: (bands, plan.config.sample.near) for job, bands in bands_by_job(plan).items()}
+    settings = plan.config.sample.near, plan.config.outside_dedup
+    by_band = {job: (bands, settings) for job, bands in bands_by_job(plan).items()}
     return spread.near(plan) or dict(by_band)
 
 
@@ -86,7 +89,9 @@ def select(plan: Plan) -> dict[str, object]:
         file.path for shard in plan.shards.values() if not shard.start for file in shard.files
     )
     phases = plan.order and max(paths.values()) > 1 and plan.order.phases
-    return {"": (names, config.sample, mix, phases if plan.order else demands)}
+    return {
+        "": (names, config.sample, mix, phases if plan.order else demands, config.outside_dedup)
+    }
 
 
 def parts(plan: Plan) -> dict[str, object]:
@@ -105,11 +110,14 @@ def recall(plan: Plan) -> dict[str, object]:
     return {"": plan.continued.similarity} if plan.continued else {}
 
 
+def groups(plan: Plan) -> dict[str, object]:
+    sources = plan.config.sources.items()
+    asked = [(name, list(source.group_by.items())) for name, source in sources if source.group_by]
+    return {"": asked} if asked else {}
+
+
 def queues(plan: Plan) -> dict[str, object]:
-    if plan.order is None:
-        return {}
-    shared = digest(plan.order.phases, plan.config.sample.seed)
-    return {name: (shared, plan.config.max_epochs_of(name)) for name in plan.sources}
+    return {name: spread.queue_settings(plan, name) for name in plan.sources if plan.order}
 
 
 def _awaited(plan: Plan, kind: str, source: str) -> list[str]:
@@ -118,13 +126,19 @@ def _awaited(plan: Plan, kind: str, source: str) -> list[str]:
 
 def queue_needs(plan: Plan, source: str) -> list[str]:
     last_link = spread.jobs_of(plan, "pack", source)[-1:]
-    return ["select", *plan.named("kept"), *_awaited(plan, "sorted", source), *last_link]
+    return [
+        "select",
+        *plan.named("groups"),
+        *plan.named("kept"),
+        *_awaited(plan, "sorted", source),
+        *last_link,
+    ]
 
 
 def link_needs(plan: Plan, link: str) -> list[str]:
     source, _, number = link.rpartition("-")
     earlier = spread.jobs_of(plan, "pack", source)[: int(number)]
-    return ["select", *_awaited(plan, "sorted", source), *earlier[-1:]]
+    return ["select", *plan.named("groups"), *_awaited(plan, "sorted", source), *earlier[-1:]]
 
 
 def segments(plan: Plan) -> dict[str, object]:

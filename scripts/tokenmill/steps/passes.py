@@ -69,7 +69,7 @@ PASSES = {
         *_chain(
             "order.queue:Shuffle",
             spread.shuffles,
-            every("select"),
+            every("select", "groups"),
             ("sorted", "sort_queue"),
             spans="file_spans",
             ranked="rank_spans",

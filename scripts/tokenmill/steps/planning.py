@@ -3,7 +3,7 @@
 from tokenmill.base.errors import Problems
 from tokenmill.config.model import Config
 from tokenmill.plan.build import Planned, build_plan
-from tokenmill.steps.probe import probe_evaluations, probe_fields
+from tokenmill.steps.probe import probe_evaluations, probe_fields, probe_groups
 from tokenmill.steps.table import step_keys
 
 
@@ -13,6 +13,7 @@ def plan_run(config: Config) -> Planned:
     for name in config.sources:
         with problems.about(f"sources.{name}"):
             planned.changes.extend(probe_fields(planned.plan, name))
+            probe_groups(planned.plan, name)
     with problems.about("sample.decontaminate"):
         probe_evaluations(planned.plan)
     problems.raise_any()

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from tokenmill.base.errors import InputError
+from tokenmill.base.errors import InputError, require
+from tokenmill.config.groups import MOST_GROUPS, too_many_values
 from tokenmill.plan.model import Plan, Step
 from tokenmill.readers.model import Piece, ReadOptions, Records
 from tokenmill.steps.attributes import is_misspelled, lacks_attributes, missing_everywhere
@@ -65,6 +66,22 @@ def probe_fields(plan: Plan, name: str) -> list[str]:
         for field in unseen.values()
         if records
     ]
+
+
+def probe_groups(plan: Plan, name: str) -> None:
+    """Refuse a field such as a URL before anything is tokenized."""
+    source, group_by = plan.sources[name], plan.config.sources[name].group_by
+    stored = {each.name for each in source.attributes if each.kind == "field"}
+    fields = tuple(key for key, each in group_by.items() if key in stored and not each.buckets)
+    if not fields or plan.config.sources[name].keep or not lacks_attributes(plan, source.shards[0]):
+        return
+    paths = dict.fromkeys(file.path for shard in source.shards for file in plan.shards[shard].files)
+    seen: list[set[str]] = [set() for _ in fields]
+    for block in _first_blocks(list(paths), structs.replace(source.options, stored_fields=fields)):
+        columns = zip(*block.values.values(), strict=True) if block else ()
+        for field, known, values in zip(fields, seen, columns, strict=False):
+            known.update(map(str, values))
+            require(len(known) <= MOST_GROUPS, too_many_values(field))
 
 
 def probe_evaluations(plan: Plan) -> None:

@@ -54,6 +54,7 @@ class CheckedSource(msgspec.Struct):
     chunks: int = 0
     text_bytes: int = 0
     repaired: int = 0
+    edited: dict[str, int] = {}
     dropped: dict[str, int] = {}
     engines: list[str] = []
     examples: list[Example] = []
@@ -91,7 +92,8 @@ class Effect(msgspec.Struct):
     failed: int = 0
     removed: int = 0  # Of those that failed, the ones that no earlier threshold had removed.
     lacking: int = 0  # Of those that failed, the ones that have no value to compare.
-    values: dict[str, tuple[int, int]] = {}  # For each rounded value, how many passed and failed.
+    # For each rounded value, its tokens that are left, that another threshold drops, and that fail.
+    values: dict[str, list[int]] = {}
     witnesses: dict[str, Witness] = {}  # One that "passed", "failed" or is "not comparable".
     unmatched: list[str] = []  # The values of `in` and `not_in` that no document has.
     files_without: list[str] = []  # Some of the files in which no document has the field.
@@ -121,6 +123,8 @@ class SelectedSource(msgspec.Struct):
     share: float = 0.0
     wanted_tokens: int | None = None
     epochs: float = 1.0
+    # Entry N has the tokens of the documents whose length has N bits: those trained on, and others.
+    lengths: list[tuple[int, int]] = []
     examples: dict[str, list[int]] = {}  # For the report, some places of each fate.
     first_epoch: int = 0  # The one that a continued order goes on in.
 
@@ -143,15 +147,33 @@ class Exported(Step, kw_only=True):
     tallies: dict[str, Tally]
 
 
-class SortedEpoch(msgspec.Struct):
-    rows: tuple[int, int]  # Where its spans lie in the step's file.
+class Group(msgspec.Struct):
+    documents: int
     tokens: int
+    first_epoch: int = 0  # The one that a continued order goes on in.
+
+
+class GroupedSource(msgspec.Struct):
+    key: str  # A digest of what defines its groups.
+    groups: dict[str, Group]
+
+
+class Grouped(Step, kw_only=True):
+    """Each source has a file of its training documents' groups, as numbers into its `groups`."""
+
+    sources: dict[str, GroupedSource] = {}
+    cuts: dict[str, dict[str, list[float]]] = {}  # The pinned quantiles, as in tokenmill.lock.
+
+
+class SortedEpoch(msgspec.Struct):
+    edges: list[int]  # Where each group's spans lie in the step's file.
+    tokens: list[int]
 
 
 class Sorted(Step, kw_only=True):
     """One range of ranks of a source's queue."""
 
-    epochs: dict[str, SortedEpoch] = {}
+    epochs: list[SortedEpoch] = []  # They count from each group's first.
 
 
 class QueuedPhase(msgspec.Struct):
@@ -159,6 +181,7 @@ class QueuedPhase(msgspec.Struct):
     epochs: float = 0.0  # How often the source has been read when the phase ends.
     padding: int = 0
     rows: int = 0
+    groups: list[tuple[int, float]] = []  # For each of the source's, its rows and its epochs.
 
 
 class CursorState(msgspec.Struct):
@@ -172,7 +195,7 @@ class Queued(Step, kw_only=True):
     """A source's rows. Each job that packed some has a file of pieces, and one of rows' starts."""
 
     phases: dict[str, QueuedPhase] = {}  # By the number of the phase's first row in the order.
-    cursor: CursorState | None = None  # Where the next such job goes on.
+    cursors: list[CursorState] = []  # Where the next such job goes on, in each group.
 
 
 class Ordered(Step, kw_only=True):

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tokenmill.base.files import digest
-from tokenmill.bundle.order import Segment
+from tokenmill.bundle.order import Phase, Segment
 from tokenmill.plan.model import Plan
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
 from tokenmill.steps.bands import searches
@@ -55,11 +55,24 @@ def kept_tokens(plan: Plan) -> int:
     return tokens_in(plan.order.segments) - tokens_in(new_segments(plan)) if plan.order else 0
 
 
+def new_phases(plan: Plan) -> list[Phase]:
+    kept = plan.continued.rows if plan.continued else 0
+    return [phase for phase in plan.order.phases if phase.start >= kept] if plan.order else []
+
+
 def new_tokens_of(plan: Plan, source: str) -> float:
     """About how many tokens the rows that are not kept take of a source."""
-    kept = plan.continued.rows if plan.continued else 0
-    phases = [phase for phase in plan.order.phases if phase.start >= kept] if plan.order else []
-    return sum(p.mix.get(source, 0) * (p.stop - p.start) * p.length for p in phases)
+    return sum(p.mix.get(source, 0) * (p.stop - p.start) * p.length for p in new_phases(plan))
+
+
+def queue_settings(plan: Plan, source: str) -> object:
+    config = plan.config
+    return (
+        new_phases(plan),
+        config.sample.seed,
+        config.max_epochs_of(source),
+        config.sources[source].upsample,
+    )
 
 
 def pool_bytes(total_bytes: float) -> int:
@@ -83,13 +96,13 @@ def is_large_sample(plan: Plan) -> bool:
 def exact(plan: Plan) -> dict[str, object]:
     sample = plan.config.sample
     jobs = _jobs(plan, _text(plan, plan.shards)) if sample.dedup else 0
-    return _numbered(jobs, (sample.min_tokens, sample.max_tokens))
+    return _numbered(jobs, (sample.min_tokens, sample.max_tokens, plan.config.outside_dedup))
 
 
 def near(plan: Plan) -> dict[str, object]:
     text = _text(plan, plan.shards)
     is_spread = plan.least_similarity and _jobs(plan, text) > 1
-    settings = plan.config.sample.near, plan.least_similarity
+    settings = plan.config.sample.near, plan.least_similarity, plan.config.outside_dedup
     return _numbered(_jobs(plan, text * len(searches(plan)), 1) if is_spread else 0, settings)
 
 
@@ -105,16 +118,15 @@ def shuffles(plan: Plan) -> dict[str, object]:
     for name, source in plan.sources.items():
         if wanted := new_tokens_of(plan, name):
             jobs = _jobs(plan, max(_text(plan, source.shards), wanted * BYTES_PER_TOKEN))
-            settings = plan.config.sample.seed, plan.config.max_epochs_of(name), wanted
-            found |= _numbered(jobs, settings, name)
+            found |= _numbered(jobs, queue_settings(plan, name), name)
     return found
 
 
 def links(plan: Plan) -> dict[str, object]:
     """The jobs that pack a source's rows, one after the other. Its queue's job is the last."""
-    phases, size = digest(plan.order and plan.order.phases), link_tokens(plan)
+    size = link_tokens(plan)
     return {
-        f"{name}-{number:03d}": (phases, size, plan.config.max_epochs_of(name))
+        f"{name}-{number:03d}": (size, queue_settings(plan, name))
         for name in plan.sources
         for number in range(min(MOST_JOBS, math.ceil(new_tokens_of(plan, name) / size)) - 1)
     }

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -59,7 +59,7 @@ def new_shard(
     receipt: Receipt,
     dtype: str,
     input_bytes: int,
-    with_sentences: bool = False,
+    more_columns: Sequence[str] = (),
 ) -> Iterator[ShardWriter]:
     """If the block ends well, store the shard `path` under `tokens_at`, and complete `receipt`."""
     with (
@@ -67,7 +67,7 @@ def new_shard(
         tempfile.TemporaryFile(dir=(folder := spool_folder(path, input_bytes))) as lengths,
         tempfile.TemporaryFile(dir=folder) as tokens,
     ):
-        writer = ShardWriter(receipt, SidecarWriter(draft, with_sentences), lengths, tokens)
+        writer = ShardWriter(receipt, SidecarWriter(draft, more_columns), lengths, tokens)
         yield writer
         writer.sidecar.close()
         check_guards()

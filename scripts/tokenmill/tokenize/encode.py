@@ -3,19 +3,27 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 import xxhash
 
+from tokenmill.edit.compose import Documents, compose
 from tokenmill.formats.shard import Array, narrowest
+from tokenmill.formats.sidecar import COUNTS, EDITED, LISTED
+from tokenmill.plan.model import Composition
 from tokenmill.readers.model import Block, Drop, ReadOptions, Records
 from tokenmill.readers.reader import parse
 from tokenmill.tokenizer.reference import Engine
 from tokenmill.tokenizer.vocabulary import SpecialIds
 
+if TYPE_CHECKING:
+    from tokenmill.tokenize.marked import MarkedEncoder
+
+SEARCHED_PER_BLOCK = 8
 # The references are some 30 times slower, so comparing one text in 2,048 costs about 2%.
 COMPARE_ONE_IN = 2048
 COMPARE_CHARACTERS = 1 << 14
@@ -47,6 +55,8 @@ class Encoded(msgspec.Struct, array_like=True):
     columns: dict[str, memoryview]  # Each column is an array of int64.
     # The line, text and ids of each document that the reference must confirm.
     comparisons: list[tuple[int, str, list[int]]]
+    edited: dict[str, int]
+    spelling: int  # About how many documents spell a special token.
 
 
 def split_sentences(text: str, language: str) -> list[str]:
@@ -66,6 +76,10 @@ def has_long_run(text: str) -> bool:
     return False
 
 
+def _hashes(texts: list[bytes]) -> Array:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+
+
 def _raw(values: Iterable[int] | Array, dtype: str = "<i8") -> memoryview:
     array = values if isinstance(values, np.ndarray) else np.fromiter(values, dtype)
     return array.astype(dtype, copy=False).view(np.uint8).data
@@ -78,47 +92,67 @@ class Encoder:
     options: ReadOptions
     language: str | None  # The language to split sentences in, or None to keep documents whole.
     end_marks: Callable[[], set[str]] = set  # The strings that may be meant to end a document.
+    composition: Composition = field(default_factory=Composition)
+    marked: "MarkedEncoder | None" = None
+    marker_pattern: Callable[[], re.Pattern[str]] | None = None
+
+    def _ids(self, documents: Documents) -> tuple[list[Array], list[list[int]]]:
+        """Also returns each document's sentence lengths, or the edges of its scored tokens."""
+        lists: list[list[int]] = []
+        if self.marked and self.composition.chat:
+            pairs, drops = self.marked.chats(documents), list(documents.drops)
+            documents.keep([len(ids) > 0 for ids, _ in pairs], "")
+            documents.drops = sorted(drops, key=lambda drop: drop.line)
+            return [ids for ids, _ in pairs if len(ids)], [e for ids, e in pairs if len(ids)]
+        if self.marked:
+            ids = [ids for ids, _ in self.marked.texts(documents.texts, self.engine)]
+        elif self.language is None:
+            ids = self.engine.encode(documents.texts)
+        else:
+            ids = [self._by_sentence(text, self.language, lists) for text in documents.texts]
+        if not all(map(len, ids)):
+            documents.keep(wanted := [len(some) > 0 for some in ids], "no_tokens")
+            ids, lists = list(compress(ids, wanted)), list(compress(lists, wanted))
+        return ids, lists
+
+    def _spelling(self, texts: list[str], is_first: bool) -> int:
+        """A shard's first block is searched whole, and a few documents of each other one."""
+        some = texts if is_first else texts[:: len(texts) // SEARCHED_PER_BLOCK + 1]
+        if self.marker_pattern is None or not some:
+            return 0
+        found = list(filter(self.marker_pattern().search, some))
+        return round(len(found) * len(texts) / len(some))
 
     def __call__(self, task: Task) -> Encoded:
         records = parse(task.block, self.options)
-        texts, lines, drops = records.texts, records.lines, records.drops
-
-        def keep(wanted: list[bool], reason: str, cause: str = "") -> None:
-            nonlocal texts, lines
-            drops.extend(
-                Drop(n, reason, cause) for n, stays in zip(lines, wanted, strict=True) if not stays
-            )
-            texts, lines = list(compress(texts, wanted)), list(compress(lines, wanted))
-
-        if not all(texts) or any(map(str.isspace, texts)):
-            keep([bool(text.strip()) for text in texts], "blank")
-        if max(map(len, texts), default=0) > LONGEST_RUN:
+        if records.plain and self.composition.chat:
+            records.doubts.append("it is plain text, and so has no chats. Remove `chat`")
+            records.texts, records.lines = [], []
+        documents = compose(records, self.composition)
+        if max(map(len, documents.texts), default=0) > LONGEST_RUN:
             cause = (
                 f"over {LONGEST_RUN:,} characters in a row have no whitespace, or nothing else, "
                 "which is past the limit"
             )
-            keep([not has_long_run(text) for text in texts], "bad_record", cause)
-        if records.plain:
+            documents.keep(
+                [not has_long_run(text) for text in documents.texts], "bad_record", cause
+            )
+        if records.plain and not self.marked:
             self._look_for_marks(records)
-        sentences: list[list[int]] = []
-        if self.language is None:
-            ids = self.engine.encode(texts)
-        else:
-            ids = [self._by_sentence(text, self.language, sentences) for text in texts]
-        if not all(map(len, ids)):
-            wanted = [len(some) > 0 for some in ids]
-            keep(wanted, "no_tokens")
-            ids, sentences = list(compress(ids, wanted)), list(compress(sentences, wanted))
-
+        ids, lists = self._ids(documents)
+        texts, lines = documents.texts, documents.lines
         encoded = list(map(str.encode, texts))
-        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(encoded))
+        hashes = known_by = _hashes(encoded)
+        if self.composition.edits or self.composition.chat:
+            known_by = _hashes(list(map(str.encode, documents.originals)))
         extra = len([mark for mark in (self.special.bos, self.special.eos) if mark is not None])
         columns = {
-            "hash": _raw(hashes, "<u8"),
+            "hash": _raw(known_by, "<u8"),
             "tokens": _raw(np.fromiter(map(len, ids), np.int64, len(ids)) + extra),
             "line": _raw(lines),
-            "sentence_counts": _raw(map(len, sentences)),
-            "sentences": _raw(length for document in sentences for length in document),
+            EDITED: _raw(hashes, "<u8"),
+            COUNTS: _raw(map(len, lists)),
+            LISTED: _raw(value for own in lists for value in own),
         }
         comparisons = self._comparisons(texts, lines, ids, hashes, task.compare_at_least)
         return Encoded(
@@ -126,7 +160,7 @@ class Encoder:
             records.span,
             records.count,
             records.unit,
-            drops,
+            documents.drops,
             records.repaired,
             records.notices,
             records.doubts,
@@ -135,6 +169,8 @@ class Encoder:
             self._joined(ids).view(np.uint8).data,
             columns,
             comparisons,
+            dict(documents.edited),
+            self._spelling(texts, task.compare_at_least > 0),
         )
 
     def _look_for_marks(self, records: Records) -> None:
@@ -189,7 +225,7 @@ class Encoder:
         comparisons = []
         for index in sorted(chosen):
             text = texts[index][:COMPARE_CHARACTERS]
-            whole = len(text) == len(texts[index]) and self.language is None
+            whole = len(text) == len(texts[index]) and not (self.language or self.marked)
             found = ids[index] if whole else self.engine.encode([text])[0]
             comparisons.append((lines[index], text, found.tolist()))
         return comparisons

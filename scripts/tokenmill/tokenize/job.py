@@ -1,10 +1,12 @@
 """The job behind the rule tokenize_shard: make a shard, unless its inputs' bytes are unchanged."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from tokenmill.base.errors import InputError
 from tokenmill.base.files import checksum, find_record, link, write_json
+from tokenmill.base.locks import exclusive, lock_beside
 from tokenmill.formats.receipt import (
     FIXES,
     Receipt,
@@ -49,6 +51,38 @@ def preload(plan: Plan) -> None:
     _preloaded.append((tokenizer, engines))
 
 
+def _make(plan: Plan, name: str, job: ShardJob, twins: list[Path]) -> str:
+    """Returns a line for the log."""
+    shard, path = plan.shards[name], plan.paths.shard(name)
+    is_imported = plan.config.sources[shard.source].tokenized
+    for made in () if f"tokenize/{name}" in plan.forced else dict.fromkeys([path, *twins]):
+        header = find_record(receipt_path(made), ReceiptHeader)
+        if (
+            header is None
+            or fault_of(plan, name, header)
+            or (is_imported and header.stamp != shard.stamp)
+        ):
+            continue
+        if receipt := _reusable(plan, job, shard, made):
+            if made != path:
+                receipt_path(path).unlink(missing_ok=True)
+                for file in spare_path, sidecar_path:
+                    link(file(made), file(path))
+            receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
+            receipt.unseen, receipt.fixes = sorted(unseen_in(receipt)), FIXES
+            write_json(receipt_path(path), receipt)
+            return (
+                "reused: the input's bytes have not changed"
+                if made == path
+                else f"linked to {made}"
+            )
+    require_inputs(plan, shard)
+    if is_imported:
+        return f"imported: {import_shard(job, path, spare_path(path)).documents:,} documents"
+    receipt = write_shard(job, path, spare_path(path))
+    return f"tokenized: {receipt.documents:,} documents by {receipt.engine}"
+
+
 def tokenize(plan: Plan, name: str, threads: str) -> None:
     shard, path, settings = plan.shards[name], plan.paths.shard(name), plan.config.tokenizer
     tokenizer, engines = _preloaded[0] if _preloaded else (frozen_tokenizer(plan), None)
@@ -66,25 +100,20 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
         refetched(shard.files),
         engines,
         is_whole_source=False,
+        composition=plan.sources[shard.source].composition,
     )
-    header = find_record(receipt_path(path), ReceiptHeader)
-    redo = f"tokenize/{name}" in plan.forced or (header and fault_of(plan, name, header))
+    # Twins take turns, so that the first tokenizes and the others link to its files.
+    twins = [
+        plan.paths.shard(f"{s}/{name.partition('/')[2]}") for s in plan.sources[shard.source].twins
+    ]
+    turn = (
+        exclusive(lock_beside(twins[0]), "a job that reads the same files")
+        if twins
+        else nullcontext()
+    )
     try:
-        if plan.config.sources[shard.source].tokenized:
-            require_inputs(plan, shard)
-            documents = import_shard(job, path, spare_path(path)).documents
-            print(f"imported: {documents:,} documents", file=sys.stderr)
-        elif receipt := None if redo else _reusable(plan, job, shard, path):
-            receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
-            receipt.unseen, receipt.fixes = sorted(unseen_in(receipt)), FIXES
-            write_json(receipt_path(path), receipt)
-            print("reused: the input's bytes have not changed", file=sys.stderr)
-        else:
-            require_inputs(plan, shard)
-            receipt = write_shard(job, path, spare_path(path))
-            print(
-                f"tokenized: {receipt.documents:,} documents by {receipt.engine}", file=sys.stderr
-            )
+        with turn:
+            print(_make(plan, name, job, twins), file=sys.stderr)
     except InputError as error:
         for file in shard.files:
             if file.url and not file.checksum and file.path == error.path:

@@ -4,12 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from os.path import getsize
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokenmill.base.errors import InputError, TokenmillError, notice
 from tokenmill.base.files import stamp, write_json
@@ -23,6 +24,8 @@ from tokenmill.formats.receipt import (
     receipt_path,
 )
 from tokenmill.formats.shard import narrowest
+from tokenmill.formats.sidecar import EDITED, SCORED, SENTENCES
+from tokenmill.plan.model import Composition
 from tokenmill.readers.fields import outer_of
 from tokenmill.readers.model import SEPARATOR, Piece, ReadOptions, found_nowhere
 from tokenmill.readers.reader import fingerprint, looks_foreign, read, records_before
@@ -30,6 +33,7 @@ from tokenmill.tokenize.commit import new_shard
 from tokenmill.tokenize.encode import Encoded, Encoder, Task
 from tokenmill.tokenize.workers import encode_in_order
 from tokenmill.tokenizer.engines import fastest_engine
+from tokenmill.tokenizer.markers import Markers
 from tokenmill.tokenizer.reference import Engine, load_reference
 from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, Vocabulary
 
@@ -81,6 +85,32 @@ class ShardJob:
     refetched: str = ""
     loaded: Engines | None = None
     is_whole_source: bool = True  # If not, another shard may have what this one lacks.
+    composition: Composition = field(default_factory=Composition)
+
+    @cached_property
+    def tokenizer(self) -> DataTokenizer:
+        return DataTokenizer(self.vocabulary, self.special)
+
+    def encoder(self, engine: Engine) -> Encoder:
+        composition, marked = self.composition, None
+        if composition.has_markers:
+            from tokenmill.tokenize.marked import MarkedEncoder
+
+            marked = MarkedEncoder(self.tokenizer, composition)
+        options = replace(self.options, stored_fields=composition.fields)
+        pattern = None if marked else cache(lambda: Markers(self.tokenizer).pattern)
+        more = lambda: self.end_marks, composition, marked, pattern
+        return Encoder(engine, self.special, options, self.language, *more)
+
+    @property
+    def more_columns(self) -> list[str]:
+        chat = self.composition.chat
+        wanted = {
+            SENTENCES: self.language,
+            SCORED: chat and chat.masks,
+            EDITED: self.composition.edits,
+        }
+        return [name for name, is_wanted in wanted.items() if is_wanted]
 
     @cached_property
     def engines(self) -> Engines:
@@ -92,7 +122,7 @@ class ShardJob:
 
     @cached_property
     def end_marks(self) -> set[str]:
-        eos = DataTokenizer(self.vocabulary, self.special).name_of(self.special.eos)
+        eos = self.tokenizer.name_of(self.special.eos)
         # An ordinary token, such as a line feed, may serve as EOS, but text holds it by right.
         return {"<|endoftext|>", *([eos] if eos and eos[0] in "<[" and len(eos) > 2 else [])}
 
@@ -142,7 +172,9 @@ def finish_receipt(receipt: Receipt, path: Path, started: float) -> Receipt:
 def _tasks(job: ShardJob, advance: Advance) -> Iterator[Task]:
     compare = ALWAYS_COMPARED
     for file, piece in enumerate(job.pieces):
-        for block in read(piece, job.options, advance):
+        for block in read(
+            piece, replace(job.options, stored_fields=job.composition.fields), advance
+        ):
             yield Task(file, block, compare)
             compare = 0
 
@@ -151,8 +183,8 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
     special, receipt, total = job.special, job.new_receipt(engine.name), job.input_bytes
     stamps = [stamp(piece.path) for piece in job.pieces]
     seen: list[set[str]] = [set() for _ in job.pieces]
-    encoder = Encoder(engine, special, job.options, job.language, lambda: job.end_marks)
-    with new_shard(path, tokens_at, receipt, job.dtype, total, job.language is not None) as shard:
+    encoder = job.encoder(engine)
+    with new_shard(path, tokens_at, receipt, job.dtype, total, job.more_columns) as shard:
         with (
             progress(path.name, total) as advance,
             closing(encode_in_order(encoder, _tasks(job, advance), job.threads)) as blocks,
@@ -191,10 +223,10 @@ def _unseen(job: ShardJob, receipt: Receipt, seen: list[set[str]]) -> list[str]:
     fields = job.options.text_fields if job.options.more_fields else ()
     outers = Counter(map(outer_of, fields))
     for piece, found in zip(receipt.inputs, seen, strict=True):
-        for field in fields if piece.span > 1 and found - {SEPARATOR} else ():
-            if field not in found and outers[outer_of(field)] == 1:
+        for name in fields if piece.span > 1 and found - {SEPARATOR} else ():
+            if name not in found and outers[outer_of(name)] == 1:
                 raise InputError(
-                    f"{piece.path}: none of its records has the field {field!r}. Check "
+                    f"{piece.path}: none of its records has the field {name!r}. Check "
                     "`text_field`, or give the file a source of its own."
                 )
     asked = [*fields, *([SEPARATOR] if job.options.separator else [])]
@@ -242,6 +274,9 @@ def _count(job: ShardJob, receipt: Receipt, block: Encoded) -> None:
     source.span += block.span
     receipt.records += block.records
     receipt.repaired += block.repaired
+    receipt.spelling += block.spelling
+    for name, count in block.edited.items():
+        receipt.edited[name] = receipt.edited.get(name, 0) + count
     receipt.text_bytes += block.text_bytes
 
 

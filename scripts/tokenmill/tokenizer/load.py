@@ -21,6 +21,7 @@ MAIN_FILES = (
     "tekken*.json",
     "*.tiktoken",
 )
+TEMPLATE = "chat_template.jinja"
 USUAL_FILES = ("tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "tekken.json")
 HUB_FILES = [
     *("tokenizer.json", "*.model", "vocab.json", "merges.txt", "vocab.txt", "tekken.json"),
@@ -100,6 +101,22 @@ def _with_unread_settings(plain: Vocabulary) -> Vocabulary:
             plain, notices=[f"{alone} {text}. To apply that, {remedy}" for text in unread]
         )
     return plain
+
+
+def template_beside(source: str, vocabulary: Vocabulary) -> str | None:
+    """transformers now saves a chat template in a file of its own. Only chats need to fetch it."""
+    path = vocabulary.path.with_name(TEMPLATE)
+    if not (
+        path.exists()
+        or Path(source).expanduser().exists()
+        or "chat_template" in vocabulary.settings
+    ):
+        from huggingface_hub import hf_hub_download
+
+        share_certificates()
+        with suppress(Exception):  # The caller says that there is none.
+            hf_hub_download(source.partition("@")[0], TEMPLATE, revision=path.parent.name)
+    return path.read_text("utf-8-sig") if path.exists() else None
 
 
 def is_hub_id(source: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -59,11 +59,13 @@ class SentencePiece:
 class Tokenizers:
     """Works with tokenizers 0.2x, which transformers needs, and with the 1.x rewrite."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, added: Iterable[dict[str, Any]] = ()) -> None:
         use_one_thread()
         library = import_module("tokenizers")
         self.name = f"tokenizers {library.__version__}"
         spec = plain_text_spec(vocabulary)
+        for number, token in enumerate(added):
+            spec["added_tokens"].append(token | {"id": vocabulary.size + number})
         try:
             self.tokenizer = library.Tokenizer.from_str(msgspec.json.encode(spec).decode())
         except Exception as error:  # The library raises nothing narrower.

@@ -101,19 +101,19 @@ class Vocabulary:
         return spec | {"truncation": None, "padding": None, "post_processor": None}
 
     @cached_property
-    def _added(self) -> list[dict[str, Any]]:
+    def added(self) -> list[dict[str, Any]]:
         if self.main != "tokenizer.json":
             return []
         return msgspec.json.decode(self.files[self.main], type=_Added).added_tokens
 
     @property
     def added_tokens(self) -> list[str]:
-        return [token["content"] for token in self._added]
+        return [token["content"] for token in self.added]
 
     @property
     def matched_tokens(self) -> set[str]:
         """The added tokens that a text can yield."""
-        return {token["content"] for token in self._added if not token.get("special")}
+        return {token["content"] for token in self.added if not token.get("special")}
 
     def ids(self) -> dict[str, int]:
         """Every token's id, added tokens included. The caller may change the result."""
@@ -129,6 +129,10 @@ class Vocabulary:
         if isinstance(vocab, list):
             vocab = {piece: id for id, (piece, _) in enumerate(vocab)}
         return {**vocab, **{token["content"]: token["id"] for token in spec["added_tokens"]}}
+
+    @cached_property
+    def size(self) -> int:
+        return max(self._ids.values()) + 1
 
     def usual_name(self, role: str, ids: dict[str, int]) -> str | None:
         if role in self.stated:
@@ -183,6 +187,20 @@ class DataTokenizer:
             ids = {t["id"] for t in added if t["content"].strip("<>[]|").lower() != "unk"}
         marks = {self.special.bos, self.special.eos, *vocabulary.extra.values()}
         return sorted(ids | {id for id in marks if id is not None})
+
+    @cached_property
+    def markers(self) -> dict[str, int]:
+        """The special tokens by name. This is quick, as every job that tokenizes asks for it."""
+        vocabulary = self.vocabulary
+        if vocabulary.is_sentencepiece:
+            pieces = vocabulary.processor
+            found = {pieces.id_to_piece(id): id for id in self.special_ids if id < len(pieces)}
+        elif vocabulary.main == "tokenizer.json":
+            found = {t["content"]: t["id"] for t in vocabulary.added if t.get("special")}
+        else:
+            found = {t["content"]: t["id"] for t in vocabulary.spec()["added_tokens"]}
+        named = (found | vocabulary.extra).items()
+        return {name: id for name, id in named if name.strip("<>[]|").lower() != "unk"}
 
     def name_of(self, id: int | None) -> str | None:
         return next((name for name, found in self.ids.items() if found == id), None)

@@ -1,0 +1,109 @@
+"""What each phase takes of each group: as it was packed, or as `tokenmill plan` foresees it."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from tokenmill.base.errors import about
+from tokenmill.base.files import read_record
+from tokenmill.base.table import table
+from tokenmill.bundle.order import GroupShare, Phase
+from tokenmill.corpus.documents import Corpus
+from tokenmill.curate.groups import Grouper, cluster_sizes, read_cuts
+from tokenmill.formats.fates import new_fates, open_fates
+from tokenmill.formats.receipt import Receipt, receipt_path
+from tokenmill.plan.attributes import uses_clusters
+from tokenmill.plan.groups import GroupMix, rows_by_group
+from tokenmill.plan.model import Plan
+from tokenmill.steps.attributes import lacks_attributes
+from tokenmill.steps.records import Checked, CheckedShard, CheckedSource, Group, Grouped
+from tokenmill.steps.spread import new_phases
+from tokenmill.steps.staleness import Survey
+
+ROWS_PRINTED = 40
+MOST_COUNTED = 100_000_000  # The documents that `plan` will group on a login node.
+
+
+def group_rows(phases: list[Phase], mark: str = "") -> list[list[str]]:
+    rows = [
+        [
+            phase.name,
+            name,
+            f"{mark}{own.tokens:,}",
+            f"{mark}{own.share:.2%}",
+            f"{mark}{own.epochs:.2f}",
+        ]
+        for phase in phases
+        for name, own in (phase.groups or {}).items()
+    ]
+    return [["phase", "group", "tokens", "share", "epochs"], *rows] if rows else []
+
+
+def group_table(phases: list[Phase], mark: str = "", most: int | None = ROWS_PRINTED) -> str:
+    rows = group_rows(phases, mark)
+    more = f"\nand {len(rows) - most:,} more, in the summary" if most and len(rows) > most else ""
+    return table(rows[:most], left=2) + more if rows else ""
+
+
+def _by_receipts(plan: Plan) -> Checked:
+    sources = {name: CheckedSource([]) for name in plan.sources}
+    for name, shard in plan.shards.items():
+        receipt = read_record(receipt_path(plan.paths.shard(name)), Receipt)
+        found = CheckedShard(f"{name}.npy", documents=receipt.documents, tokens=receipt.tokens)
+        sources[shard.source].shards.append(found)
+    return Checked(vocab_size=0, sources=sources)
+
+
+def _counted(
+    plan: Plan, names: list[str], is_selected: bool
+) -> Iterator[tuple[str, dict[str, Group]]]:
+    if (corpus := Corpus(plan, _by_receipts(plan))).documents > MOST_COUNTED:
+        return
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenmill-")))
+        fates = stack.enter_context(open_fates(plan.paths.fates)) if is_selected else None
+        sizes = stack.enter_context(cluster_sizes(corpus, folder))
+        for name in names:
+            numbers = new_fates(folder / "groups.npy", len(corpus.places(name)), False, "<u2")
+            with numbers as opened, about(f"sources.{name}"):
+                yield name, Grouper(corpus, name, fates, opened, sizes, read_cuts(plan)).assign()
+
+
+def foreseen_groups(plan: Plan, survey: Survey) -> str:
+    names = [name for name, source in plan.config.sources.items() if source.group_by]
+    is_selected, sources = survey.is_current("select") if names else False, {}
+    if names and survey.is_current("groups"):
+        sources = {name: own.groups for name, own in plan.read("groups", Grouped).sources.items()}
+    elif names and (is_selected or not uses_clusters(plan.config)):
+        is_ready = (
+            survey.is_current(f"tokenize/{s}") and not lacks_attributes(plan, s)
+            for s in plan.shards
+        )
+        sources = dict(_counted(plan, names, is_selected)) if all(is_ready) else {}
+    if not sources:
+        return (
+            "The groups are shown once the target `sample` or `annotate` has counted them."
+            if names
+            else ""
+        )
+    phases = [replace(phase, groups={}) for phase in new_phases(plan)]
+    for name, groups in sources.items():
+        mix = GroupMix(plan.config, name, {group: own.tokens for group, own in groups.items()})
+        read = np.zeros(len(groups))
+        for phase in (phase for phase in phases if name in phase.mix and groups):
+            rows = phase.stop - phase.start
+            counts = rows_by_group(mix.shares(phase), round(rows * phase.mix[name]))
+            read += counts * phase.length / mix.tokens
+            phase.groups = (phase.groups or {}) | {
+                group: GroupShare(count * phase.length, count / rows, epochs)
+                for group, count, epochs in zip(groups, counts.tolist(), read.tolist(), strict=True)
+                if count
+            }
+    curates = plan.config.sample.dedup or any(
+        s.keep or s.filters for s in plan.config.sources.values()
+    )
+    return group_table(phases, "~" if curates and not is_selected else "", None)
