@@ -49,6 +49,7 @@ bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.j
 	$(BIN)/python scripts/benchmarks/curating.py .bench/corpus --peers .venv-peers/bin/python
 	$(BIN)/python scripts/benchmarks/agreement.py $(SAMPLES)
 	$(BIN)/python scripts/benchmarks/recipes.py $(SAMPLES) .venv-peers/bin/python
+	$(BIN)/python scripts/benchmarks/answers.py $(SAMPLES)
 	$(BIN)/python scripts/benchmarks/sampling.py
 	$(BIN)/python scripts/benchmarks/ordering.py .bench/corpus
 	$(BIN)/python scripts/benchmarks/loading.py .bench/corpus

@@ -1,10 +1,11 @@
-# The rules that only a large run uses: passes over the corpus, each shared among many jobs.
+# The rules that most runs do not use: a large run's passes, block lists and the export of text.
 
 from itertools import chain
 
+from tokenmill.steps.optional import OPTIONAL
 from tokenmill.steps.passes import PASSES
 
-for kind in chain(*PASSES.values()):
+for kind in chain(*PASSES.values(), OPTIONAL.values()):
 
     rule:
         name:

@@ -338,6 +338,11 @@ $defs:
       dedup:
         type: boolean
         default: true
+      license:
+        anyOf:
+        - type: string
+        - type: 'null'
+        default: null
       edit:
         anyOf:
         - type: array
@@ -589,6 +594,15 @@ $defs:
         - string
         minimum: 1
         default: 16000000000
+      block:
+        type: object
+        additionalProperties:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: string
+        default: {}
     required: []
     additionalProperties: false
   Holdout:
@@ -976,6 +990,9 @@ $defs:
         type: boolean
         default: false
       nanotron:
+        type: boolean
+        default: false
+      text:
         type: boolean
         default: false
     required: []

@@ -5,29 +5,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-import xxhash
 from msgspec import structs
 
 from tokenmill.annotate.columns import Batch, annotator
 from tokenmill.base.errors import TokenmillError, about
-from tokenmill.base.files import Stored, checksum, drafted, read_record, write_json
-from tokenmill.edit.compose import compose
+from tokenmill.base.files import Stored, checksum, drafted, write_json
+from tokenmill.edit.reread import reread
 from tokenmill.formats.attributes import AttributeWriter
 from tokenmill.formats.receipt import (
     AttributeReceipt,
-    ReceiptHeader,
     StoredAttribute,
     attribute_path,
     attribute_receipt_path,
-    receipt_path,
-    sidecar_path,
 )
 from tokenmill.formats.shard import Shard
-from tokenmill.formats.sidecar import EDITED, read_sidecar
-from tokenmill.plan.model import Attribute, Composition, Plan
+from tokenmill.plan.model import Attribute, Plan
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.readers.model import BLOCK, Piece, ReadOptions
-from tokenmill.readers.reader import parse, read
+from tokenmill.readers.model import BLOCK
 from tokenmill.steps.attributes import (
     annotated_from,
     attributes_of,
@@ -42,50 +36,19 @@ from tokenmill.tokenizer.reference import decode_documents, load_reference, spel
 MOST_KEYS = 200
 
 
-def _tokenized_hashes(shard: Path, composition: Composition) -> Iterator[int]:
-    sidecar, name = sidecar_path(shard), EDITED if composition.edits else "hash"
-    if checksum(sidecar) != read_record(receipt_path(shard), ReceiptHeader).sidecar_checksum:
-        raise TokenmillError(f"{sidecar} is damaged. Run again: the check will have it rebuilt.")
-    for rows in read_sidecar(sidecar, [name]):
-        yield from rows[name].tolist()
-
-
-def _documents(
-    shard: Path, pieces: list[Piece], options: ReadOptions, composition: Composition
-) -> Iterator[Batch]:
-    """The records that became the shard's documents, told by their hashes in the sidecar."""
-    hashes = _tokenized_hashes(shard, composition)
-    awaited, is_rendered = next(hashes, None), composition.chat and not composition.edits
-    batch, size = Batch([], [], options.stored_fields, [], []), 0
-    for piece in pieces:
-        for block in read(piece, options):
-            found = compose(records := parse(block, options), composition)
-            batch.keys.extend(key for key in records.keys if key not in batch.keys[:MOST_KEYS])
-            for text, original, line in zip(found.texts, found.originals, found.lines, strict=True):
-                encoded = text.encode()
-                if (
-                    xxhash.xxh3_64_intdigest(original.encode() if is_rendered else encoded)
-                    == awaited
-                ):
-                    batch.texts.append(text)
-                    batch.encoded.append(encoded)
-                    batch.rows.append(records.values.get(line))
-                    awaited, size = next(hashes, None), size + len(encoded)
-            if size >= BLOCK // 2:  # Small files share a batch, since a model wants many texts.
-                yield batch
-                batch, size = Batch([], [], options.stored_fields, [], []), 0
+def _documents(plan: Plan, name: str, fields: tuple[str, ...]) -> Iterator[Batch]:
+    batch, size = Batch([], [], fields, [], []), 0
+    for found, records in reread(plan, name, fields):
+        batch.keys.extend(key for key in records.keys if key not in batch.keys[:MOST_KEYS])
+        batch.texts.extend(found.texts)
+        batch.encoded.extend(map(str.encode, found.texts))
+        batch.rows.extend(map(records.values.get, found.lines))
+        # Small files share a batch, since a model wants many texts.
+        if (size := size + sum(map(len, found.texts))) >= BLOCK // 2:
+            yield batch
+            batch, size = Batch([], [], fields, [], []), 0
     if batch.texts:
         yield batch
-    if awaited is not None and composition.edits:
-        raise TokenmillError(
-            f"the edits did not give the texts of {shard} again. An edit must give the same text "
-            "each time: seed any randomness by the text."
-        )
-    if awaited is not None:
-        raise TokenmillError(
-            f"{pieces[0].path} no longer holds the texts of {shard}. Delete that shard and its "
-            "receipt, and run again."
-        )
 
 
 def _decoded(plan: Plan, shard: Path, fields: tuple[str, ...]) -> Iterator[Batch]:
@@ -103,7 +66,6 @@ def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAtt
     shard, path = plan.shards[name], plan.paths.shard(name)
     composition = plan.sources[shard.source].composition
     fields = composition.fields + tuple(each.name for each in wanted if each.kind == "field")
-    options = structs.replace(plan.sources[shard.source].options, stored_fields=fields)
     require_inputs(plan, shard)
     keys: dict[str, None] = {}
     with ExitStack() as stack:
@@ -115,11 +77,7 @@ def _make(plan: Plan, name: str, wanted: list[Attribute]) -> dict[str, StoredAtt
             for attribute in wanted
         }
         is_text = not plan.config.sources[shard.source].tokenized
-        for batch in (
-            _documents(path, shard.pieces, options, composition)
-            if is_text
-            else _decoded(plan, path, fields)
-        ):
+        for batch in _documents(plan, name, fields) if is_text else _decoded(plan, path, fields):
             keys |= dict.fromkeys(batch.keys[: max(0, MOST_KEYS - len(keys))])
             for attribute, writer in writers.items():
                 with about(shard.files[0].path):

@@ -62,7 +62,7 @@ class Dataset:
         return sum(chunk.tokens for chunk in self.chunks)
 
 
-def _documents(folder: Path, part: Part) -> Iterator[Block]:
+def part_blocks(folder: Path, part: Part) -> Iterator[Block]:
     mask, stop = Mask(folder / part.prefix) if part.has_mask else None, 0
     for _, lengths, tokens in Indexed(folder / part.prefix).blocks():
         start, stop, sources = stop, stop + len(tokens), [part.source] * len(lengths)
@@ -89,7 +89,7 @@ def _cut_documents(
 
 
 def document_dataset(folder: Path, split: str, parts: list[Part]) -> Dataset:
-    chunks = [Chunk(p.documents, p.tokens, partial(_documents, folder, p)) for p in parts]
+    chunks = [Chunk(p.documents, p.tokens, partial(part_blocks, folder, p)) for p in parts]
     return Dataset(split, chunks, None, partial(_cut_documents, folder, parts))
 
 

@@ -5,6 +5,7 @@ an earlier release wrote them. A run stores its answer beside the bundles, so th
 """
 
 from pathlib import Path
+from typing import Any
 
 from tokenmill.base.errors import yaml_path
 from tokenmill.base.files import Record, find_record, write_json
@@ -24,6 +25,17 @@ class Divergence(Record, kw_only=True):
 
     before: str  # The name of the bundle that has them as they were.
     sample: int
+
+
+class Description(Record, kw_only=True):
+    """What `tokenmill diff` needs of a run. It lies beside the bundle, which it does not define."""
+
+    settings: dict[str, Any]  # By their dotted keys.
+    tokens: dict[str, int]  # By a source and a fate, or by a group.
+
+
+def described_at(bundle: Path) -> Path:
+    return bundle.with_name("described") / f"{bundle.name}.json"
 
 
 def continue_setting(bundle: object, samples: object) -> str:

@@ -122,6 +122,20 @@ def _tokenizes(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=_whole(1), default=1, metavar="N")
 
 
+def _finds(parser: argparse.ArgumentParser) -> None:
+    _reads_a_run(parser)
+    add, what = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--text", help="matched by its words, whatever their case and punctuation")
+    what.add_argument("--texts", metavar="FILE", help="a text on each line, or records with `text`")
+    what.add_argument("--field", metavar="NAME=VALUE", help="a stored field, or host=example.com")
+    add("--words", type=_whole(1), default=13, metavar="N", help="so many in a row are a match")
+    add("--checkpoint", metavar="DIR", help="say whether the model saved there has seen each")
+    add("--batch-size", type=_whole(1), metavar="N", help="the samples of an iteration")
+    add("--for", dest="trainer", metavar="NAME", help="which trainer, if several")
+    add("--profile", metavar="P", help="search in jobs, as with `slurm`")
+    add("--json", action="store_true")
+
+
 def build_parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="tokenmill", description="From raw text to training data that is ready on every node."
@@ -189,6 +203,14 @@ def build_parser() -> argparse.ArgumentParser:
     trace.add_argument("--split", choices=("train", "valid", "test"), default="train")
     trace.add_argument("--for", dest="trainer", metavar="NAME", help="which trainer, if several")
     trace.add_argument("--json", action="store_true", help="with whole texts and ids")
+    _finds(
+        command("find", "answers", "show the documents that have a text, and when they are read")
+    )
+    diff = command("diff", "answers", "show how two runs differ")
+    for side in "ab":
+        diff.add_argument(side, metavar=side.upper(), help="a run's name, or a bundle")
+    diff.add_argument("--results", default="results", metavar="DIR", help="where the runs are")
+    diff.add_argument("--json", action="store_true")
     _reads_a_run(gc := command("gc", "runs", "remove unused staged copies, bundles and shards"))
     gc.add_argument("--scratch", metavar="DIR", help="clean this scratch folder, not the results")
     gc.add_argument("--all", action="store_true", help="on scratch, the newest copies too")

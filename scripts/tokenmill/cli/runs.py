@@ -28,7 +28,7 @@ ENTRIES_SHOWN = 20
 TEXT_SHOWN = 300
 
 
-def _config(args: Namespace) -> Config:
+def config_of(args: Namespace) -> Config:
     """As in Snakemake, --configfile is relative to where the command was typed."""
     args.configfile = [
         os.path.abspath(file) if args.directory else file for file in args.configfile
@@ -45,7 +45,7 @@ def _config(args: Namespace) -> Config:
 def plan_command(args: Namespace) -> None:
     from tokenmill.report.forecast import Forecast
 
-    plan, tokenizer, changes = plan_run(_config(args))
+    plan, tokenizer, changes = plan_run(config_of(args))
     for text in *changes, *Survey(plan).mended_faults(), *plan.notices:
         notice(text)
     print((forecast := Forecast(plan, tokenizer)).text(), flush=True)
@@ -57,7 +57,7 @@ def plan_command(args: Namespace) -> None:
 def preview_command(args: Namespace) -> None:
     from tokenmill.preview.documents import preview
 
-    config = _config(args)
+    config = config_of(args)
     for name in args.sources:
         require(
             name in config.sources, f"there is no source {name!r}. {suggest(name, config.sources)}"
@@ -78,7 +78,7 @@ def _rerun(args: Namespace, plan: Plan, target: str, force: bool) -> str:
 def status_command(args: Namespace) -> None:
     from tokenmill.runner.monitor.status import STATES, inspect
 
-    plan = plan_run(_config(args)).plan
+    plan = plan_run(config_of(args)).plan
     if last := find_record(plan.paths.last_plan, Plan):
         plan.profile_flags, plan.shared = last.profile_flags, last.shared
     sections = msgspec.to_builtins(inspect(plan, last.steps if last else {}, args.verify))
@@ -125,7 +125,7 @@ def _traced(args: Namespace) -> list[tuple["BundleTracer", range]]:
         tracer = BundleTracer(Path(args.bundle), args.trainer)
         if not (tracer.rows and args.split == "train"):
             notice("a bundle knows files and lines only for an order. Leave out --bundle for them")
-    elif last := last_plan(paths := Paths.of(_config(args))):
+    elif last := last_plan(paths := Paths.of(config_of(args))):
         tracer = Tracer(last, args.trainer)
     else:
         raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
@@ -179,7 +179,7 @@ def gc_command(args: Namespace) -> None:
     scratch = args.scratch
     require(not (scratch and args.release), "--release is for the results. Leave out --scratch.")
     if scratch is None:
-        plan = plan_run(_config(args)).plan
+        plan = plan_run(config_of(args)).plan
         scratch = plan.config.publish and plan.config.publish.scratch
         if os.path.isdir(plan.paths.results):
             with exclusive(plan.paths.head_lock, "the run in this folder to finish"):

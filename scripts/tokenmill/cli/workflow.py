@@ -16,7 +16,7 @@ PROFILE = Path("profiles/slurm/profile.yaml")
 OWN_OUTPUT = re.compile(r"--(verbose|quiet|logger|printshellcmds|debug)|-[a-zA-Z]?[qp]")
 
 
-def _slurm_profile(words: list[str]) -> str:
+def slurm_profile(words: list[str]) -> str:
     """The user's own copy, as `init` wrote it, or else the bundled one."""
     given = [after for word, after in pairwise(words) if word in ("--directory", "-d")]
     folders = [Path(place, name) for place in (*given, ".") for name in ("slurm", PROFILE.parent)]
@@ -43,7 +43,7 @@ def run_command(args: Namespace) -> None:
         for w in (word.split("=", 1) if word.startswith("--profile=") else [word])
     ]
     words = [
-        _slurm_profile(words) if (before, word) == ("--profile", "slurm") else word
+        slurm_profile(words) if (before, word) == ("--profile", "slurm") else word
         for before, word in pairwise(["", *words])
     ]
     defaults = {"--snakefile": str(bundled("Snakefile"))}

@@ -90,6 +90,11 @@ def _check_composition(config: Config, source: Source) -> None:
         "tokens have no text to edit or render. Remove `edit`, `chat` and `special_tokens`.",
     )
     require(
+        not (source.tokenized and config.export.text),
+        "tokens have no exact text, so `export.text` cannot have them. Export it in a run without "
+        "this source.",
+    )
+    require(
         not source.has_markers or config.tokenizer.unit == "document",
         "`chat` and `special_tokens: ids` need `tokenizer.unit: document`.",
     )

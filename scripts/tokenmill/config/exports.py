@@ -36,4 +36,5 @@ if TYPE_CHECKING:
         def __getattr__(self, name: str) -> Any: ...
 else:
     _fields = [(n, f.settings, False if f.settings is bool else None) for n, f in EXPORTS.items()]
+    _fields.append(("text", bool, False))  # It is made of the raw files, and is not staged.
     Export = defstruct("Export", _fields, bases=(Section,), kw_only=True)

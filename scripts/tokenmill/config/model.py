@@ -18,7 +18,7 @@ from tokenmill.base.sections import (
 )
 from tokenmill.config.composing import ChatSettings
 from tokenmill.config.curation import Condition, Filters, NearDuplicates
-from tokenmill.config.exports import Export
+from tokenmill.config.exports import EXPORTS, Export
 from tokenmill.config.groups import Grouping
 from tokenmill.config.order import OrderSettings
 from tokenmill.readers.chats import USUAL_FIELDS
@@ -99,6 +99,7 @@ class Source(Reading, kw_only=True):
     filters: Filters = []
     annotate: list[str] | str = []
     dedup: bool = True
+    license: str | None = None
     edit: list[str] | str = []
     chat: bool | ChatSettings = False
     special_tokens: Literal["ids", "text"] | None = None
@@ -188,6 +189,7 @@ class Sample(Section, kw_only=True):
     dedup: bool | Literal["near"] | NearDuplicates = False
     decontaminate: Decontaminate | None = None
     part_size: Size = 16_000_000_000
+    block: dict[str, list[str] | str] = {}
 
     @property
     def near(self) -> NearDuplicates | None:
@@ -227,7 +229,11 @@ class Config(Section, kw_only=True):
     @property
     def exports(self) -> dict[str, object]:
         """The exports that are asked for, each with its settings."""
-        return {name: value for name, value in structs.asdict(self.export).items() if value}
+        return {
+            name: value
+            for name, value in structs.asdict(self.export).items()
+            if value and name in EXPORTS
+        }
 
     def max_epochs_of(self, source: str) -> float:
         return self.sources[source].max_epochs or self.sample.max_epochs

@@ -57,6 +57,10 @@ class StoredShard:
         return ShardColumns(self.plan, self.name)
 
     @property
+    def column_paths(self) -> dict[str, str]:
+        return {name: file.path for name, file in self.attributes.columns.items()}
+
+    @property
     def sidecar(self) -> Stored:
         return Stored.of(sidecar_path(self.path), self.checked.sidecar_checksum)
 
@@ -175,6 +179,12 @@ class Corpus:
         for step in self.plan.named(kind):
             shards = [self.shards[name] for name in self.plan.batches[step.partition("/")[2]]]
             yield shards, np.load(self.plan.read(step, Step).file(".npy").path, allow_pickle=False)
+
+    @cached_property
+    def listed(self) -> Array:
+        """The places of the documents that `sample.block` names, in order."""
+        found = (shards[0].places.start + own for shards, own in self.batch_results("block"))
+        return np.concatenate([np.empty(0, np.int64), *found])
 
     @cached_property
     def _screens(self) -> list[tuple[int, Table]]:

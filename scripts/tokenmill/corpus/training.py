@@ -18,7 +18,7 @@ from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
-from tokenmill.steps.records import Converted, Exported, Ordered, Selection
+from tokenmill.steps.records import Cleared, Converted, Exported, Ordered, Selection
 from tokenmill.trainers.interface import Configured
 
 
@@ -56,6 +56,13 @@ def kept_path(path: str) -> str:
     return path if path.startswith(("train/", "kept/")) else f"kept/{path}"
 
 
+def kept_splits(plan: Plan) -> dict[str, list[Part]]:
+    """The holdouts of the bundle that is continued, without any blocked documents."""
+    for record in plan.read_all("cleared", Cleared):
+        return record.splits
+    return plan.continued.splits if plan.continued else {}
+
+
 def _with_kept(fresh: list[Part], old: list[Part]) -> list[Part]:
     """The sets that are kept, then those of new sources. All sources weigh the same."""
     parts = [replace(part, prefix=kept_path(part.prefix)) for part in old] + fresh
@@ -76,14 +83,18 @@ def exported_parts(plan: Plan) -> dict[str, list[Part]]:
         for s in plan.order.segments
         for rows in [s.stop - s.start]
     ]
-    old = plan.continued.splits if plan.continued else {}
+    old = kept_splits(plan)
     held = {split: _with_kept(splits.get(split, []), old.get(split, [])) for split in SPLITS[1:]}
     return {"train": train} | {split: parts for split, parts in held.items() if parts}
 
 
 def training_files(plan: Plan) -> dict[str, Stored]:
     """The files of the exported parts, and of any order, by their relative paths."""
-    steps = (step for kind in ("export", "kept", "segment") for step in plan.read_all(kind, Step))
+    steps = (
+        step
+        for kind in ("export", "kept", "cleared", "segment")
+        for step in plan.read_all(kind, Step)
+    )
     files = [file for step in steps for file in step.files]
     files += [record.file(ORDER) for record in plan.read_all("order", Step)]
     used = (part for parts in exported_parts(plan).values() for part in parts)

@@ -127,7 +127,8 @@ class Search(Share):
 
     def content(self) -> object:
         plan = self.plan
-        screened = [record.file(".npy").checksum for record in plan.read_all("screen", Step)]
+        judged = (record for kind in ("screen", "block") for record in plan.read_all(kind, Step))
+        screened = [record.file(".npy").checksum for record in judged]
         past = [record.result for record in plan.read_all("recall", Step)]
         files = (file for record in plan.read_all("annotate", Step) for file in record.files)
         signed = [file.checksum for file in files if ".signature-" in Path(file.path).name]

@@ -25,10 +25,14 @@ def _stored(corpus: Corpus, places: range, names: list[str]) -> Iterator[tuple[i
 
 
 def screened_signatures(corpus: Corpus, places: range, names: list[str]) -> Signed:
-    # A document that a filter has dropped must not take its better copy with it.
     for first, rows in _stored(corpus, places, names):
-        takes_part = corpus.plan.config.dedups(corpus.source_at(first))
-        if takes_part and len(left := np.flatnonzero(corpus.screened(first, len(rows)) == 0)):
+        # A document that a filter has dropped must not take its better copy with it.
+        takes_part = np.asarray(corpus.screened(first, len(rows))) == 0
+        takes_part &= corpus.plan.config.dedups(corpus.source_at(first))
+        # A blocked one must take all its copies.
+        low, high = np.searchsorted(corpus.listed, [first, first + len(rows)])
+        takes_part[corpus.listed[low:high] - first] = True
+        if len(left := np.flatnonzero(takes_part)):
             yield first + left, rows if len(left) == len(rows) else rows[left]
 
 

@@ -17,6 +17,7 @@ FATES = (
     "gopher_repetition",
     "fineweb_quality",
     "held_out_earlier",
+    "blocked",
 )
 CODE = {name: code for code, name in enumerate(FATES)}
 FIRST_KEEP_CODE = 48

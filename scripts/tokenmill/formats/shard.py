@@ -89,3 +89,9 @@ def document_blocks(lengths: Array) -> Iterator[tuple[int, Array, int, int]]:
             yield first + low, some[low:high], int(edges[low]), int(edges[high])
             low = high
         base = int(edges[-1])
+
+
+def document_hashes(lengths: Any, tokens: Array) -> Array:
+    """A hash of each document's ids, whatever their width."""
+    documents = np.split(tokens.astype("<u4"), np.cumsum(lengths)[:-1])
+    return np.fromiter((xxhash.xxh3_64_intdigest(ids.data) for ids in documents), "<u8")

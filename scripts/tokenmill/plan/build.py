@@ -16,6 +16,7 @@ from tokenmill.config.constraints import configure_trainers
 from tokenmill.config.curation import comparisons_in
 from tokenmill.config.model import Config, Shards, Source
 from tokenmill.plan.attributes import plan_attributes
+from tokenmill.plan.blocking import plan_block_lists
 from tokenmill.plan.changes import changes_since_last_run
 from tokenmill.plan.composition import plan_composition
 from tokenmill.plan.mix import (
@@ -203,6 +204,8 @@ def build_plan(config: Config) -> Planned:
         with about(f"sources.{name}"):
             attributes[name] = plan_attributes(config, name, guards_holdouts)
             compositions[name] = plan_composition(config, name, tokenizer)
+    with about("sample.block"):
+        block_lists = plan_block_lists(config, attributes)
     resolved, evaluations = _resolve_all(config, paths, trainers)
 
     sizes = {name: sum(f.size or 0 for f in found.files) for name, found in resolved.items()}
@@ -245,6 +248,7 @@ def build_plan(config: Config) -> Planned:
         downloads={shard.download: id for id, shard in shards.items() if shard.download},
         trainers={trainer.name: trainer.flags for trainer in trainers},
         evaluation_files=evaluations,
+        block_lists=block_lists,
         order=order,
         continued=continued,
         notices=notices,

@@ -133,6 +133,14 @@ class Continued(Struct):
     similarity: float | None = None
 
 
+class BlockList(Struct):
+    """A file of `sample.block`. Its entries never enter the plan."""
+
+    field: str
+    path: str
+    stamp: str
+
+
 class Plan(Record, kw_only=True, dict=True):
     format: int = 2
     config: Config
@@ -145,6 +153,7 @@ class Plan(Record, kw_only=True, dict=True):
     downloads: dict[str, str] = {}  # For each download, a shard that has its files.
     trainers: dict[str, TrainerFlags]
     evaluation_files: list[InputFile]
+    block_lists: list[BlockList] = []
     order: Order | None = None  # Only the segments that are kept have their checksums yet.
     continued: Continued | None = None
     steps: dict[str, str] = {}  # Each step's key, which is a digest of its version and settings.

@@ -74,6 +74,10 @@ class Paths(Struct):
         return self.run / "holdouts.json"
 
     @property
+    def text(self) -> Path:
+        return self.run / "text"
+
+    @property
     def quantiles(self) -> Path:
         return self.run / "quantiles.json"
 

@@ -1,6 +1,10 @@
 """The job behind the rule link_bundle: one immutable folder with all that a node needs."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import (
@@ -9,16 +13,20 @@ from tokenmill.base.files import (
     drafted,
     symlink,
     to_json,
+    write_json,
 )
+from tokenmill.base.sections import listed
+from tokenmill.base.web import redact
 from tokenmill.bundle.assemble import assemble, fill_bundle
+from tokenmill.bundle.compare import Description, described_at
 from tokenmill.bundle.order import ORDER
 from tokenmill.bundle.origins import NEAR_SETTING, ROW_HASHES, NearSetting, as_origin
-from tokenmill.corpus.training import exported_parts, prepare_trainer, training_files
+from tokenmill.corpus.training import exported_parts, prepare_trainer, training_files, written_order
 from tokenmill.plan.mix import repeatable_sources
 from tokenmill.plan.model import Plan, Step
 from tokenmill.plan.tokenizer import frozen_tokenizer
 from tokenmill.publish.divergence import compare_with_earlier
-from tokenmill.steps.records import Bundled, Indexes
+from tokenmill.steps.records import Bundled, Grouped, Indexes, Selection
 from tokenmill.tokenizer.staged import staged_settings
 from tokenmill.trainers.megatron.command.data_paths import per_split_flags
 
@@ -35,6 +43,39 @@ def _origins(plan: Plan) -> dict[str, Stored | bytes]:
     if plan.order and plan.least_similarity:
         origins[NEAR_SETTING] = to_json(NearSetting(similarity=plan.least_similarity))
     return origins
+
+
+def _dotted(settings: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, list) and any(isinstance(each, dict) for each in value):
+            value = {str(number): each for number, each in enumerate(value)}
+        if isinstance(value, dict) and value:
+            yield from _dotted(value, f"{above}{key}.")
+        elif isinstance(value, str | list):
+            hidden = [redact(each) if isinstance(each, str) else each for each in listed(value)]
+            yield above + key, hidden if isinstance(value, list) else hidden[0]
+        else:
+            yield above + key, value
+
+
+def _description(plan: Plan) -> Description:
+    sources = plan.read("select", Selection).sources.items()
+    tokens = {f"{n} {fate}": t.tokens for n, source in sources for fate, t in source.fates.items()}
+    for source in (
+        s for record in plan.read_all("groups", Grouped) for s in record.sources.values()
+    ):
+        tokens |= {f"{name} train": group.tokens for name, group in source.groups.items()}
+    order = written_order(plan)
+    for phase in order.phases if order else ():
+        drawn = {
+            n: round(w * (phase.stop - phase.start) * phase.length) for n, w in phase.mix.items()
+        }
+        drawn |= {name: group.tokens for name, group in (phase.groups or {}).items()}
+        tokens |= {f"{name} drawn in {phase.name}": count for name, count in drawn.items()}
+    settings = dict(_dotted(msgspec.to_builtins(plan.config)))
+    return Description(
+        settings=settings, tokens={key: count for key, count in tokens.items() if count}
+    )
 
 
 def bundle(plan: Plan) -> Bundled:
@@ -79,6 +120,7 @@ def bundle(plan: Plan) -> Bundled:
         raise TokenmillError(
             f"{paths.bundle} must be a link, but is a folder, as `cp -L` leaves it. Delete it."
         )
+    write_json(described_at(folder), _description(plan))
     notices = compare_with_earlier(plan, folder)
     symlink(folder.relative_to(paths.run), paths.bundle)
     files = [Stored.of(folder / name, "") for name in sources]

@@ -70,6 +70,7 @@ def _unused_bundles(paths: Paths, continued: set[Path], released: set[Path]) -> 
     for path in sorted(paths.bundles.glob("*")):
         if re.fullmatch(r"[0-9a-f]{16}", path.name) and path.name not in keep:
             unused.append(path)
+    unused += [path for path in records_in(paths.bundles / "described") if path.stem not in keep]
     for path in sorted(paths.bundles.glob("compared/*")):
         if (pair := COMPARED.fullmatch(path.name)) and not keep.issuperset(pair.groups()):
             unused.append(path)

@@ -12,6 +12,7 @@ HELD_OUT = ("valid", "test", "retrieval", "held_out_elsewhere", "held_out_earlie
 STEPS = {
     "duplicate": "Without duplicates",
     "near_duplicate": "Without duplicates",
+    "blocked": "Without blocked documents",
     "contaminated": "Without evaluation text",
     **dict.fromkeys(HELD_OUT, "Without holdouts"),
     "over_budget": "Within the budget",

@@ -119,6 +119,7 @@ def write_report(plan: Plan) -> None:
         examples=list(_examples(viewer, selection)),
         timeline=timeline_rows(plan, order) if (order := written_order(plan)) else None,
         groups=group_rows(order.phases) if order else [],
+        has_card=plan.config.export.text,
         thresholds=list(charts_by_source(viewer)),
         clusters=[(c.copies, viewer.at(c.place), viewer.at(c.copy)) for c in selection.clusters],
         shards=_throughput(plan.paths, checked),

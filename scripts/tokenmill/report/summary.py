@@ -11,7 +11,7 @@ from tokenmill.base.files import Stored, checksum, to_json, write_bytes
 from tokenmill.base.table import table
 from tokenmill.bundle.manifest import Part
 from tokenmill.bundle.order import Order
-from tokenmill.corpus.training import fresh_parts, kept_path, written_order
+from tokenmill.corpus.training import fresh_parts, kept_path, kept_splits, written_order
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan, Step
@@ -19,7 +19,7 @@ from tokenmill.report.groups import group_table
 from tokenmill.report.timeline import timeline
 from tokenmill.steps.effects import effects_of
 from tokenmill.steps.overlaps import evaluation_hits
-from tokenmill.steps.records import Checked, Converted, Grouped, NodeResult, Selection
+from tokenmill.steps.records import Checked, Converted, Grouped, NodeResult, Selection, Takedown
 from tokenmill.steps.staleness import Survey
 
 SCHEMA_VERSION = 1
@@ -88,6 +88,25 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
     }
 
 
+def _add_takedown(summary: Summary, plan: Plan, takedown: Takedown) -> None:
+    paths, total = plan.paths, sum(takedown.shards.values())
+    summary["blocked"] = {
+        "lists": msgspec.to_builtins(takedown.lists),
+        "documents": total,
+        "already_read": takedown.read,
+        "shards": {str(paths.shard(name)): count for name, count in takedown.shards.items()},
+    }
+    if total:
+        read = f", {takedown.read:,} of which were already read" if plan.continued else ""
+        places = [f"{len(takedown.shards):,} shards, which the summary lists, and their raw files"]
+        places += ["the kept samples"] if takedown.read else []
+        places += [f"any older bundle in {paths.bundles}", "any node that has staged one"]
+        summary["notices"].append(
+            f"sample.block: {total:,} documents are blocked{read}. Their text still lies in "
+            f"{'; '.join(places)}. docs/answers.md says how to remove those"
+        )
+
+
 def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
     selection = plan.read("select", Selection)
     if plan.order:  # These are the documents that the order draws from.
@@ -130,9 +149,11 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
                     f"exported or dropped. Delete {plan.paths.run} and run again; shards are kept."
                 )
     if plan.continued:
-        _add_kept_sets(summary, plan, plan.continued.splits)
+        _add_kept_sets(summary, plan, kept_splits(plan))
     if order := written_order(plan):
         _add_order(summary, plan, order)
+    if selection.takedown:
+        _add_takedown(summary, plan, selection.takedown)
     summary["evaluation_hits"] = evaluation_hits(plan)
     unmixed = selection.budget is None and not (plan.config.trainers or plan.order)
     if unmixed and len(weight_shares(plan.config) or ()) > 1:
@@ -190,7 +211,9 @@ def build_summary(plan: Plan) -> Summary:
                 f"sources.{name}: {count} bad records were dropped; see {see}"
             )
     survey = Survey(plan, trusted="check")
-    if all(map(survey.is_current, plan.named("export") + plan.named("order"))):
+    if all(
+        map(survey.is_current, plan.named("export") + plan.named("order") + plan.named("cleared"))
+    ):
         _add_sample(summary, plan, survey)
     return summary
 
@@ -210,6 +233,8 @@ def describe(plan: Plan, summary: Summary) -> str:
     if splits and (order := written_order(plan)):
         lines += [timeline(plan, order), ""]
         lines += [groups, ""] if (groups := group_table(order.phases)) else []
+    if splits and plan.config.export.text:
+        lines.append(f"Text     {plan.paths.text}")
     lines.append(f"Summary  {plan.paths.summary}")
     if splits and Survey(plan, trusted="check").is_current("bundle"):
         lines[:0] = [f"notice: {printable(text)}" for text in plan.read("bundle", Step).notices]

@@ -59,7 +59,7 @@ class BundleTracer:
         has_tokenizer = (data / "tokenizer").is_dir()  # `index --bundle` stores none.
         self.tokenizer = load_reference(load_stored(data / "tokenizer")) if has_tokenizer else None
         self.caches = self.bundle  # The folder that holds the arrays of `prepared`.
-        self._catalog = cache(lambda file: read_record(self._whole(file), Catalog))
+        self.catalog = cache(lambda file: read_record(self.whole(file), Catalog))
 
     @cached_property
     def prepared(self) -> Prepared:
@@ -117,7 +117,7 @@ class BundleTracer:
         )
         return self._excerpt(source, whole[span.start : span.stop], span.start, len(whole))
 
-    def _whole(self, file: File | None) -> Path:
+    def whole(self, file: File | None) -> Path:
         path = self.bundle / (file.path if file else "origins")
         if not (file and path.is_file() and path.stat().st_size == file.size):
             raise TokenmillError(f"{path} is missing or altered. Use a whole copy of the bundle.")
@@ -129,7 +129,7 @@ class BundleTracer:
         opened, row = rows.locate(sample)
         segment, tokens, excerpts = opened.segment, opened.tokens[row], []
         (source, group), scored = rows.origin(sample), opened.scored(row)
-        pieces = Table(self._whole(segment.pieces)).read(*opened.indexed.first_sequences[row:][:2])
+        pieces = Table(self.whole(segment.pieces)).read(*opened.indexed.first_sequences[row:][:2])
         for piece in pieces[pieces["length"] > 0]:
             start, size, length, document = (
                 int(piece[k]) for k in ("start", "size", "length", "document")
@@ -139,12 +139,12 @@ class BundleTracer:
             if scored is not None:
                 self._add_mask(found, scored[:size])
                 scored = scored[size:]
-            shard = self._catalog(segment.catalogs[source]).shards[piece["shard"]]
-            number, line = file_and_line(self._whole(shard.sidecar), document)
+            shard = self.catalog(segment.catalogs[source]).shards[piece["shard"]]
+            number, line = file_and_line(self.whole(shard.sidecar), document)
             file = shard.inputs[number]
             found.file, found.unit, found.line = file.path, file.unit, file.base + line
             found.fields = {
-                k: value_at(self._whole(f), k, document) for k, f in shard.columns.items()
+                k: value_at(self.whole(f), k, document) for k, f in shard.columns.items()
             }
             excerpts.append(found)
         return excerpts

@@ -9,6 +9,7 @@ from tokenmill.base.errors import Problems, TokenmillError
 from tokenmill.base.files import Stored, checksum
 from tokenmill.corpus.documents import Corpus
 from tokenmill.curate import verdicts
+from tokenmill.curate.block import drop_blocked
 from tokenmill.curate.continuing import first_epochs_of, honour_past
 from tokenmill.curate.duplicates import drop_near
 from tokenmill.curate.exact import drop_exact
@@ -114,6 +115,8 @@ def choose(plan: Plan, pins: Pins) -> Selection:
         if plan.continued:
             result.files.append(honour_past(fates, corpus))
         spare_edited_copies(fates, corpus, result.cuts)
+        if plan.block_lists:
+            result.takedown = drop_blocked(fates, corpus)
         _drop_contaminated(fates, corpus)
         sources = result.sources = {
             name: SelectedSource(corpus.places(name).start, tally(fates, corpus, name))

@@ -13,7 +13,7 @@ from pathlib import Path
 from tokenmill.bundle.manifest import is_as_bundled
 from tokenmill.config.exports import EXPORTS
 from tokenmill.formats.receipt import SIGNATURE_BYTES
-from tokenmill.sources.estimates import SLOW_BYTES_PER_SECOND
+from tokenmill.sources.estimates import BYTES_PER_TOKEN, SLOW_BYTES_PER_SECOND
 from tokenmill.steps import spread
 from tokenmill.steps.bands import band_width, bands_by_job, searches
 from tokenmill.steps.instances import parts_of_conversion
@@ -150,6 +150,21 @@ def searching_bands(job: Job) -> Cost:
 
 def searching_overlap(job: Job) -> Cost:
     return Cost(2000 * MB, job.opening + 2 * job.text / COPY_BYTES_PER_SECOND)
+
+
+def _batch_text(job: Job) -> float:
+    return job.sizes.text(job.plan.batches[job.instance])
+
+
+def blocking(job: Job) -> Cost:
+    lists = sum(int(each.stamp.partition(":")[0]) for each in job.plan.block_lists)
+    documents = job.sizes.of_tokens(_batch_text(job) / BYTES_PER_TOKEN).documents
+    seconds = Rate(5, 50).seconds(documents * len(job.plan.block_lists)) + lists / MB
+    return Cost(1000 * MB + job.listing + 12 * lists, seconds)
+
+
+def rereading(job: Job) -> Cost:
+    return Cost(1500 * MB + job.listing, _batch_text(job) / (25 * MB))
 
 
 def _deduplicating(kind: str, job: Job) -> Cost:

@@ -166,7 +166,8 @@ def parts_of_conversion(plan: Plan, name: str) -> list[str]:
 
 
 def conversion_needs(plan: Plan, name: str) -> list[str]:
-    return [*plan.named("order"), *plan.named("export"), *parts_of_conversion(plan, name)]
+    steps = (step for kind in ("order", "export", "cleared") for step in plan.named(kind))
+    return [*steps, *parts_of_conversion(plan, name)]
 
 
 def indexes(plan: Plan) -> dict[str, object]:

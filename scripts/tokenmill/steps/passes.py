@@ -58,7 +58,7 @@ PASSES = {
     "near": _chain(
         "curate.near:Search",
         spread.near,
-        every("screen", "recall"),
+        every("screen", "block", "recall"),
         None,
         buckets="file_buckets",
         shared="find_shared_buckets",

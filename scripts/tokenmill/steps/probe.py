@@ -8,6 +8,7 @@ from msgspec import structs
 
 from tokenmill.base.errors import InputError, require
 from tokenmill.config.groups import MOST_GROUPS, too_many_values
+from tokenmill.plan.blocking import columns_for
 from tokenmill.plan.model import Plan, Step
 from tokenmill.readers.model import Piece, ReadOptions, Records
 from tokenmill.steps.attributes import is_misspelled, lacks_attributes, missing_everywhere
@@ -82,6 +83,24 @@ def probe_groups(plan: Plan, name: str) -> None:
         for field, known, values in zip(fields, seen, columns, strict=False):
             known.update(map(str, values))
             require(len(known) <= MOST_GROUPS, too_many_values(field))
+
+
+def probe_blocked_fields(plan: Plan, name: str) -> None:
+    """Refuse a source that has a blocked field but does not store it. Its lists would miss it."""
+    source, stored = plan.sources[name], {each.name for each in plan.sources[name].attributes}
+    wanted = [columns_for(field) for field in plan.config.sample.block]
+    fields = tuple(column for own in wanted if stored.isdisjoint(own) for column in own)
+    if not fields or plan.config.sources[name].tokenized:
+        return
+    paths = [plan.shards[source.shards[0]].files[0].path]
+    blocks = _first_blocks(paths, structs.replace(source.options, stored_fields=fields))
+    for row in block.values.values() if (block := next(blocks, None)) else ():
+        for field, value in zip(fields, row, strict=True):
+            require(
+                value is None,
+                f"its records have {field!r}, but it does not store that, so `sample.block` would "
+                f"miss them. Add {field} to its `fields`.",
+            )
 
 
 def probe_evaluations(plan: Plan) -> None:

@@ -129,10 +129,42 @@ class SelectedSource(msgspec.Struct):
     first_epoch: int = 0  # The one that a continued order goes on in.
 
 
+class ListEffect(msgspec.Struct):
+    """What one file of `sample.block` did."""
+
+    field: str
+    name: str
+    entries: int
+    matched: int = 0
+    searched: int = 0  # The documents of the sources that store its field.
+
+
+class Blocked(Step, kw_only=True):
+    """Its file has the places, within a batch, of the documents that a list names."""
+
+    lists: list[ListEffect] = []
+
+
+class Takedown(msgspec.Struct):
+    """The documents that are blocked, with their copies."""
+
+    lists: list[ListEffect]
+    shards: dict[str, int] = {}  # How many each holds.
+    read: int = 0  # Those that the kept samples of `continue_from` have read.
+    held: list[int] = []  # The places of those that its holdouts have.
+
+
+class Cleared(Step, kw_only=True):
+    """The holdouts of `continue_from`, without what is blocked."""
+
+    splits: dict[str, list[Part]]
+
+
 class Selection(Step, kw_only=True):
     vocab_size: int = 0
     budget: int | None
     sources: dict[str, SelectedSource]
+    takedown: Takedown | None = None
     clusters: list[Cluster] = []  # The documents that the most duplicates matched.
     cuts: dict[str, tuple[int, int]] = {}  # The pinned holdouts, as in tokenmill.lock.
 
@@ -214,6 +246,14 @@ class Converted(Step, kw_only=True):
     @property
     def conversion(self) -> Conversion:
         return msgspec.convert(self, Conversion, from_attributes=True)
+
+
+class TextColumns(Step, kw_only=True):
+    types: dict[str, str] = {}  # Arrow's name for the type of each stored column.
+
+
+class TextPart(Step, kw_only=True):
+    languages: dict[str, int] = {}  # Documents, by their column `language`.
 
 
 class Indexes(Step, kw_only=True):

@@ -12,6 +12,7 @@ from tokenmill.plan.model import Plan
 from tokenmill.steps import costs, inspections, instances
 from tokenmill.steps.instances import TARGETS
 from tokenmill.steps.kinds import StepKind, every, no_shards
+from tokenmill.steps.optional import OPTIONAL
 from tokenmill.steps.passes import PASSES
 from tokenmill.steps.sizes import Cost, Job, Sizes
 
@@ -168,6 +169,7 @@ _TABLE = [
         reads=no_shards,
         cost=costs.keeping,
     ),
+    OPTIONAL["block"],
     *PASSES["recall"],
     StepKind(
         "recall",
@@ -186,7 +188,7 @@ _TABLE = [
         "find_near_duplicates",
         "curate.near:Search.keep",
         instances.near,
-        every("screen", "recall"),
+        every("screen", "block", "recall"),
         "sample",
         cost=costs.searching_bands,
         follows="matches",
@@ -207,7 +209,7 @@ _TABLE = [
         "select_documents",
         "sample.select:select",
         instances.select,
-        every("check", "attributes", "screen", "recall", "repeats", "near", "overlap"),
+        every("check", "attributes", "screen", "block", "recall", "repeats", "near", "overlap"),
         "sample",
         version=3,
         inspect=inspections.selection,
@@ -222,6 +224,7 @@ _TABLE = [
         "sample",
         cost=costs.grouping,
     ),
+    OPTIONAL["cleared"],
     *PASSES["queue"],
     StepKind(
         "queue",
@@ -271,7 +274,7 @@ _TABLE = [
         "convert_part",
         "export.job:convert_part",
         instances.conversion_parts,
-        every("order", "export"),
+        every("order", "export", "cleared"),
         "sample",
         reads=no_shards,
         cost=costs.converting,
@@ -291,7 +294,7 @@ _TABLE = [
         "build_index",
         "index.job:index",
         instances.indexes,
-        every("order", "export", "convert"),
+        every("order", "export", "cleared", "convert"),
         "index",
         reads=no_shards,
         cost=costs.indexing,
@@ -301,11 +304,12 @@ _TABLE = [
         "link_bundle",
         "publish.bundle:bundle",
         instances.bundle,
-        every("order", "export", "convert", "index"),
+        every("order", "export", "cleared", "convert", "index"),
         "index",
         inspect=inspections.bundle,
         reads=no_shards,
     ),
+    *(OPTIONAL[name] for name in ("text_columns", "text", "card")),
     StepKind(
         "await",
         "await_pass",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenmill.base.errors import UsageError, require, suggest
 from tokenmill.base.files import Record, Stored
@@ -201,6 +201,12 @@ class TrainerBackend(ABC):
         raise _cannot_trace()
 
     def spans(self, prepared: Prepared, bundle: Path, split: str, sample: int) -> list[Span]:
+        raise _cannot_trace()
+
+    def readers(
+        self, prepared: Prepared, bundle: Path, prefix: str, documents: Any
+    ) -> list[list[int]]:
+        """For each of a prefix's documents, the training samples that have any of it."""
         raise _cannot_trace()
 
 

@@ -30,7 +30,7 @@ class WordMatcher:
         self.window, self.fewest = window, min(window, fewest)
         self.decoder, self.normalizer = Decoder(vocabulary), Normalizer()
         self.tokenizer = load_reference(vocabulary)
-        if self._words(self._as_stored(["a a"]))[1].sum() == 2:  # That is one word, and END.
+        if self.words(self.as_stored(["a a"]))[1].sum() == 2:  # That is one word, and END.
             raise TokenmillError(
                 "sample.decontaminate: this tokenizer's ids do not show where words end. "
                 "Use `tokens` in place of `words`."
@@ -47,10 +47,10 @@ class WordMatcher:
         self.head_sizes = np.unique(_head_sizes(np.unique(lengths))).tolist()
         self.longest = int(lengths.max(initial=0))
 
-    def _words(self, text: str) -> tuple[Array, Array]:
+    def words(self, text: str) -> tuple[Array, Array]:
         return split_words(self.normalizer.codes(text))
 
-    def _as_stored(self, texts: list[str]) -> str:
+    def as_stored(self, texts: list[str]) -> str:
         """The texts as they would come back from a shard."""
         ids = self.tokenizer.encode(texts)
         ends = np.cumsum(list(map(len, ids)), dtype=np.int64)
@@ -58,13 +58,13 @@ class WordMatcher:
         return self.decoder.decode(tokens, ends).decode(errors="replace")
 
     def _phrases_of_items(self, texts: list[str], first: int) -> Iterator[tuple[Array, ...]]:
-        written = self._words("".join(text.replace(END, " ") + END for text in texts))
+        written = self.words("".join(text.replace(END, " ") + END for text in texts))
         letters, words = _counts(*written)
         usable = words >= self.fewest
         self.usable[first : first + len(texts)] = usable
         yield self._phrases(*written, usable, first)
         # What a tokenizer loses from an item, such as unknown words, it loses from documents too.
-        stored = self._words(self._as_stored(texts))
+        stored = self.words(self.as_stored(texts))
         if not all(map(np.array_equal, written, stored)):
             letters_left, words_left = _counts(*stored)
             # A small remnant of an item would match documents that have nothing to do with it.

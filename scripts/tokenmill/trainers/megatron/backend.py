@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tokenmill.base.errors import UsageError, notice, require
 from tokenmill.base.table import table
@@ -252,6 +253,13 @@ class Megatron(TrainerBackend):
         from tokenmill.trainers.megatron.caches.samples import spans_of
 
         return spans_of(prepared, bundle, split, sample)
+
+    def readers(
+        self, prepared: Prepared, bundle: Path, prefix: str, documents: Any
+    ) -> list[list[int]]:
+        from tokenmill.trainers.megatron.caches.samples import readers_of
+
+        return readers_of(prepared, bundle, prefix, documents)
 
 
 BACKEND = Megatron()

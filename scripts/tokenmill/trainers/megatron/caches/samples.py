@@ -4,6 +4,7 @@ import atexit
 import shutil
 import tempfile
 from bisect import bisect_right
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,11 +43,48 @@ def caches_of_launch(launch: Launch, bundle: Path) -> tuple[Prepared, Path]:
     return built.training, folder
 
 
-def spans_of(prepared: Prepared, bundle: Path, split: str, number: int) -> list[Span]:
-    def arrays(cache: CacheFiles) -> list[Array]:
-        paths = [bundle / file.path for file in cache.arrays.values()]
-        return [np.load(path, mmap_mode="r", allow_pickle=False) for path in paths]
+def _arrays(bundle: Path, cache: CacheFiles) -> list[Array]:
+    paths = [bundle / file.path for file in cache.arrays.values()]
+    return [np.load(path, mmap_mode="r", allow_pickle=False) for path in paths]
 
+
+def readers_of(prepared: Prepared, bundle: Path, prefix: str, documents: Array) -> list[list[int]]:
+    """The reverse of `spans_of`, for the samples that the trainer gets to."""
+    trainer = Trainer.of(prepared.trainer)
+    caches = [cache for cache in prepared.caches if cache.split == "train"]
+    parts = [
+        n for n, c in enumerate(caches) if c.prefix and prepared.data_prefix(c.prefix) == prefix
+    ]
+    if trainer.kind in MASKED or len(parts) != 1:
+        raise UsageError("this trainer's samples cannot be told from a document. Use `trace`.")
+    in_turn, rows, shuffle = _arrays(bundle, caches[parts[0]])
+    turns, starts = np.flatnonzero(np.isin(in_turn, documents)), np.array(rows[:, 0])
+    # Sample N reaches from the document in row N to the one in the next row.
+    spans = zip(
+        in_turn[turns].tolist(),
+        np.searchsorted(starts, turns),
+        np.searchsorted(starts, turns, "right"),
+        strict=True,
+    )
+    stored = [(document, n) for document, low, high in spans for n in range(max(0, low - 1), high)]
+    served = np.flatnonzero(np.isin(shuffle, [n for _, n in stored]))
+    samples = dict(zip(shuffle[served].tolist(), served.tolist(), strict=True))
+    if not caches[-1].prefix:
+        part, own = _arrays(bundle, caches[-1])
+        blended = np.flatnonzero((part == parts[0]) & np.isin(own, served))
+        places = dict(zip(own[blended].tolist(), blended.tolist(), strict=True))
+        samples = {n: places[sample] for n, sample in samples.items() if sample in places}
+    found, end = (
+        {document: list[int]() for document in documents.tolist()},
+        sum(count_samples(trainer).phases),
+    )
+    for document, n in stored:
+        found[document] += [samples[n]] if samples.get(n, end) < end else []
+    return list(found.values())
+
+
+def spans_of(prepared: Prepared, bundle: Path, split: str, number: int) -> list[Span]:
+    arrays = partial(_arrays, bundle)
     trainer, sample, phase = Trainer.of(prepared.trainer), number, 0
     for size in count_samples(trainer).phases[:-1] if split == "train" else []:
         if sample < size:

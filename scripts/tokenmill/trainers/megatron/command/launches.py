@@ -175,7 +175,8 @@ def lineage_in(folder: Path) -> list[Launch]:
 
 def latest_progress(folder: Path) -> tuple[str, int] | None:
     """The name of the bundle that the folder's latest checkpoint read, and its consumed samples."""
-    if (launches := read_launches(folder / RECORD)) and (latest := find_checkpoint(folder, {})):
+    record = (folder.parent if FOLDER.fullmatch(folder.name) else folder) / RECORD
+    if (launches := read_launches(record)) and (latest := find_checkpoint(folder, {})):
         for author in lineage_of(latest, launches)[-1:]:
             if author.is_counted:
                 return Path(author.bundle).name, author.consumed_at(latest.iteration)

@@ -1,0 +1,1 @@
+"""`tokenmill find`: the documents that have a text or a value, and when training read them."""

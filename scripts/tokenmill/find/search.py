@@ -1,0 +1,102 @@
+"""Find the documents of a run that match a query, here or in SLURM jobs."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from tokenmill.base.errors import TokenmillError, exit_on_error
+from tokenmill.base.files import (
+    Record,
+    read_record,
+    temporary_folder,
+    to_json,
+    write_bytes,
+    write_json,
+)
+from tokenmill.base.progress import Advance, progress
+from tokenmill.config.load import bundled
+from tokenmill.corpus.documents import Corpus, StoredShard
+from tokenmill.curate.lists import Listed, normalized
+from tokenmill.find.text import Block, TextSearch
+from tokenmill.formats.shard import Shard
+from tokenmill.plan.model import Plan
+from tokenmill.tokenizer.load import load_stored
+
+
+class Query(Record, kw_only=True, dict=True):
+    tokenizer: str
+    texts: list[str] = []
+    words: int = 0
+    field: str | None = None
+    value: str = ""
+
+    @cached_property
+    def by_text(self) -> TextSearch:
+        return TextSearch(load_stored(Path(self.tokenizer)), self.texts, self.words)
+
+    @cached_property
+    def by_field(self) -> Listed:
+        assert self.field is not None
+        return Listed(self.field, [normalized(self.field, self.value.strip())])
+
+
+class Matches(Record, kw_only=True):
+    pairs: list[tuple[int, int]]  # A document's place, and the number of a text that it has.
+
+
+def _blocks(shards: list[StoredShard], advance: Advance) -> Iterator[Block]:
+    for shard in shards:
+        if (opened := Shard(shard.path)).documents != len(shard.places):
+            raise TokenmillError(f"{shard.path} changed after it was sampled. Run `prepare` first.")
+        for first, lengths, tokens in opened.blocks():
+            yield shard.places.start + first, lengths, tokens
+            advance(4 * len(tokens))
+
+
+def search(shards: list[StoredShard], query: Query) -> Matches:
+    if query.field is None:
+        with progress("searching", 4 * sum(shard.checked.tokens for shard in shards)) as advance:
+            return Matches(pairs=list(query.by_text.search(_blocks(shards, advance))))
+    found = ((s, query.by_field.search(s.column_paths)) for s in shards if s.places)
+    return Matches(
+        pairs=[(s.places[n], 0) for s, own in found if own is not None for n in own.tolist()]
+    )
+
+
+def search_in_jobs(plan: Plan, query: Query, flags: list[str]) -> Matches:
+    """A workflow of its own has a job for each of the check's batches."""
+    with temporary_folder(plan.paths.run / "find") as folder:
+        write_bytes(folder / "query.json", to_json(query), private=True)
+        write_bytes(folder / "plan.json", to_json(plan), private=True)
+        settings = {"folder": str(folder), "batches": list(plan.batches), "python": sys.executable}
+        write_json(folder / "config.json", settings)
+        workflow = (
+            "--snakefile",
+            bundled("workflow/find.smk"),
+            "--configfile",
+            folder / "config.json",
+        )
+        command = [
+            sys.executable,
+            "-m",
+            "snakemake",
+            *workflow,
+            "--nolock",
+            "--workflow-profile=none",
+        ]
+        if subprocess.run(list(map(str, [*command, *flags])), stdout=sys.stderr).returncode:
+            raise TokenmillError("the search failed. Snakemake's messages above have the cause.")
+        parts = (read_record(folder / f"{batch}.found.json", Matches) for batch in plan.batches)
+        return Matches(pairs=[pair for part in parts for pair in part.pairs])
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        folder, batch = Path(sys.argv[1]), sys.argv[2]
+        corpus = Corpus(read_record(folder / "plan.json", Plan))
+        own = [corpus.shards[name] for name in corpus.plan.batches[batch]]
+        write_json(
+            folder / f"{batch}.found.json", search(own, read_record(folder / "query.json", Query))
+        )
