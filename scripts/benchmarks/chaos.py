@@ -30,7 +30,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 STAGES = (
-    *("plan", "download", "train", "tokenize", "scan", "check", "select", "export"),
+    *("plan", "download", "train_tokenizer", "tokenize", "scan", "check", "select", "export"),
     *("download_shards", "tokenize_shards"),
     *("convert", "index", "bundle", "summary", "report", "stage", "confirm"),
 )

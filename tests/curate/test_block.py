@@ -7,7 +7,7 @@ import pytest
 import tokenmill as package
 from curating import Curator, edited, write_records
 from ordering import Mill, served
-from support import make_texts, snakemake, write_config
+from support import make_texts, snakemake, tokenmill, write_config
 from tokenmill.base.errors import TokenmillError
 from tokenmill.curate.lists import Listed, read_entries
 from tokenmill.formats.attributes import Values
@@ -22,7 +22,12 @@ def curate(tmp_path, model, encode):
 
 def matches(tmp_path, field, listed, values):
     (path := tmp_path / "list.txt").write_bytes(listed.encode())
-    return Listed(field, read_entries(str(path), field)).matches(Values.of(values)).tolist()
+    return (
+        Listed(field, read_entries(str(path), field))
+        .matches(Values.of(values))
+        .astype(bool)
+        .tolist()
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,6 +91,24 @@ def test_copies_go_too_even_of_a_page_that_a_filter_drops(curate, tmp_path, enco
     assert curate.summary["blocked"]["documents"] == (50 if dedup == "near" else 30)
 
 
+def test_a_mirror_stays_blocked_when_the_page_is_deleted_until_it_is_unlisted(curate, tmp_path):
+    pages = [{"text": text, "url": f"{name}.org"} for text, name in zip(TEXTS, "xyz", strict=False)]
+    mirrors = [{"text": text, "url": "m.org"} for text in (TEXTS[0], edited(TEXTS[1], 1))]
+
+    def blocked(records, hosts):
+        write_records(tmp_path / "a.jsonl", records)
+        (tmp_path / "hosts.txt").write_text(hosts)
+        sample = {"dedup": "near", "block": {"host": "hosts.txt"}}
+        return curate(sample, a={"files": "a.jsonl", "fields": "url"}).summary["blocked"][
+            "documents"
+        ]
+
+    assert blocked(pages + mirrors, "x.org\ny.org") == 4
+    assert blocked(pages[2:] + mirrors, "x.org\ny.org") == 2
+    assert blocked(pages[2:] + mirrors, "y.org") == 1
+    assert blocked(pages[2:] + mirrors, "") == 0
+
+
 def test_a_list_that_cannot_apply_is_an_error(curate, tmp_path):
     for name in "ab":
         write_records(tmp_path / f"{name}.jsonl", [{"text": name, "url": "a.org"}])
@@ -142,6 +165,7 @@ def test_no_entry_and_no_blocked_text_is_shown(tmp_path, model):
     ]
     for text in said, *(path.read_text() for path in files):
         assert "secret.org" not in text and not any(each[:60] in text for each in TEXTS[:20])
+    assert "23 documents match" in tokenmill("find", "--blocked", cwd=tmp_path).stdout
     (tmp_path / "hosts.txt").write_text("secret.org\nok.org.uk\n# more\n")
     assert "find_blocked" in snakemake(tmp_path, "prepare", "-n").output
     assert (

@@ -121,7 +121,9 @@ def test_rows_exports_and_trace_agree_on_what_is_scored(lab, tmp_path, packing, 
     )
     words = "trace", "--bundle", lab.bundle, "--sample", sample
     pieces = json.loads(tokenmill(*words, "--json").stdout)["samples"][0]["documents"]
-    assert any(answer.endswith("<|end|>") for piece in pieces for answer in piece["answers"] or ())
+    assert any(
+        answer.endswith("<|end|>") for piece in pieces for answer in piece.get("answers", ())
+    )
 
 
 def test_what_cannot_take_a_mask_refuses_it(lab, tmp_path):

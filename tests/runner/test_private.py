@@ -10,6 +10,7 @@ import os
 import re
 import tomllib
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,6 +28,8 @@ from tokenmill.base.slurm import job_comment
 from tokenmill.runner.snakemake.executor import POLLS_PER_AUDIT, WatchfulExecutor
 from tokenmill.runner.snakemake.private import overriding
 from tokenmill.steps.logs import read_log
+from tokenmill.steps.optional import OPTIONAL
+from tokenmill.steps.passes import PASSES
 from tokenmill.steps.table import KINDS, SHARED_KINDS
 
 SNAKEFILE = """
@@ -165,4 +168,5 @@ def test_no_other_module_imports_snakemake_or_branches_on_a_trainers_kind():
 def test_the_table_of_steps_names_the_workflows_rules():
     rules = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
     named = {kind.rule for kind in KINDS.values()} | {"stage_here", *SHARED_KINDS}
-    assert set(re.findall(r"(?m)^rule (\w+):", rules)) == named
+    looped = {kind.rule for kind in chain(*PASSES.values(), OPTIONAL.values())}
+    assert set(re.findall(r"(?m)^rule (\w+):", rules)) == named - looped

@@ -55,7 +55,7 @@ def test_the_eos_string_between_documents_stops_the_run_until_it_is_explained(
     config = {"tokenizer": {"source": model}, "sources": {"s": {"files": "a.txt"}}}
     with pytest.raises(InputError, match='Set `separator: "</s>"`'):
         prepare(tmp_path, config)
-    plain = {"sources": {"s": {"files": "a.txt", "document": "file"}}}
+    plain = {"sources": {"s": {"files": "a.txt", "special_tokens": "text"}}}
     assert "tokenized as plain text" in prepare(tmp_path, config | plain)["notices"][0]
     config["sources"]["s"]["separator"] = "</s>"
     summary = prepare(tmp_path, config)

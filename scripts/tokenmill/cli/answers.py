@@ -27,7 +27,7 @@ def _texts(args: Namespace) -> list[str]:
 
 def find_command(args: Namespace) -> None:
     from tokenmill.find.answer import answer, require_column
-    from tokenmill.find.search import Query, search, search_in_jobs
+    from tokenmill.find.search import Query, blocked, search, search_in_jobs
     from tokenmill.report.trace import Tracer
 
     texts, checkpoint = _texts(args), args.checkpoint and Path(args.checkpoint).absolute()
@@ -41,10 +41,12 @@ def find_command(args: Namespace) -> None:
             equals and query.value.strip(), "--field takes NAME=VALUE, such as host=example.com."
         )
         require_column(tracer, query.field or "")
-    else:
+    elif not args.blocked:
         require(texts, f"{args.texts} has no text. Put one on each line, or give JSON lines.")
         _ = query.by_text  # A text that cannot be found is refused before any job.
-    if args.profile:
+    if args.blocked:
+        matches = blocked(tracer.corpus)
+    elif args.profile:
         profile = slurm_profile([]) if args.profile == "slurm" else args.profile
         matches = search_in_jobs(plan, query, ["--profile", profile])
     else:

@@ -128,6 +128,7 @@ def _finds(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--text", help="matched by its words, whatever their case and punctuation")
     what.add_argument("--texts", metavar="FILE", help="a text on each line, or records with `text`")
     what.add_argument("--field", metavar="NAME=VALUE", help="a stored field, or host=example.com")
+    what.add_argument("--blocked", action="store_true", help="all that `sample.block` takes out")
     add("--words", type=_whole(1), default=13, metavar="N", help="so many in a row are a match")
     add("--checkpoint", metavar="DIR", help="say whether the model saved there has seen each")
     add("--batch-size", type=_whole(1), metavar="N", help="the samples of an iteration")

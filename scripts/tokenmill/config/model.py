@@ -120,6 +120,8 @@ class Source(Reading, kw_only=True):
 
     def read_options(self, usual_field: str = "text") -> ReadOptions:
         options = super().read_options(usual_field)
+        if self.special_tokens and not self.tokenized:
+            options = structs.replace(options, trusts_marks=True)
         if chat := self.chat_settings:
             fields = (chat.field,) if chat.field else USUAL_FIELDS
             return structs.replace(options, text_field=fields[0], chat_fields=fields)

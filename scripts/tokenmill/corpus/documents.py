@@ -183,7 +183,10 @@ class Corpus:
     @cached_property
     def listed(self) -> Array:
         """The places of the documents that `sample.block` names, in order."""
-        found = (shards[0].places.start + own for shards, own in self.batch_results("block"))
+        found = (
+            shards[0].places.start + rows[:, 0].astype(np.int64)
+            for shards, rows in self.batch_results("block")
+        )
         return np.concatenate([np.empty(0, np.int64), *found])
 
     @cached_property

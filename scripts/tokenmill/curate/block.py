@@ -1,5 +1,6 @@
 """The job behind the rule find_blocked, and how selection drops what it finds, with copies."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,25 @@ from tokenmill.curate.lists import Listed, read_entries
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import among
 from tokenmill.formats.tables import Table, save_array
 from tokenmill.plan.blocking import columns_for
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import Blocked, ListEffect, Takedown
 from tokenmill.steps.reuse import reuse_or_build
+
+
+def _distinct(blocks: list[Array]) -> Array:
+    """Of rows of a place or a hash, and the entry that blocks it: the first of each, in order."""
+    rows: Array = np.concatenate(blocks)
+    return rows.take(np.unique(rows[:, 0], return_index=True)[1], axis=0)
+
+
+def _following(keys: Array, blocked: Array, others: Array) -> Array:
+    """For those `keys` that are blocked, rows of their `others`, with the same entries."""
+    chosen = among(keys, blocked[:, 0])
+    entries = blocked[np.searchsorted(blocked[:, 0], keys[chosen]), 1]
+    return np.column_stack([others[chosen], entries])
 
 
 def find_blocked(plan: Plan, batch: str) -> Blocked:
@@ -27,7 +42,7 @@ def find_blocked(plan: Plan, batch: str) -> Blocked:
             raise TokenmillError(f"{each.path} changed after this run began. Run again.")
 
     def build() -> Blocked:
-        record, places = Blocked(), [np.empty(0, np.int64)]
+        record, rows = Blocked(), [np.empty((0, 2), np.uint64)]
         for each in plan.block_lists:
             listed = Listed(each.field, read_entries(each.path, each.field))
             record.lists.append(
@@ -35,11 +50,12 @@ def find_blocked(plan: Plan, batch: str) -> Blocked:
             )
             for shard in (shard for shard in shards if shard.places):
                 if (found := listed.search(shard.column_paths)) is not None:
-                    places.append(shard.places.start - shards[0].places.start + found)
-                    effect.matched += len(found)
+                    places = shard.places.start - shards[0].places.start + np.flatnonzero(found)
+                    rows.append(np.column_stack([places.astype(np.uint64), found[found > 0]]))
+                    effect.matched += len(places)
                     effect.searched += len(shard.places)
         path = plan.paths.sample / "block" / f"{batch}.npy"
-        record.files.append(save_array(path, np.unique(np.concatenate(places))))
+        record.files.append(save_array(path, _distinct(rows)))
         return record
 
     lists = [(each.field, each.path, checksum(each.path)) for each in plan.block_lists]
@@ -49,40 +65,55 @@ def find_blocked(plan: Plan, batch: str) -> Blocked:
     return reuse_or_build(plan, f"block/{batch}", Blocked, (lists, columns), build)
 
 
-def _among(values: Array, known: Array) -> Array:
-    found: Array = known.take(np.searchsorted(known, values), mode="clip") == values
-    return found
-
-
-def _with_exact_copies(corpus: Corpus, places: Array) -> Array:
-    def columns(name: str) -> set[str]:
-        return {"hash", corpus.text_column(name)}
-
-    hashes, copies = [], []
+def _hashes(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
+    """Blocks of places, with the hashes of their texts both as they were read and as edited."""
     for name in corpus.sources:
-        for first, rows in corpus.columns(name, *columns(name)):
-            low, high = np.searchsorted(places, [first, first + len(rows["hash"])])
-            hashes += [column[places[low:high] - first] for column in rows.values()]
-    known = np.unique(np.concatenate(hashes))
-    for name in corpus.sources:
-        for first, rows in corpus.columns(name, *columns(name)):
-            copies.append(
-                first + np.flatnonzero(np.any([_among(c, known) for c in rows.values()], 0))
-            )
-    return np.concatenate(copies)
+        for first, rows in corpus.columns(name, *{"hash", corpus.text_column(name)}):
+            places = np.arange(first, first + len(rows["hash"]), dtype=np.uint64)
+            yield from ((places, hashes) for hashes in rows.values())
+
+
+def _texts_at(corpus: Corpus, places: Array, known: Array) -> Array:
+    places = np.asfortranarray(places)  # Its first column is searched many times.
+    return _distinct([known, *(_following(own, places, hashes) for own, hashes in _hashes(corpus))])
+
+
+def _places_of(corpus: Corpus, texts: Array) -> Array:
+    texts = np.asfortranarray(texts)
+    return _distinct([_following(hashes, texts, own) for own, hashes in _hashes(corpus)])
 
 
 def _with_near_copies(corpus: Corpus, places: Array) -> Array:
     """The whole cluster goes, since any of it could be the one that is trained on."""
     while True:
-        pairs = (
-            rows[:, :2].astype(np.int64)
-            for rows in Table(corpus.plan.paths.near_duplicates).blocks()
-        )
-        linked = [some[_among(some, places).any(1)].ravel() for some in pairs]
-        if len(more := np.unique(np.concatenate([places, *linked]))) == len(places):
-            return places
+        places, linked = np.asfortranarray(places), []
+        for rows in Table(corpus.plan.paths.near_duplicates).blocks():
+            linked += [_following(rows[:, side], places, rows[:, 1 - side]) for side in (0, 1)]
+        if len(more := _distinct([places, *linked])) == len(places):
+            return more
         places = more
+
+
+def _remembered(plan: Plan) -> Array:
+    """The texts that were blocked before, by an entry that is still listed.
+
+    So the mirrors of a page stay blocked when the page itself is deleted from its file.
+    """
+    if not plan.paths.blocked.exists():
+        return np.empty((0, 2), np.uint64)
+    texts: Array = np.load(plan.paths.blocked, allow_pickle=False)
+    lists = (Listed(each.field, read_entries(each.path, each.field)) for each in plan.block_lists)
+    return texts.compress(np.any([among(texts[:, 1], each.hashes) for each in lists], 0), axis=0)
+
+
+def _blocked_places(corpus: Corpus) -> Array:
+    plan, batches = corpus.plan, corpus.batch_results("block")
+    listed = [rows + np.array([shards[0].places.start, 0], np.uint64) for shards, rows in batches]
+    texts = _texts_at(corpus, np.concatenate(listed), _remembered(plan))
+    if plan.config.sample.near:
+        texts = _texts_at(corpus, _with_near_copies(corpus, _places_of(corpus, texts)), texts)
+    save_array(plan.paths.blocked, texts)
+    return _places_of(corpus, texts)[:, 0].astype(np.int64)
 
 
 def drop_blocked(fates: Fates, corpus: Corpus) -> Takedown:
@@ -99,10 +130,7 @@ def drop_blocked(fates: Fates, corpus: Corpus) -> Takedown:
             f"sample.block: no source stores {(column := columns_for(effect.field)[0])!r}, so "
             f"{effect.name} cannot apply. Add `fields: [{column}]` to the sources that have it."
         )
-    if len(places := corpus.listed):
-        places = _with_exact_copies(corpus, places)
-        if plan.config.sample.near:
-            places = _with_exact_copies(corpus, _with_near_copies(corpus, places))
+    places = _blocked_places(corpus)
     history = History(corpus) if plan.continued else None
     for name, shard in corpus.shards.items():
         if len(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.base.errors import UsageError
+from tokenmill.base.files import text_hash
 from tokenmill.formats.attributes import Values, read_values
 from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import among
 from tokenmill.plan.blocking import HOST, URL, columns_for
 from tokenmill.readers.where import as_text
 
@@ -58,15 +61,17 @@ def read_entries(path: str, field: str) -> list[str]:
     return [normalized(field, line) for line in lines]
 
 
-def _hashes(texts: Iterable[str]) -> Array:
-    encoded = (text.encode(errors="surrogatepass") for text in texts)
-    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64)
-
-
 class Listed:
     def __init__(self, field: str, entries: Iterable[str]) -> None:
         """`entries` must be normalized."""
-        self.field, self.hashes = field, np.sort(_hashes(entries))
+        self.field = field
+        self.hashes = np.sort(self._hashes(entries))
+
+    def _hashes(self, texts: Iterable[str]) -> Array:
+        encoded = (text.encode(errors="surrogatepass") for text in texts)
+        return np.fromiter(
+            map(xxh3_64_intdigest, encoded, repeat(text_hash(self.field))), np.uint64
+        )
 
     def _forms(self, value: Any) -> Iterator[str]:
         for each in value if isinstance(value, list) else [] if value is None else [value]:
@@ -76,30 +81,29 @@ class Listed:
             while self.field == HOST and (text := text.partition(".")[2]):
                 yield text
 
-    def _has(self, values: list[object]) -> Array:
+    def _entries_for(self, values: list[object]) -> Array:
         pairs = [(n, form) for n, value in enumerate(values) for form in self._forms(value)]
-        hashes, found = _hashes(form for _, form in pairs), np.zeros(len(values), bool)
-        if len(self.hashes):
-            nearest = self.hashes.take(np.searchsorted(self.hashes, hashes), mode="clip")
-            found[np.array([n for n, _ in pairs], int)[nearest == hashes]] = True
+        hashes, found = self._hashes(form for _, form in pairs), np.zeros(len(values), np.uint64)
+        is_listed = among(hashes, self.hashes)
+        found[np.array([n for n, _ in pairs], int)[is_listed]] = hashes[is_listed]
         return found
 
     def matches(self, values: Values) -> Array:
+        """For each value, the hash of an entry that names it, or 0."""
         stored, places = values.distinct
-        found: Array = self._has(stored)[places]
+        found: Array = self._entries_for(stored)[places]
         is_number = np.array([value is None for value in stored])[places] & ~np.isnan(
             values.numbers
         )
-        numbers, among = np.unique(values.numbers[is_number], return_inverse=True)
-        found[is_number] = self._has(numbers.tolist())[among]
+        numbers, inverse = np.unique(values.numbers[is_number], return_inverse=True)
+        found[is_number] = self._entries_for(numbers.tolist())[inverse]
         return found
 
     def search(self, columns: dict[str, str]) -> Array | None:
-        """A shard's documents that match, given its columns' files. None without the column."""
-        found, names = [np.empty(0, np.int64)], [c for c in columns_for(self.field) if c in columns]
-        for name in names:
-            first = 0
-            for values in read_values(Path(columns[name]), name):
-                found.append(first + np.flatnonzero(self.matches(values)))
-                first += len(values.numbers)
-        return np.unique(np.concatenate(found)) if names else None
+        """`matches` for a shard, given its columns' files. None if it lacks the column."""
+        paths = {name: Path(columns[name]) for name in columns_for(self.field) if name in columns}
+        found = [
+            np.concatenate(list(map(self.matches, read_values(p, name))))
+            for name, p in paths.items()
+        ]
+        return np.max(found, axis=0) if found else None

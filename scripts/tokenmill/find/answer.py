@@ -80,7 +80,7 @@ def answer(
         stretches = follow_launches(checkpoint, None, EVERY_SAMPLE, "train")
         require(progress, f"{checkpoint} has no checkpoint yet. Leave out --checkpoint.")
     for each, samples in stretches:
-        if each.rows:
+        if each.rows and (query.texts or query.field):
             finder.add_gone(each, samples)
     for each, samples in stretches:
         if each.rows:

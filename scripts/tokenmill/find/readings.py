@@ -104,7 +104,7 @@ class Finder:
             found = self.query.by_field.search(
                 {n: str(tracer.whole(f)) for n, f in shard.columns.items()}
             )
-            self._searched[key] = np.empty(0, int) if found is None else found
+            self._searched[key] = np.flatnonzero([] if found is None else found)
         return self._searched[key]
 
     def read_in_order(self, tracer: BundleTracer, samples: range) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from tokenmill.base.errors import TokenmillError, exit_on_error
 from tokenmill.base.files import (
     Record,
@@ -20,6 +22,8 @@ from tokenmill.config.load import bundled
 from tokenmill.corpus.documents import Corpus, StoredShard
 from tokenmill.curate.lists import Listed, normalized
 from tokenmill.find.text import Block, TextSearch
+from tokenmill.formats.fate_names import CODE
+from tokenmill.formats.fates import open_fates
 from tokenmill.formats.shard import Shard
 from tokenmill.plan.model import Plan
 from tokenmill.tokenizer.load import load_stored
@@ -59,10 +63,22 @@ def search(shards: list[StoredShard], query: Query) -> Matches:
     if query.field is None:
         with progress("searching", 4 * sum(shard.checked.tokens for shard in shards)) as advance:
             return Matches(pairs=list(query.by_text.search(_blocks(shards, advance))))
-    found = ((s, query.by_field.search(s.column_paths)) for s in shards if s.places)
-    return Matches(
-        pairs=[(s.places[n], 0) for s, own in found if own is not None for n in own.tolist()]
-    )
+    pairs = []
+    for shard in (shard for shard in shards if shard.places):
+        if (entries := query.by_field.search(shard.column_paths)) is not None:
+            pairs += [(shard.places[number], 0) for number in np.flatnonzero(entries).tolist()]
+    return Matches(pairs=pairs)
+
+
+def blocked(corpus: Corpus) -> Matches:
+    with open_fates(corpus.plan.paths.fates) as fates:
+        blocks = (
+            (s.places, fates.read(s.places.start, len(s.places))) for s in corpus.shards.values()
+        )
+        found = (
+            places[n] for places, own in blocks for n in np.flatnonzero(own == CODE["blocked"])
+        )
+        return Matches(pairs=[(place, 0) for place in found])
 
 
 def search_in_jobs(plan: Plan, query: Query, flags: list[str]) -> Matches:

@@ -70,6 +70,14 @@ def key_runs(keys: Array) -> tuple[Array, Array]:
     return starts, np.diff(starts, append=len(keys))
 
 
+def among(values: Array, known: Array) -> Array:
+    """As np.isin, for `known` values that are sorted already."""
+    if not len(known):
+        return np.zeros(values.shape, bool)
+    found: Array = known.take(np.searchsorted(known, values), mode="clip") == values
+    return found
+
+
 def _width(keys: range, count: int) -> int:
     return max(1, -(-(keys.stop - keys.start) // count))
 

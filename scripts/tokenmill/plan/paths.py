@@ -74,6 +74,11 @@ class Paths(Struct):
         return self.run / "holdouts.json"
 
     @property
+    def blocked(self) -> Path:
+        """The hashes of blocked texts, each with that of the entry that blocks it."""
+        return self.run / "blocked-v1.npy"
+
+    @property
     def text(self) -> Path:
         return self.run / "text"
 

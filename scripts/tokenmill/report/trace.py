@@ -5,6 +5,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from tokenmill.base.errors import TokenmillError, UsageError, require
 from tokenmill.base.files import digest, read_record
@@ -43,9 +44,9 @@ class Excerpt:
     unit: str | None = None
     line: int | None = None
     fields: dict[str, object] = field(default_factory=dict)
-    group: str | None = None
-    scored: list[tuple[int, int]] | None = None  # Ranges of `tokens`, if not all are scored.
-    answers: list[str] | None = None  # The texts of those.
+    group: str | UnsetType = UNSET
+    scored: list[tuple[int, int]] | UnsetType = UNSET  # Ranges of `tokens`, if not all are scored.
+    answers: list[str] | UnsetType = UNSET  # The texts of those.
 
 
 class BundleTracer:
@@ -135,7 +136,7 @@ class BundleTracer:
                 int(piece[k]) for k in ("start", "size", "length", "document")
             )
             found, tokens = self._excerpt(source, tokens[:size], start, length), tokens[size:]
-            found.group = group
+            found.group = group or UNSET
             if scored is not None:
                 self._add_mask(found, scored[:size])
                 scored = scored[size:]

@@ -140,7 +140,7 @@ class ListEffect(msgspec.Struct):
 
 
 class Blocked(Step, kw_only=True):
-    """Its file has the places, within a batch, of the documents that a list names."""
+    """Its file has the place, within a batch, of each listed document, and its entry's hash."""
 
     lists: list[ListEffect] = []
 

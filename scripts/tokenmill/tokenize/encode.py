@@ -184,7 +184,7 @@ class Encoder:
             if (mark in lines or at_edges > 1) and not self.options.trusts_marks:
                 records.doubts.append(
                     f"{mark} seems to end its documents, but would be tokenized as plain text. Set "
-                    f"{setting}, or state `document` if it is plain text here"
+                    f"{setting}, or `special_tokens: text` (--document) if it is plain text here"
                 )
             else:
                 records.notices.append(
