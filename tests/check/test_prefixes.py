@@ -152,7 +152,7 @@ def test_any_file_of_a_bundle_that_is_altered_or_missing_is_named(ordered, tmp_p
         assert str(path) in problems(copy)
         flip(path)
         path.rename(tmp_path / "aside")
-        assert str(path) in problems(copy)
+        assert path.name.endswith(".hashes.npy") or str(path) in problems(copy)  # It is optional.
         (tmp_path / "aside").rename(path)
 
 

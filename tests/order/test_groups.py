@@ -75,7 +75,7 @@ def test_weights_and_the_grouping_change_in_mid_run_with_no_replay(mill):
     mill.add_file("a", "new", 2000)
     phases = [(140, {"a": 1}), (60, {"a/1": 1})]
     third = mill(phases, source({"score": {"quantiles": 2}}), go_on(140))
-    rows = mill([*phases, (150, {"a": 1})], "a", go_on(190))
+    rows = mill([(350, {"a": 1})], "a", go_on(190))
     assert (second[:80], third[:140], rows[:190]) == (first[:80], second[:140], third[:190])
     assert max(served(rows).values()) == 1
     assert [package.rows(mill.bundle).group_of(n) for n in (0, 120, 150, 200)] == [

@@ -2,19 +2,24 @@
 
 import re
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from xxhash import xxh3_64_intdigest
 
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import checksum
 from tokenmill.bundle.manifest import MANIFEST, File, data_digest, read_manifest
-from tokenmill.bundle.order import Order
-from tokenmill.bundle.origins import files_in_catalog
-from tokenmill.bundle.stored_rows import StoredRows
+from tokenmill.bundle.order import Order, Segment
+from tokenmill.bundle.origins import ROW_HASHES, files_in_catalog
+from tokenmill.bundle.stored_rows import OpenSegment, StoredRows
 from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.check.prefixes import CheckedPrefix, verify_prefix
 from tokenmill.check.reading import CheckTokenizer, own_tokenizer
 from tokenmill.check.verify import MOST_IDS
+from tokenmill.formats.shard import BLOCK_TOKENS
+from tokenmill.formats.tables import Table
 from tokenmill.tokenizer.vocabulary import MALFORMED
 
 STAGED_NAME = re.compile(r"data-([0-9a-f]{16})")
@@ -54,6 +59,24 @@ def _recorded(bundle: Path, data: Path, order: Order | None) -> dict[Path, str]:
     others += _origin_files(bundle, order) if order else []
     recorded = {data / file.path: file.checksum for file in manifest.data}
     return recorded | {bundle / file.path: file.checksum for file in others}
+
+
+def _wrong_row_hashes(bundle: Path, data: Path, segment: Segment) -> Path | None:
+    """No checksum covers this file, and bundles can be compared without it."""
+    path = bundle / f"origins/{segment.checksum}{ROW_HASHES}"
+    if not path.exists():
+        return None
+    opened, step = OpenSegment(data, segment), max(1, BLOCK_TOKENS // (segment.length + 1))
+    with suppress(TokenmillError, ValueError):
+        table, rows = Table(path), opened.indexed.documents
+        spans = ((at, min(step, rows - at)) for at in range(0, rows, step))
+        if all(
+            table.read(at, at + count).tolist()
+            == list(map(xxh3_64_intdigest, opened.read(at, count)))
+            for at, count in spans
+        ):
+            return None
+    return path
 
 
 def _read_contents(found: Findings, data: Path, pool: Executor) -> Order | None:
@@ -117,5 +140,10 @@ def verify_bundle(path: Path, tokenizer: CheckTokenizer | None, pool: Executor) 
         if value != recorded[file]:
             cause = "differs from its recorded checksum" if value else "is missing"
             found.problems.append(f"{file} {cause}. Copy, stage or prepare the bundle again.")
+    for segment in () if found.problems else segments:
+        if wrong := _wrong_row_hashes(bundle, data, segment):
+            found.problems.append(
+                f"{wrong} differs from its segment. Delete it: it only saves time."
+            )
     found.facts = [] if found.problems else [f"{path}: {', and '.join([verified, *found.facts])}"]
     return found
