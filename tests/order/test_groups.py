@@ -1,6 +1,7 @@
 """Groups: each has one queue, gets its share, and can be changed in mid-run."""
 
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -220,7 +221,11 @@ def test_a_new_grouping_reads_no_raw_file_and_plan_counts_it(mill, tmp_path):
         assert ["phase-1", name, f"{own['tokens']:,}", f"{own['share']:.2%}"] in [
             w[:4] for w in foreseen
         ]
-    assert "a/2" in (tmp_path / "results/t/report.html").read_text()
+    page = (tmp_path / "results/t/report.html").read_text()
+    most = max(
+        re.findall(r"<td>(\d\.\d\d)\n", page.partition('id="groups"')[2].partition("</table>")[0])
+    )
+    assert "a/2" in page and f"<b>{most}</b>epochs, at most" in page
     configure({"score": {"quantiles": 2}})
     said = snakemake(tmp_path, "sample", "-n").output
     assert (

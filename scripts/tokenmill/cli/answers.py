@@ -64,6 +64,8 @@ def find_command(args: Namespace) -> None:
         }
         for name in filter(numbers.get, numbers):
             say(f"  {name}: {name_some(map(str, numbers[name]))}")
+        if found.fate == "train" and tracer.rows and not (found.samples or found.samples_of_copies):
+            say("  no sample reads it")
         if found.seen is not None:
             say(f"  the checkpoint has {'seen' if found.seen else 'not seen'} it")
     more = "; --json lists them all" if len(documents) > DOCUMENTS_SHOWN else ""

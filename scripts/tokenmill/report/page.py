@@ -15,6 +15,7 @@ from tokenmill.base.files import read_record, write_bytes
 from tokenmill.base.units import format_bytes, format_count
 from tokenmill.base.web import redact
 from tokenmill.bundle.manifest import read_manifest
+from tokenmill.bundle.order import Phase
 from tokenmill.corpus.training import written_order
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.model import Plan, Step
@@ -100,6 +101,11 @@ def report(plan: Plan) -> Step:
     return Step()
 
 
+def _most_epochs(summary: dict[str, Any], phases: list[Phase]) -> float:
+    groups = [own.epochs for phase in phases for own in (phase.groups or {}).values()]
+    return max(*groups, *(float(source["epochs"]) for source in summary["sources"].values()), 0.0)
+
+
 def write_report(plan: Plan) -> None:
     summary, checked = build_summary(plan), plan.read("check", Checked)
     manifest = read_manifest(plan.paths.bundle)
@@ -118,6 +124,7 @@ def write_report(plan: Plan) -> None:
         trained_lengths=_trained_lengths(plan),
         examples=list(_examples(viewer, selection)),
         timeline=timeline_rows(plan, order) if (order := written_order(plan)) else None,
+        most_epochs=_most_epochs(summary, order.phases if order else []),
         groups=group_rows(order.phases) if order else [],
         has_card=plan.config.export.text,
         thresholds=list(charts_by_source(viewer)),

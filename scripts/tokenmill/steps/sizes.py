@@ -16,7 +16,7 @@ from tokenmill.steps import spread
 SECONDS_PER_SHARD = 0.5  # For opening and syncing its files on a shared file system.
 SECONDS_PER_READ_SHARD = 0.05  # For opening them only.
 BYTES_PER_SHARD = 4000  # For its entries in the plan and in the check's record.
-TOKENS_PER_DOCUMENT = 500  # It is used only until the documents have been counted.
+TOKENS_PER_DOCUMENT = 600  # About FineWeb's. It is used until the documents have been counted.
 TOKENS_PER_SENTENCE = 10
 
 
