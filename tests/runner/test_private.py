@@ -8,6 +8,7 @@ import contextlib
 import logging
 import os
 import re
+import sys
 import tomllib
 from importlib.metadata import version
 from itertools import chain
@@ -22,7 +23,7 @@ from snakemake_executor_plugin_slurm.utils import get_job_wildcards
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
-from support import ROOT
+from support import ROOT, run
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.slurm import job_comment
 from tokenmill.runner.snakemake.executor import POLLS_PER_AUDIT, WatchfulExecutor
@@ -30,7 +31,7 @@ from tokenmill.runner.snakemake.private import overriding
 from tokenmill.steps.logs import read_log
 from tokenmill.steps.optional import OPTIONAL
 from tokenmill.steps.passes import PASSES
-from tokenmill.steps.table import KINDS, SHARED_KINDS
+from tokenmill.steps.table import KINDS, SHARED_RULES
 
 SNAKEFILE = """
 from tokenmill.runner.snakemake import private
@@ -138,6 +139,17 @@ def test_polling_differs_from_the_stock_executors(
     assert ("no longer known" in str(error)) == (squeue_status == 0)
 
 
+def test_the_slurm_plugins_report_still_works_after_its_imports_were_deferred():
+    code = """
+import sys
+from tokenmill.runner.snakemake.start import deferred
+with deferred("pandas", "numpy"):
+    from snakemake_executor_plugin_slurm.efficiency_report import parse_maxrss
+print("pandas" in sys.modules, parse_maxrss("2048K"), "pandas" in sys.modules)
+"""
+    assert run(sys.executable, "-c", code).stdout.split() == ["False", "2.0", "True"]
+
+
 def test_an_override_of_a_name_that_snakemake_has_dropped_fails():
     with pytest.raises(TokenmillError, match="has no `run_one_job`"):
         overriding(type("Late", (Executor,), {"run_one_job": lambda self: None}))
@@ -167,6 +179,6 @@ def test_no_other_module_imports_snakemake_or_branches_on_a_trainers_kind():
 
 def test_the_table_of_steps_names_the_workflows_rules():
     rules = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
-    named = {kind.rule for kind in KINDS.values()} | {"stage_here", *SHARED_KINDS}
+    named = {kind.rule for kind in KINDS.values()} | {"stage_here", *SHARED_RULES}
     looped = {kind.rule for kind in chain(*PASSES.values(), OPTIONAL.values())}
     assert set(re.findall(r"(?m)^rule (\w+):", rules)) == named - looped

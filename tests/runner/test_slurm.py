@@ -31,13 +31,14 @@ def test_a_malformed_hostlist_is_refused(hostlist):
 
 
 def test_partition_limits_are_those_of_the_largest_node(answer):
-    answer("sinfo", "a* 900 1-02:03:00\na* 500 1-02:03:00\nb 70+ 30:00\nc 8 2:00:00\nd 8 infinite")
+    rows = "a* 900 1-02:03:00 8", "a* 500 1-02:03:00 4", "b 70+ 30:00 2+", "c 8 2:00:00 1"
+    answer("sinfo", "\n".join([*rows, "d 8 infinite 1"]))
     assert slurm.partition_limits() == {
-        "": (900, 1563),
-        "a": (900, 1563),
-        "b": (70, 30),
-        "c": (8, 120),
-        "d": (8, None),
+        "": (900, 1563, 8),
+        "a": (900, 1563, 8),
+        "b": (70, 30, 2),
+        "c": (8, 120, 1),
+        "d": (8, None, 1),
     }
 
 

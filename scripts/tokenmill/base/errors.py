@@ -17,6 +17,13 @@ class TokenmillError(Exception):
     """The work failed, for a reason that the user can act on."""
 
     exit_status = 1
+    may_pass = False  # Whether the same work may succeed if it is simply tried again.
+
+
+class Interrupted(TokenmillError):
+    """The work failed for a reason that has nothing to do with its inputs."""
+
+    may_pass = True
 
 
 class UsageError(TokenmillError):
@@ -128,6 +135,17 @@ def describe_os_error(error: OSError) -> str:
     place = f"{error.filename}: " if error.filename else ""
     remedy = remedies.get(error.errno or 0, "Check the path, then run the same command again.")
     return f"{place}{error.strerror or error}. {remedy}"
+
+
+def is_final(error: BaseException | None) -> bool:
+    """Whether a retry would fail alike, to judge by this error and those that led to it."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES)
+    if isinstance(error, InputError | UsageError) and not isinstance(error.__context__, OSError):
+        return True
+    if not isinstance(error, TokenmillError) or error.may_pass:
+        return False
+    return error.__context__ is None or is_final(error.__context__)
 
 
 @contextmanager

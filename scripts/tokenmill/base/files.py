@@ -13,7 +13,7 @@ from typing import IO, Any, BinaryIO, TypeVar
 import msgspec
 import xxhash
 
-from tokenmill.base.errors import TokenmillError
+from tokenmill.base.errors import Interrupted, TokenmillError
 
 BLOCK = 1 << 20
 WRITE_BEHIND = 8 << 20
@@ -255,7 +255,7 @@ def read_record(path: Path, kind: type[R]) -> R:
         raise DamagedRecord(f"{path} is damaged ({error}). Delete it and run again.") from None
 
 
-class DamagedRecord(TokenmillError):
+class DamagedRecord(Interrupted):
     pass
 
 

@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from tokenmill.base.errors import TokenmillError, notice
+from tokenmill.base.errors import Interrupted, TokenmillError, notice
 from tokenmill.base.files import (
     DRAFT,
     HOST,
@@ -123,7 +123,7 @@ def _acquire(path: Path, me: str, waiting_for: str | None) -> None:
         time.sleep(min(0.5, 0.02 + (now - began) / 20))
 
 
-class LostLock(TokenmillError):
+class LostLock(Interrupted):
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"another process took over the lock {path} while this one was frozen or cut off, so "

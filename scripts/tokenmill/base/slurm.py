@@ -53,6 +53,7 @@ class Node(NamedTuple):
 class Limits(NamedTuple):
     mem_mb: int
     minutes: int | None
+    cores: int
 
 
 def available() -> bool:
@@ -126,9 +127,9 @@ def _minutes(limit: str) -> int | None:
 def partition_limits() -> dict[str, Limits]:
     """The most that one job can get in each partition. The default one is also under ""."""
     limits: dict[str, Limits] = {}
-    for row in ask("sinfo", "-h", "--exact", "-o", "%P %m %l"):
-        partition, memory, time_limit = row.split()
-        found = Limits(int(memory.rstrip("+")), _minutes(time_limit))
+    for row in ask("sinfo", "-h", "--exact", "-o", "%P %m %l %c"):
+        partition, memory, time_limit, cores = row.split()
+        found = Limits(int(memory.rstrip("+")), _minutes(time_limit), int(cores.rstrip("+")))
         for name in (partition[:-1], "") if partition.endswith("*") else (partition,):
             limits[name] = max(limits.get(name, found), found, key=lambda each: each.mem_mb)
     return limits

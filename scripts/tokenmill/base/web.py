@@ -9,7 +9,7 @@ from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from tokenmill.base.errors import TokenmillError, notice
+from tokenmill.base.errors import Interrupted, TokenmillError, notice
 
 if TYPE_CHECKING:
     from requests import Response, Session
@@ -27,7 +27,7 @@ HUB_ADVICE = {
 }
 
 
-class Transient(TokenmillError):
+class Transient(Interrupted):
     """Worth another attempt."""
 
     def __init__(self, message: str, wait: float | None = None) -> None:

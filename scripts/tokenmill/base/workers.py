@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from tokenmill.base.errors import TokenmillError
+from tokenmill.base.errors import Interrupted
 from tokenmill.base.files import guarded_by
 
 SIZE = struct.Struct("q")
@@ -57,7 +57,7 @@ class Worker:
 
     def _require_parent(self) -> None:
         if os.getppid() != self.parent:
-            raise TokenmillError("its job was killed. Run it again.")
+            raise Interrupted("its job was killed. Run it again.")
 
     def _slot(self, number: int) -> int:
         return self.slots[number % len(self.slots)]

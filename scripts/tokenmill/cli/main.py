@@ -252,3 +252,8 @@ def main() -> None:
             getattr(import_module(f"tokenmill.cli.{args.module}"), f"{args.command}_command")(args)
     except KeyboardInterrupt:
         sys.exit(130)
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"error: `tokenmill {args.command}` needs the package {error.name}, which a light "
+            "install lacks. Install tokenmill with its dependencies."
+        )

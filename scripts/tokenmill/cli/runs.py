@@ -43,9 +43,13 @@ def config_of(args: Namespace) -> Config:
 
 
 def plan_command(args: Namespace) -> None:
+    from tokenmill.preview.documents import try_reading
     from tokenmill.report.forecast import Forecast
+    from tokenmill.steps.nodes import refuse_scratch_of_one_job
 
-    plan, tokenizer, changes = plan_run(config_of(args))
+    refuse_scratch_of_one_job((config := config_of(args)).publish)
+    plan, tokenizer, changes = plan_run(config)
+    try_reading(plan)
     for text in *changes, *Survey(plan).mended_faults(), *plan.notices:
         notice(text)
     print((forecast := Forecast(plan, tokenizer)).text(), flush=True)

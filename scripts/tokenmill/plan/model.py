@@ -160,9 +160,11 @@ class Plan(Record, kw_only=True, dict=True):
     forced: set[str] = set()  # The steps that must be redone, whatever work they could reuse.
     # The jobs of this start that do several steps, each with its steps. See steps/sharing.py.
     shared: dict[str, list[str]] = {}
+    threads: dict[str, int] = {}  # Of the jobs that do steps of several kinds.
     is_slice: bool = False  # If set, it lists only the shards of one job. See steps/slices.py.
     notices: list[str] = []
-    profile_flags: list[str] = []  # As the run was started, for the commands that `status` offers.
+    # The flags that chose and set up the executor, for the commands that `status` offers.
+    profile_flags: list[str] = []
 
     def configured_trainers(self) -> list[Configured]:
         settings, held = self.config.trainers, self.config.sample.holdout.splits

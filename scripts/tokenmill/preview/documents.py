@@ -46,6 +46,7 @@ class Found:
     ids: list[Array] = field(default_factory=list)  # With BOS and EOS, if there is a tokenizer.
     dropped: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
+    first_fault: str = ""
 
 
 def _shown(text: str, start: int = 0) -> str:
@@ -98,10 +99,10 @@ class SourcePreview:
                 if len(found.texts) < self.count:
                     last = records.span
                 for drop in (drop for drop in made.drops if drop.line <= last):
+                    fault = f"{file.path}, {records.unit} {base + drop.line}: {drop.cause}."
                     if drop.cause and found.dropped[drop.reason] >= self.source.max_bad_records:
-                        raise TokenmillError(
-                            f"{file.path}, {records.unit} {base + drop.line}: {drop.cause}."
-                        )
+                        raise TokenmillError(fault)
+                    found.first_fault = found.first_fault or fault
                     found.dropped[drop.reason] += 1
                 for doubt in records.doubts:
                     raise TokenmillError(f"{file.path}: {doubt}.")
@@ -243,6 +244,16 @@ class SourcePreview:
         yield from (f"  notice: {text}" for text in dict.fromkeys(found.notices))
         if not found.texts:
             yield "  notice: there is no document among its first records"
+
+
+def try_reading(plan: Plan) -> None:
+    """Fail as a run would on the first records of a source that has not been tokenized yet."""
+    for name, source in plan.sources.items():
+        if not (plan.config.sources[name].tokenized or plan.paths.shard(source.shards[0]).exists()):
+            with about(f"sources.{name}"):
+                (start := SourcePreview(plan, None, name, 1)).read()
+                if not start.found.texts and set(start.found.dropped) == {"bad_record"}:
+                    raise TokenmillError(start.found.first_fault)
 
 
 def preview(config: Config, sources: list[str], count: int) -> Iterator[str]:

@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tokenmill.base.errors import TokenmillError, describe_os_error
+from tokenmill.base.allocation import gone_with_job
+from tokenmill.base.errors import Interrupted, TokenmillError, describe_os_error
 from tokenmill.base.files import HOST, write_json
 from tokenmill.bundle.users import trainings
 from tokenmill.plan.model import Plan
@@ -31,11 +32,7 @@ def _stage(plan: Plan, node: str) -> NodeResult:
     assert plan.config.publish is not None
     scratch = plan.config.publish.scratch
     if lasts_one_job(scratch):
-        raise TokenmillError(
-            f"{scratch} belongs to one job, so this copy would be gone before training starts. "
-            "Remove `publish`, and start the trainer with `tokenmill exec`, which stages "
-            "in its job."
-        )
+        raise gone_with_job(scratch)
     bundle = plan.paths.bundle_of(plan.read("bundle", Bundled).folder)
     with staging(bundle, scratch, verify="stage" in plan.forced) as stager:
         trainers = stager.manifest.trainers
@@ -60,7 +57,7 @@ def stage_node(plan: Plan, marker: str, node: str = HOST) -> None:
         if subprocess.run(
             [*hop, sys.executable, *sys.orig_argv[1:]], env=os.environ | {HOPPED: "1"}
         ).returncode:
-            raise TokenmillError(f"staging on {node} failed; its log has the cause.")
+            raise Interrupted(f"staging on {node} failed; its log has the cause.")
         return
     try:
         result = _stage(plan, node)

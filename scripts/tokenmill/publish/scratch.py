@@ -6,8 +6,9 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from tokenmill.base.allocation import is_named_for_job
 from tokenmill.base.errors import TokenmillError, UsageError
-from tokenmill.base.files import SCRATCH_ROOT
+from tokenmill.base.files import HOST, SCRATCH_ROOT
 
 VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
 
@@ -33,7 +34,7 @@ def expand(scratch: str) -> Path:
 
 def lasts_one_job(scratch: str) -> bool:
     """Whether this scratch is named for the current SLURM job, or mounted for it alone."""
-    if re.search(r"\$\{?SLURM_(JOB_?ID|TMPDIR)", scratch):
+    if is_named_for_job(scratch):
         return True
     if not (job := os.environ.get("SLURM_JOB_ID")):
         return False
@@ -55,8 +56,8 @@ def root_in(scratch: Path) -> Path:
 
 def _refuse(path: Path, cause: str) -> TokenmillError:
     return TokenmillError(
-        f"{path} {cause}, so data staged there could be swapped. Remove it, or use a scratch "
-        "folder of your own, such as /local/$USER."
+        f"{path} {cause}, so data staged there could be swapped. Remove it on {HOST}, or use a "
+        "scratch folder of your own, such as /local/$USER."
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
@@ -117,8 +118,8 @@ class Store:
         if missing > (free := shutil.disk_usage(self.folder).free):
             raise TokenmillError(
                 f"{self.folder.parent} on {HOST} needs {format_bytes(missing)} more, but has "
-                f"{format_bytes(free)} free. Run `tokenmill gc --scratch DIR --all`, or name "
-                "a larger disk."
+                f"{format_bytes(free)} free. On {HOST}, run `tokenmill gc --scratch "
+                f"{shlex.quote(str(self.folder.parents[1]))} --all`, or name a larger disk."
             )
         stopped = threading.Event()
         with progress("staging", total) as advance, ThreadPoolExecutor(STREAMS) as pool:

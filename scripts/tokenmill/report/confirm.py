@@ -5,7 +5,7 @@ from pathlib import Path
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import read_record, write_bytes, write_json
 from tokenmill.plan.model import Plan, Step
-from tokenmill.report.page import write_report
+from tokenmill.report.nodes import with_nodes
 from tokenmill.report.summary import describe_published
 from tokenmill.steps.nodes import node_results
 from tokenmill.steps.records import NodeResult
@@ -16,7 +16,9 @@ def confirm(plan: Plan, marker: str, *nodes: str) -> None:
         if result.node not in nodes:  # The config no longer names this node.
             plan.paths.node_result(result.node).unlink()
     results = [read_record(plan.paths.node_result(node), NodeResult) for node in nodes]
-    write_report(plan)
+    write_bytes(
+        plan.paths.report, with_nodes(plan.paths.report.read_bytes().decode(), plan).encode()
+    )
     if failed := [result.node for result in results if result.error]:
         raise TokenmillError(
             f"{len(failed)} of {len(nodes)} nodes are not ready: {', '.join(failed)}. Run again "

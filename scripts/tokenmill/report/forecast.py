@@ -16,10 +16,12 @@ from tokenmill.report.groups import foreseen_groups
 from tokenmill.report.timeline import estimated_epochs, timeline
 from tokenmill.sources import estimates
 from tokenmill.steps.records import Selection
+from tokenmill.steps.sharing import jobs_left, only_shared, shares_jobs
 from tokenmill.steps.sizes import TOKENS_PER_DOCUMENT
 from tokenmill.steps.spread import new_segments, tokens_in
 from tokenmill.steps.staleness import Survey
-from tokenmill.steps.table import SHARED_KINDS, split_step
+from tokenmill.steps.table import split_step
+from tokenmill.steps.waves import Room, count_waits, goals_of, share_steps, steps_left
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 
 # No text has more than a token a byte, but a compressed file may hold any amount of text.
@@ -136,14 +138,20 @@ class Forecast:
             )
         return table(rows)
 
-    def _jobs(self) -> str:
+    def _steps(self) -> str:
         kinds = (split_step(step)[0] for step in self.plan.steps)
-        jobs = Counter(kind.name for kind in kinds if kind.target or kind.disposable)
-        jobs = Counter(tokenize=len(self.plan.shards)) + jobs
-        for kind in jobs.keys() & {kind.name for kind in SHARED_KINDS.values()}:
-            jobs[kind] = min(jobs[kind], self.plan.config.shards.max_jobs)
-        listed = ", ".join(f"{count:,} {kind}" for kind, count in jobs.items())
-        return f"{jobs.total():,}: {listed}; and one per node"
+        steps = Counter(kind.name for kind in kinds if kind.target or kind.disposable)
+        steps = Counter(tokenize=len(self.plan.shards)) + steps
+        return f"{steps.total():,}: " + ", ".join(f"{n:,} {kind}" for kind, n in steps.items())
+
+    def _waits(self) -> str:
+        plan, publish = self.plan, self.plan.config.publish
+        graph = steps_left(self.survey, goals_of(plan, "prepare"))
+        shared = only_shared(jobs_left(plan, self.survey)) if shares_jobs(plan) else {}
+        shared |= {job: steps for job, (steps, _) in share_steps(plan, graph, Room()).items()}
+        jobs, waits = count_waits(plan, graph, shared)
+        more, waits = (", and one a node", waits + 1) if publish and publish.nodes else ("", waits)
+        return f"jobs: {jobs:,}{more}; waits in a row in the queue: {waits}"
 
     def _bookkeeping(self, width: int) -> tuple[float, float]:
         """The bytes that describe documents and stay, and the most that scratch files take."""
@@ -200,7 +208,8 @@ class Forecast:
         )
         totals = [
             ["Done", f"{sum(size.done for size in sizes):,} of {len(plan.shards):,} shards"],
-            ["Jobs", self._jobs()],
+            ["Steps", self._steps()],
+            ["On a cluster", self._waits()],
             [
                 "Download",
                 format_bytes(raw) + (f", and {unsized:,} files of unknown size" if unsized else ""),

@@ -1,4 +1,4 @@
-"""What each phase takes of each group: as it was packed, or as `tokenmill plan` foresees it."""
+"""What each phase will take of each group, as `tokenmill plan` foresees it."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from tokenmill.base.errors import about
 from tokenmill.base.files import read_record
-from tokenmill.base.table import table
-from tokenmill.bundle.order import GroupShare, Phase
+from tokenmill.bundle.order import GroupShare
 from tokenmill.corpus.documents import Corpus
 from tokenmill.curate.groups import Grouper, cluster_sizes, read_cuts
 from tokenmill.formats.fates import new_fates, open_fates
@@ -19,34 +18,13 @@ from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.attributes import uses_clusters
 from tokenmill.plan.groups import GroupMix, rows_by_group
 from tokenmill.plan.model import Plan
+from tokenmill.report.timeline import group_table
 from tokenmill.steps.attributes import lacks_attributes
 from tokenmill.steps.records import Checked, CheckedShard, CheckedSource, Group, Grouped
 from tokenmill.steps.spread import new_phases
 from tokenmill.steps.staleness import Survey
 
-ROWS_PRINTED = 40
 MOST_COUNTED = 100_000_000  # The documents that `plan` will group on a login node.
-
-
-def group_rows(phases: list[Phase], mark: str = "") -> list[list[str]]:
-    rows = [
-        [
-            phase.name,
-            name,
-            f"{mark}{own.tokens:,}",
-            f"{mark}{own.share:.2%}",
-            f"{mark}{own.epochs:.2f}",
-        ]
-        for phase in phases
-        for name, own in (phase.groups or {}).items()
-    ]
-    return [["phase", "group", "tokens", "share", "epochs"], *rows] if rows else []
-
-
-def group_table(phases: list[Phase], mark: str = "", most: int | None = ROWS_PRINTED) -> str:
-    rows = group_rows(phases, mark)
-    more = f"\nand {len(rows) - most:,} more, in the summary" if most and len(rows) > most else ""
-    return table(rows[:most], left=2) + more if rows else ""
 
 
 def _by_receipts(plan: Plan) -> Checked:

@@ -23,11 +23,10 @@ from tokenmill.plan.paths import Paths
 from tokenmill.report.charts import Bar, length_bars
 from tokenmill.report.curation import charts_by_source
 from tokenmill.report.excerpts import Shown, Viewer
-from tokenmill.report.groups import group_rows
+from tokenmill.report.nodes import with_nodes
 from tokenmill.report.overview import funnel
 from tokenmill.report.summary import build_summary
-from tokenmill.report.timeline import timeline_rows
-from tokenmill.steps.nodes import node_results
+from tokenmill.report.timeline import group_rows, timeline_rows
 from tokenmill.steps.records import Checked, Selection
 from tokenmill.tokenizer.load import load_stored
 
@@ -131,11 +130,10 @@ def write_report(plan: Plan) -> None:
         clusters=[(c.copies, viewer.at(c.place), viewer.at(c.copy)) for c in selection.clusters],
         shards=_throughput(plan.paths, checked),
         shards_shown=SHARDS_SHOWN,
-        nodes=node_results(plan.paths),
         tokenizer=load_stored(plan.tokenizer.path).digest,
         versions=list(_versions()),
         config=redact(
             yaml.safe_dump(msgspec.to_builtins(plan.config), sort_keys=False, width=1000)
         ),
     )
-    write_bytes(plan.paths.report, page.encode())
+    write_bytes(plan.paths.report, with_nodes(page, plan).encode())

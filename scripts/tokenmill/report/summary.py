@@ -15,8 +15,7 @@ from tokenmill.corpus.training import fresh_parts, kept_path, kept_splits, writt
 from tokenmill.formats.fate_names import SPLIT_FATES
 from tokenmill.plan.mix import weight_shares
 from tokenmill.plan.model import Plan, Step
-from tokenmill.report.groups import group_table
-from tokenmill.report.timeline import timeline
+from tokenmill.report.timeline import group_table, timeline
 from tokenmill.steps.effects import effects_of
 from tokenmill.steps.overlaps import evaluation_hits
 from tokenmill.steps.records import Checked, Converted, Grouped, NodeResult, Selection, Takedown

@@ -1,8 +1,10 @@
 """An order's phases as a table, for `plan`, the end of a run and the report."""
 
 from tokenmill.base.table import table
-from tokenmill.bundle.order import Order
+from tokenmill.bundle.order import Order, Phase
 from tokenmill.plan.model import Plan
+
+ROWS_PRINTED = 40
 
 
 def estimated_epochs(order: Order, tokens: dict[str, float]) -> list[dict[str, float]]:
@@ -49,3 +51,24 @@ def timeline_rows(
 
 def timeline(plan: Plan, order: Order, estimates: list[dict[str, float]] | None = None) -> str:
     return table(timeline_rows(plan, order, estimates), left=6)
+
+
+def group_rows(phases: list[Phase], mark: str = "") -> list[list[str]]:
+    rows = [
+        [
+            phase.name,
+            name,
+            f"{mark}{own.tokens:,}",
+            f"{mark}{own.share:.2%}",
+            f"{mark}{own.epochs:.2f}",
+        ]
+        for phase in phases
+        for name, own in (phase.groups or {}).items()
+    ]
+    return [["phase", "group", "tokens", "share", "epochs"], *rows] if rows else []
+
+
+def group_table(phases: list[Phase], mark: str = "", most: int | None = ROWS_PRINTED) -> str:
+    rows = group_rows(phases, mark)
+    more = f"\nand {len(rows) - most:,} more, in the summary" if most and len(rows) > most else ""
+    return table(rows[:most], left=2) + more if rows else ""

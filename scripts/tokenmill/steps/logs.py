@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-STARTED = re.compile(r"started on (\S+), process (\d+)(?:, SLURM job (\S+))?")
+STARTED = re.compile(r"started on (\S+), process (\d+)(?:, SLURM job (\S+)(?: of (\d+) MB)?)?")
+FINAL = "Another attempt would fail too, so there is none.\n"
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,11 @@ class Log:
     pid: int
     job: str | None
     error: str | None
+    memory: int | None  # The job's megabytes, if a whole run shared them.
+
+    @property
+    def is_final(self) -> bool:
+        return f"\n{FINAL}" in f"\n{self.text}"
 
     @property
     def unfinished(self) -> bool:
@@ -32,5 +38,5 @@ def read_log(path: Path) -> Log:
         elif re.search(r"(?m)^Traceback", text):
             error = text.strip().splitlines()[-1]
     started = STARTED.search(text)
-    host, pid, job = started.groups() if started else (None, 0, None)
-    return Log(text, host, int(pid), job, error)
+    host, pid, job, memory = started.groups() if started else (None, 0, None, None)
+    return Log(text, host, int(pid), job, error, int(memory) if memory else None)

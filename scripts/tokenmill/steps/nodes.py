@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tokenmill.base import slurm
+from tokenmill.base.allocation import gone_with_job, is_named_for_job
 from tokenmill.base.errors import UsageError, name_some
 from tokenmill.base.files import HOST, find_record, write_json
 from tokenmill.base.sections import listed
@@ -23,6 +24,11 @@ class Nodes:
     @property
     def names(self) -> list[str]:
         return [HOST] if self.here else [*self.usable, *self.unreachable]
+
+
+def refuse_scratch_of_one_job(settings: Publish | None) -> None:
+    if settings and is_named_for_job(settings.scratch):
+        raise gone_with_job(settings.scratch)
 
 
 def named_nodes(settings: Publish) -> list[str]:

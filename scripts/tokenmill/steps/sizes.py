@@ -13,6 +13,8 @@ from tokenmill.plan.tokenizer import exact_engines_of
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
 from tokenmill.steps import spread
 
+SNAKEMAKE_MB = 500  # Each job on a cluster also runs two Snakemake processes.
+LEAST_MINUTES = 10  # Each job asks for this much more than its cost.
 SECONDS_PER_SHARD = 0.5  # For opening and syncing its files on a shared file system.
 SECONDS_PER_READ_SHARD = 0.05  # For opening them only.
 BYTES_PER_SHARD = 4000  # For its entries in the plan and in the check's record.

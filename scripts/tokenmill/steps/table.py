@@ -337,6 +337,7 @@ _TABLE = [
         lambda plan, _: ["summary/index"],
         output=lambda plan, _: plan.paths.report,
         label="report",
+        version=2,
     ),
     # Nothing here can see a node's disk, so these two run every time and have no instances.
     StepKind(
@@ -352,3 +353,5 @@ _TABLE = [
 ]
 KINDS = {kind.name: kind for kind in _TABLE}
 SHARED_KINDS = {kind.shared_as: kind for kind in _TABLE if kind.shared_as}
+MIXED = "run_steps"  # The rule whose jobs each do steps of any kinds. See steps/waves.py.
+SHARED_RULES = (*SHARED_KINDS, MIXED)

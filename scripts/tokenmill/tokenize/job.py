@@ -45,6 +45,8 @@ def _reusable(plan: Plan, job: ShardJob, shard: PlannedShard, path: Path) -> Rec
 
 def preload(plan: Plan) -> None:
     """Load the engines once, before a shared job forks its workers."""
+    if _preloaded:
+        return
     tokenizer = frozen_tokenizer(plan)
     engines = Engines(tokenizer.vocabulary)
     _ = engines.reference, plan.config.tokenizer.engine == "auto" and engines.fast

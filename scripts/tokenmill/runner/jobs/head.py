@@ -17,7 +17,7 @@ from tokenmill.base.web import has_secret
 from tokenmill.plan.model import Plan
 from tokenmill.plan.paths import Paths
 from tokenmill.steps.slices import write_slices
-from tokenmill.steps.table import KINDS, SHARED_KINDS
+from tokenmill.steps.table import KINDS, SHARED_RULES
 
 
 def _sweep_drafts(paths: Paths) -> None:
@@ -79,6 +79,6 @@ def freeze(plan: Plan, path: Path, jobs: Iterable[str] | None = None) -> None:
     batched = (kind for kind in KINDS.values() if kind.reads and not kind.shared_as)
     write_slices(plan, path, {*jobs, *(step for kind in batched for step in plan.named(kind.name))})
     remove(paths.outcome)
-    for kind in "publish", *SHARED_KINDS:  # These jobs' names mean nothing in another start.
+    for kind in "publish", *SHARED_RULES:  # These jobs' names mean nothing in another start.
         remove(paths.marker(f"{kind}/any").parent)
         remove(paths.log(f"{kind}/any").parent)

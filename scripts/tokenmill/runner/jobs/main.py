@@ -8,17 +8,20 @@ from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
-from tokenmill.base.errors import TokenmillError, exit_on_error
+from tokenmill.base.allocation import allocated_megabytes
+from tokenmill.base.errors import Interrupted, TokenmillError, exit_on_error, is_final
 from tokenmill.base.files import HOST, write_json
 from tokenmill.base.locks import exclusive, lock_beside
 from tokenmill.base.progress import recorded_at
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.kinds import StepKind, no_shards
+from tokenmill.steps.logs import FINAL, read_log
 from tokenmill.steps.reuse import store_record
 from tokenmill.steps.slices import CORE, read_slice
 from tokenmill.steps.staleness import Survey
-from tokenmill.steps.table import KINDS, SHARED_KINDS, output_of
+from tokenmill.steps.table import KINDS, MIXED, SHARED_KINDS, SHARED_RULES, output_of, split_step
 
 ERRORS_SHOWN = 20
 
@@ -41,46 +44,82 @@ def run_job(plan: Plan, job: str, *arguments: str) -> None:
             store_record(plan, step, work(plan, *arguments), made_from)
 
 
-def run_shared_job(plan: Plan, job: str, threads: int) -> None:
-    """Do each of the job's steps that is not done yet, whatever becomes of the others."""
+def _preload(plan: Plan, kind: StepKind) -> None:
+    """Load what all steps of a kind need. A process that is forked afterwards has it too."""
+    getattr(_module_of(kind), "preload", lambda plan: None)(plan)
+
+
+def _run_steps(plan: Plan, steps: list[str], threads: int) -> dict[str, str]:
+    """Do steps that do not need each other. Returns why any failed."""
     from tokenmill.runner.jobs.pool import run_each
 
+    def work(step: str) -> None:
+        kind, instance = split_step(step)
+        words = [instance] if instance else []
+        words += [str(max(1, threads // len(steps)))] if kind.name == "tokenize" else []
+        with logged():
+            _preload(plan, kind)
+            run_job(plan, kind.name, *words)
+
+    return run_each({step: plan.paths.log(step) for step in steps}, work, threads)
+
+
+def _fail(plan: Plan, failed: dict[str, str], lines: list[str]) -> NoReturn:
+    are_final = all(read_log(plan.paths.log(step)).is_final for step in failed)
+    raise (TokenmillError if are_final else Interrupted)("\n".join(lines[: ERRORS_SHOWN + 1]))
+
+
+def run_shared_job(plan: Plan, job: str, threads: int) -> None:
+    """Do each of the job's steps that is not done yet, whatever becomes of the others."""
     kind, survey = SHARED_KINDS[job.partition("/")[0]], Survey(plan)
     left = [step for step in plan.shared[job] if step in plan.forced or not survey.is_current(step)]
-    module = _module_of(kind)
-    if left and (preload := getattr(module, "preload", None)):
-        preload(plan)
-    more = [] if kind.recorded else [str(max(1, threads // max(1, len(left))))]
-
-    def work(step: str) -> None:
-        with logged():
-            run_job(plan, kind.name, step.partition("/")[2], *more)
-
-    failed = run_each({step: plan.paths.log(step) for step in left}, work, threads)
-    errors = [f"{output_of(plan, step)}: {cause}" for step, cause in failed.items()]
-    if errors and not kind.disposable:
-        heading = f"{len(errors):,} of this job's {len(plan.shared[job]):,} shards failed."
-        raise TokenmillError("\n".join([heading, *errors[:ERRORS_SHOWN]]))
+    if left:
+        _preload(plan, kind)
+    failed = _run_steps(plan, left, threads)
+    if failed and not kind.disposable:
+        heading = f"{len(failed):,} of this job's {len(plan.shared[job]):,} shards failed."
+        _fail(plan, failed, [heading, *(f"{output_of(plan, s)}: {failed[s]}" for s in failed)])
     # The shards of a file that could not be fetched will fail alone, when they are tokenized.
     write_json(plan.paths.marker(job), Step(notices=list(failed.values())))
+
+
+def run_mixed_job(plan: Plan, job: str, threads: int) -> None:
+    """Do the job's waves in turn. A step that fails holds up only the steps that need it."""
+    from tokenmill.steps.waves import among, steps_left, waves_of
+
+    graph, failed, skipped = among(plan, plan.shared[job]), dict[str, str](), set[str]()
+    # In a second attempt, a pass whose files have been used and deleted is not wanted any more.
+    used = {need for needs in graph.values() for need in needs if split_step(need)[0].disposable}
+    left = steps_left(Survey(plan), (step for step in graph if step not in used))
+    for wave in waves_of(graph):
+        skipped |= {s for s in wave if any(n in failed or n in skipped for n in graph[s])}
+        failed |= _run_steps(plan, [s for s in wave if s in left and s not in skipped], threads)
+    if failed:
+        _fail(plan, failed, list(dict.fromkeys(failed.values())))
+    write_json(plan.paths.marker(job), Step())
 
 
 @contextmanager
 def logged() -> Iterator[None]:
     """`tokenmill status` reads the first and last lines of a log."""
     slurm_job = f", SLURM job {job}" if (job := os.environ.get("SLURM_JOB_ID")) else ""
+    slurm_job += f" of {memory} MB" if job and (memory := allocated_megabytes()) else ""
     print(f"started on {HOST}, process {os.getpid()}{slurm_job}", file=sys.stderr, flush=True)
     with exit_on_error():
-        yield
+        try:
+            yield
+        except (TokenmillError, OSError) as error:
+            print(end=FINAL if is_final(error) else "", file=sys.stderr)
+            raise
     print("finished", file=sys.stderr)
 
 
 def main() -> None:
     path, (job, *arguments) = Path(sys.argv[1]), sys.argv[2:]
     with logged():
-        if job in SHARED_KINDS:
-            step = f"{job}/{arguments[0]}"
-            run_shared_job(read_slice(path, step), step, int(arguments[1]) if arguments[1:] else 1)
+        if job in SHARED_RULES:
+            step, run = f"{job}/{arguments[0]}", run_mixed_job if job == MIXED else run_shared_job
+            run(read_slice(path, step), step, int(arguments[1]) if arguments[1:] else 1)
         else:
             kind = KINDS[job]
             part = CORE if kind.reads is no_shards else kind.step(*arguments[:1])

@@ -24,8 +24,17 @@ from tokenmill.steps.staleness import MISSING, Survey
 from tokenmill.steps.table import needs_of, split_step, steps_through
 
 STATES = ("done", "running", "failed", "missing", "corrupt")
-KILLED = "it was killed, or its machine went down. Run it again."
+KILLED = "it was killed"
 ANY_TOKEN = "00000000"  # A publishing job always runs, so its path may have any token.
+
+
+def _killed(log: Log) -> str:
+    if not log.memory:
+        return f"{KILLED}, or its machine went down. Run it again."
+    return (
+        f"{KILLED} with SLURM job {log.job}, which had {log.memory:,} MB. If the job ran out "
+        "of memory or time, submit it with a larger --mem or --time."
+    )
 
 
 @dataclass
@@ -101,19 +110,16 @@ class Inspector:
 
     def unfinished(self, name: str, step: str, path: Path, target: Path | str) -> Entry:
         entry = self._by_log(name, step, path, target)
-        if (shared := self.last_job.get(step)) and entry.cause in (
-            None,
-            KILLED,
-            self._why_stale(step),
+        was_killed = (entry.cause or "").startswith(KILLED)
+        if (shared := self.last_job.get(step)) and (
+            was_killed or entry.cause in (None, self._why_stale(step))
         ):
             log, place = self._shared_log(shared), str(self.plan.paths.log(shared))
             if log.unfinished and not log.error and self._is_running(log):
                 entry = Entry(
                     name, "running", f"it waits in process {log.pid} on {log.host}", place
                 )
-            elif log.error and (
-                entry.cause == KILLED or not log.host
-            ):  # SLURM ended or refused it.
+            elif log.error and (was_killed or not log.host):  # SLURM ended or refused it.
                 entry = Entry(name, "failed", log.error, place, str(target))
         entry.job = (self.last_job if entry.state == "running" else self.next_job).get(step)
         return entry
@@ -135,7 +141,7 @@ class Inspector:
             return Entry(name, "missing", self._why_stale(step), target=str(target))
         if self._is_running(log):
             return Entry(name, "running", f"process {log.pid} on {log.host}", str(path))
-        return Entry(name, "failed", KILLED, str(path), str(target))
+        return Entry(name, "failed", _killed(log), str(path), str(target))
 
     def _differs(self, path: Path, receipt: ReceiptHeader, verify: bool) -> bool:
         """Only a shard that was written to since its check, or its receipt, is read again."""

@@ -10,7 +10,7 @@ from tokenmill.base.units import format_bytes, format_count, format_seconds
 from tokenmill.formats.receipt import ReceiptHeader, receipt_path
 from tokenmill.plan.model import Plan
 from tokenmill.steps.kinds import StepKind
-from tokenmill.steps.table import KINDS, split_step
+from tokenmill.steps.table import KINDS, output_of, split_step
 
 WATCHED = 8  # A shared job does its steps in order, so only the next few can have ended.
 
@@ -67,13 +67,15 @@ class Tracker:
         """`jobs` has the step, or the shared job, of each of Snakemake's job ids."""
         self.plan, self.began = plan, time.time_ns()
         self.left = {id: list(plan.shared.get(job, [job])) for id, job in jobs.items()}
-        lines = {_label(kind): Line(_label(kind), kind.unit) for kind in KINDS.values()}
-        self.line_of = {id: lines[_label(_kind_of(steps[0]))] for id, steps in self.left.items()}
-        for id, steps in self.left.items():
-            line = self.line_of[id]
-            for count, size in map(self._amount, steps):
-                line.total, line.size = line.total + count, line.size + size
-        self.lines = [line for line in lines.values() if line.total]
+        self.by_label = {_label(kind): Line(_label(kind), kind.unit) for kind in KINDS.values()}
+        self.running: dict[int, float] = {}  # When each running job was started.
+        for step in (step for steps in self.left.values() for step in steps):
+            line, (count, size) = self._line(step), self._amount(step)
+            line.total, line.size = line.total + count, line.size + size
+        self.lines = [line for line in self.by_label.values() if line.total]
+
+    def _line(self, step: str) -> Line:
+        return self.by_label[_label(_kind_of(step))]
 
     def _amount(self, step: str) -> tuple[int, int]:
         """The step's files, shards or jobs, and its bytes of input."""
@@ -88,11 +90,18 @@ class Tracker:
 
     def _record(self, step: str) -> Path:
         kind, instance = split_step(step)
-        paths = self.plan.paths
-        return paths.marker(step) if kind.recorded else receipt_path(paths.shard(instance))
+        if kind.name == "tokenize":
+            return receipt_path(self.plan.paths.shard(instance))
+        return output_of(self.plan, step)
 
-    def _count(self, line: Line, step: str) -> None:
-        count, size = self._amount(step)
+    def _begin(self, id: int, step: str) -> Line:
+        line = self._line(step)
+        line.began = line.began or self.running.get(id, time.monotonic())
+        line.running.add(id)
+        return line
+
+    def _count(self, id: int, step: str) -> None:
+        line, (count, size) = self._begin(id, step), self._amount(step)
         line.done, line.size_done = line.done + count, line.size_done + size
         line.partial.pop(step, None)
         if line.name == "tokenize" and (receipt := find_record(self._record(step), ReceiptHeader)):
@@ -100,42 +109,53 @@ class Tracker:
         if line.done == line.total:
             line.ended = time.monotonic()
 
+    def _end(self, id: int) -> None:
+        self.running.pop(id, None)
+        for line in self.lines:
+            line.running.discard(id)
+            line.failed.discard(id)
+
     def start(self, id: int) -> None:
         if id in self.left:
-            line = self.line_of[id]
-            line.began = line.began or time.monotonic()
-            line.running.add(id)
-            line.failed.discard(id)
+            self._end(id)
+            self.running[id] = time.monotonic()
+            for step in self.left[id][:1]:
+                self._begin(id, step)
 
     def fail(self, id: int) -> None:
         if id in self.left:
             self._look_at(id, len(self.left[id]))
-            self.line_of[id].running.discard(id)
-            self.line_of[id].failed.add(id)
+            lines = [self._begin(id, step) for step in self.left[id][:1]]
+            self._end(id)
+            for line in lines:
+                line.failed.add(id)
 
     def finish(self, id: int) -> None:
         if id in self.left:
-            self.line_of[id].running.discard(id)
             for step in self.left.pop(id):
-                self._count(self.line_of[id], step)
+                self._count(id, step)
+            self._end(id)
 
     def _is_new(self, path: Path) -> bool:
         """An earlier run's record may still be there."""
         return int((stamp(path) or "0:0").partition(":")[2]) >= self.began
 
     def _look_at(self, id: int, most: int) -> None:
-        line, steps, passed = self.line_of[id], self.left[id], 0
-        for step in list(steps) if line.unit != "jobs" else ():
+        steps, passed = self.left[id], 0
+        is_plain_job = len(steps) == 1 and _kind_of(steps[0]).unit == "jobs"
+        for step in () if is_plain_job else list(steps):
             path = self.plan.paths.progress(step)
             if self._is_new(self._record(step)):
                 steps.remove(step)
-                self._count(line, step)
+                self._count(id, step)
             elif self._is_new(path) and (found := find_record(path, Progress)):
-                line.partial[step] = self._amount(step)[1] * found.share
-            elif not self._is_new(self.plan.paths.log(step)) and (passed := passed + 1) >= most:
+                self._begin(id, step).partial[step] = self._amount(step)[1] * found.share
+            elif self._is_new(self.plan.paths.log(step)):
+                self._begin(id, step)
+            elif (passed := passed + 1) >= most:
                 return
 
     def look(self) -> None:
         """Count what the running jobs have done so far."""
-        for id in (id for line in self.lines for id in line.running):
+        for id in self.running:
             self._look_at(id, WATCHED)

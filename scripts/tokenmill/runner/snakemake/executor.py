@@ -16,7 +16,7 @@ from tokenmill.base import slurm
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import write_bytes
 from tokenmill.runner.snakemake.private import overriding
-from tokenmill.steps.logs import read_log
+from tokenmill.steps.logs import FINAL, read_log
 
 LONGEST_POLL = 3  # Times the profile's interval. The executor alone backs off to three minutes.
 POLLS_PER_AUDIT = 6
@@ -36,18 +36,17 @@ def _explain(submitted: Any, report: str, slurm_log: Path | None) -> None:
             name = f"SLURM job {id}" if id else "SLURM" if "sbatch failed" in report else "its job"
             see = f" See {slurm_log}." if slurm_log and slurm_log.exists() else ""
             before = log.text.rstrip("\n") + "\n" if ran else ""
+            before += FINAL if slurm.ending_of(report) == "deadline" else ""
             write_bytes(path, f"{before}error: {name} {slurm.explain(report)}.{see}\n".encode())
 
 
 @overriding
 class WatchfulExecutor(Executor):  # type: ignore[misc]
-    # Jobs are known by their logs. One that is overdue, or whose node is out of service, fails at
-    # once, since a retry would only wait all over again.
-    overdue: set[Path]
+    # The logs of the jobs whose nodes are out of service. Such a job would only wait in vain.
     hopeless: set[Path]
 
     def __init__(self, workflow: Any, logger: Any) -> None:
-        self.overdue, self.hopeless, self._ended = set(), set(), set[str]()
+        self.hopeless, self._ended = set(), set[str]()
         self._polls, self._site = 0, slurm.site_variables()
         super().__init__(workflow, logger)
 
@@ -60,7 +59,7 @@ class WatchfulExecutor(Executor):  # type: ignore[misc]
         return f"{super().get_python_executable()} -P"
 
     def run_job(self, job: Any) -> None:
-        if (self.overdue | self.hopeless).isdisjoint(_logs(job)):
+        if self.hopeless.isdisjoint(_logs(job)):
             super().run_job(job)
         else:
             message = "It was not submitted, since it would end as 'DEADLINE'. "
@@ -75,8 +74,6 @@ class WatchfulExecutor(Executor):  # type: ignore[misc]
         with suppress(OSError):  # A full disk must not hide the failure itself.
             slurm_log = (job_info.aux or {}).get("slurm_logfile")
             report = f"{msg or ''}\n{read_log(slurm_log).text if slurm_log else ''}"
-            if slurm.ending_of(report) == "deadline":
-                self.overdue.update(_logs(job_info.job))
             _explain(job_info, report, slurm_log)
         super().report_job_error(job_info, msg=msg, **details)
 

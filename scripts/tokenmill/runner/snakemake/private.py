@@ -5,8 +5,9 @@ with. To lift a cap, run those tests and the cluster tests with the new version.
 before it is replaced, so that a Snakemake without it fails at once and does not ignore the change.
 """
 
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir
 from functools import cache
 from importlib import import_module
@@ -19,6 +20,12 @@ from tokenmill.steps.staleness import MISSING
 C = TypeVar("C", bound=type)
 # For each of Snakemake's SLURM plugins, the module and the class that extend its executor.
 EXECUTORS = {"slurm": "executor:WatchfulExecutor", "slurm-jobstep": "job_step:JobStepExecutor"}
+# Snakemake's own settings that describe a cluster, and not what is to be made on it.
+SITE_SETTINGS = {
+    *("executor", "jobs", "cores", "local_cores", "latency_wait", "retries", "envvars"),
+    *("default_resources", "set_resources", "set_threads", "seconds_between_status_checks"),
+    *("jobscript", "jobname", "shared_fs_usage", "software_deployment_method"),
+}
 
 
 def require_names(owner: object, *names: str) -> None:
@@ -38,8 +45,8 @@ def overriding(subclass: C) -> C:
 
 
 class CommandLine(NamedTuple):
-    profiles: list[str]
     executor: str | None
+    flags: list[str]  # Those that choose the executor and set it up.
 
 
 class FailedJob(NamedTuple):
@@ -74,6 +81,8 @@ def _reason_class() -> Any:
         __slots__ = ("cause",)
         updated_input = property(lambda self: set())
         params_changed = property(lambda self: NO_PARAMS_CHANGE, lambda self, value: None)
+        # Snakemake keeps no notes on what a shared job makes, and none are needed.
+        no_metadata = property(lambda self: False, lambda self, value: None)
 
         def clear(self) -> None:
             super().clear()
@@ -128,6 +137,14 @@ def _hand_over(dag: Any, judge: Judge, is_head: bool) -> None:
         dag._reason, dag.register_running = Reasons(), start
 
 
+def _spare_pandas(persistence: Any) -> None:
+    """Snakemake imports pandas to see whether a param is a table, which none is without pandas."""
+    tables, plain = persistence._serialize_param_pandas, persistence._serialize_param_builtin
+    persistence._serialize_param_pandas = lambda value: (
+        tables(value) if "pandas" in sys.modules else plain(value)
+    )
+
+
 class Workflow:
     """The `workflow` object that Snakemake gives a Snakefile."""
 
@@ -155,6 +172,7 @@ class Workflow:
             if self.is_head:
                 judge.begin()
             _hand_over(dag, judge, self.is_head)
+            _spare_pandas(self._workflow.persistence)
 
         self._with_dag(hand_over)
 
@@ -211,8 +229,9 @@ class Workflow:
         return chosen and not (self._workflow.dryrun or self.only_touches)
 
     @property
-    def submits_jobs(self) -> bool:
-        return self.is_head and self.starts_jobs and bool(self._workflow.non_local_exec)
+    def remote_executor(self) -> str | None:
+        """The executor of a run that starts jobs, unless it starts them here."""
+        return str(self._workflow.executor_plugin.name) if self._workflow.non_local_exec else None
 
     @property
     def uses_conda(self) -> bool:
@@ -227,15 +246,94 @@ class Workflow:
         """A Snakefile is told neither the profiles, nor the executor that a dry run stands for."""
         from snakemake.cli import get_argument_parser
 
-        asked, _ = get_argument_parser().parse_known_args(sys.argv[1:])
+        if self.starts_jobs and not self.remote_executor and "--profile" not in " ".join(sys.argv):
+            return CommandLine(None, [])  # Parsing takes a tenth of a second.
+        asked, _ = (parser := get_argument_parser()).parse_known_args(sys.argv[1:])
         if profiles := [profile for profile in asked.profile or [] if profile != "none"]:
             with chdir(self._workflow.workdir_init):
                 asked, _ = get_argument_parser(profiles=profiles).parse_known_args(sys.argv[1:])
-        return CommandLine(profiles, asked.executor)
+        flags = [word for profile in profiles for word in ("--profile", profile)]
+        if asked.executor in (None, "local", "dryrun", "touch"):
+            return CommandLine(None, flags)
+        own, wanted = f"--{asked.executor}-", 0
+        for word in sys.argv[1:]:
+            if word.startswith("-"):
+                name = word.partition("=")[0] if word.startswith("--") else word[:2]
+                action = parser._option_string_actions.get(name)
+                wanted = 0
+                if action and (name.startswith(own) or action.dest in SITE_SETTINGS):
+                    values = {0: 0, "*": len(sys.argv), "+": len(sys.argv)}.get(action.nargs, 1)
+                    wanted = 1 + values if name == word else 1
+            flags += [word] if wanted > 0 else []
+            wanted -= 1
+        return CommandLine(asked.executor, flags)
+
+    def pass_to_jobs(self, name: str, value: str) -> None:
+        """Set a variable here, and in jobs that an executor starts with an empty environment."""
+        os.environ[name] = value
+        self._workflow.register_envvars(name)
+
+    def is_tuned(self, rule: str) -> bool:
+        """Whether the user has set the rule's threads or resources."""
+        settings, rule = self._workflow.resource_settings, self._rule_name(rule)
+        return (
+            rule in settings._parsed_overwrite_threads
+            or rule in settings._parsed_overwrite_resources
+        )
+
+    def asked_targets(self, known: Iterable[str]) -> list[str] | None:
+        """Which of these target rules are asked for. None if anything else is, or only a part."""
+        dag, found = self._workflow.dag, []
+        if (
+            self.named_files()
+            or dag.untilrules
+            or dag.omitrules
+            or dag.batch
+            or len(dag.rules) < len(self._workflow.rules)
+        ):
+            return None
+        for asked in dag.targetrules:
+            found += [name for name in known if self._stands_for(asked, self._rule_name(name))][:1]
+        return found if len(found) == len(dag.targetrules) else None
+
+    def _stands_for(self, asked: Any, name: str) -> bool:
+        """A rule such as `all` stands for another if it has only `rules.NAME.input`."""
+        if asked.name == name or asked.output or not self._workflow.is_rule(name):
+            return bool(asked.name == name)
+        inputs = getattr(self._workflow.globals["rules"], name).input
+        return list(map(str, asked.input)) == list(map(str, inputs))
+
+    def respell_files(self, spelled: Callable[[str], str]) -> None:
+        """Snakemake finds no rule for a file that is named otherwise than in the rule."""
+        dag = self._workflow.dag
+        for files in dag.targetfiles, dag.forcefiles, dag.untilfiles, dag.omitfiles:
+            for file in [file for file in files if spelled(str(file)) != file]:
+                files.remove(file)
+                files.add(spelled(str(file)))
+
+    def retry_unless(self, is_futile: Callable[[Path], bool]) -> None:
+        """Snakemake retries every failure alike. `is_futile` is given the failed job's log."""
+        scheduler = self._workflow.scheduler
+        handle = scheduler._handle_error
+
+        def handle_error(job: Any, *arguments: Any, **options: Any) -> None:
+            if job.is_group() or not any(is_futile(Path(log)) for log in job.log):
+                handle(job, *arguments, **options)
+            else:
+                usual, job.rule.restart_times = job.rule.restart_times, 0
+                handle(job, *arguments, **options)
+                job.rule.restart_times = usual
+
+        scheduler._handle_error = handle_error
 
     def limit_resource(self, name: str, amount: int) -> None:
         if self.is_head:
             self._workflow.register_resource(name, amount)
+
+    def limit_memory(self, megabytes: int) -> None:
+        """Jobs that run here then take turns. A limit that the user gave stays as it is."""
+        if not {"mem", "mem_mb", "mem_mib"} & {*self._workflow.global_resources.keys()}:
+            self.limit_resource("mem_mb", megabytes)
 
     def forced_outputs(self) -> Callable[[str], bool] | None:
         """A test for the outputs that --force, --forcerun or --forceall names, if any does."""

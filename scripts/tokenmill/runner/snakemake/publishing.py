@@ -9,12 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.base import slurm
-from tokenmill.base.errors import TokenmillError, exit_on_error, notice, show_error
+from tokenmill.base.errors import TokenmillError, exit_on_error, notice, require, show_error
 from tokenmill.base.files import HOST, find_record, stamp
 from tokenmill.config.model import Publish
 from tokenmill.runner.snakemake.run import Run
 from tokenmill.steps.logs import read_log
-from tokenmill.steps.nodes import Nodes, find_nodes, named_nodes, record_failure, unreachable
+from tokenmill.steps.nodes import (
+    Nodes,
+    find_nodes,
+    named_nodes,
+    record_failure,
+    refuse_scratch_of_one_job,
+    unreachable,
+)
 from tokenmill.steps.records import NodeResult
 
 STATES_SECONDS = 5  # For this long, one answer from sinfo serves every node.
@@ -47,6 +54,14 @@ class Publishing:
     def nodes(self) -> Nodes:
         if self.settings is None or not self.workflow.is_head:
             return Nodes()
+        with exit_on_error():
+            refuse_scratch_of_one_job(self.settings)
+            require(
+                not (self.settings.nodes and self.run.executor not in (None, "slurm")),
+                f"publish.nodes: the executor {self.run.executor} cannot pin a job to a node. Ask "
+                "for the target `prepare`, and start the trainer with `tokenmill exec`, which "
+                "stages in its job.",
+            )
         # A dry run must also work away from the cluster, where it takes the nodes as named.
         submits = self.run.submits and (slurm.available() or self.run.started)
         if not (self.run.started or submits) and (names := named_nodes(self.settings)):

@@ -7,12 +7,25 @@ files, and nothing is changed unless it is then about to start jobs.
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
 
-from tokenmill.base.errors import exit_on_error, name_some, notice, printable, show_error
+from tokenmill.base import slurm
+from tokenmill.base.allocation import allocated_megabytes, refuse_work_outside
+from tokenmill.base.errors import (
+    TokenmillError,
+    exit_on_error,
+    name_some,
+    notice,
+    printable,
+    require,
+    show_error,
+)
 from tokenmill.base.files import check_guards, write_bytes
 from tokenmill.config.model import Config
 from tokenmill.plan.model import Step
@@ -24,13 +37,23 @@ from tokenmill.steps.logs import read_log
 from tokenmill.steps.sharing import jobs_left, only_shared, shares_jobs
 from tokenmill.steps.slices import read_slice
 from tokenmill.steps.staleness import Survey
-from tokenmill.steps.table import SHARED_KINDS, needs_of, output_of, split_step, steps_through
+from tokenmill.steps.table import (
+    MIXED,
+    SHARED_KINDS,
+    SHARED_RULES,
+    needs_of,
+    output_of,
+    split_step,
+    steps_through,
+)
 
 if TYPE_CHECKING:
     from tokenmill.runner.snakemake.logger import LogHandler
 
 LAUNCHER = Path(__file__).resolve().parents[2] / "launch.py"
 PLAN_VARIABLE = "TOKENMILL_PLAN"
+TARGET_RULES = "download", "tokenize", "check", "annotate", "sample", "index", "prepare", "publish"
+HEAD_MB = 200
 ERRORS_SHOWN = 10
 OUTPUTS_SHOWN = 100
 IN_SIGHT_SECONDS = 300
@@ -45,6 +68,15 @@ def _load_config(workflow: Workflow, given: Mapping[str, Any]) -> Config:
     return load_config(files, {**given, "pathvars": remapped} if remapped else given)
 
 
+def _require_quotable(*folders: object) -> None:
+    """Snakemake puts a path that has an apostrophe in double quotes, where a shell expands it."""
+    for folder in map(str, folders):
+        require(
+            "'" not in folder or {*folder}.isdisjoint("$`"),
+            f"Snakemake cannot pass {folder} on to a job. Use a folder without an apostrophe.",
+        )
+
+
 class Run:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self.workflow = Workflow(workflow)
@@ -55,12 +87,13 @@ class Run:
         self.changes: list[str] = []
         # In a run that shares jobs: the job for each download and shard that is left.
         self.job_of: dict[str, str] | None = None
+        self.mixed: dict[str, str] = {}  # On a cluster, the job of each small step that shares one.
         self.hopeless_logs: set[Path] = set()  # Of the jobs whose nodes are out of service.
         with exit_on_error():
             if self.workflow.is_head:
                 self.config = _load_config(self.workflow, config)
             else:
-                self.plan_path = Path(os.environ[PLAN_VARIABLE])
+                self.plan_path = Path(unquote(os.environ[PLAN_VARIABLE]))
                 self.plan = read_slice(self.plan_path)
                 self.config = self.plan.config
         self.paths = Paths.of(self.config)
@@ -79,11 +112,23 @@ class Run:
         return self.workflow.command_line()
 
     @property
-    def submits(self) -> bool:
-        """Whether this process sends jobs to SLURM, or would if it were not only looking."""
+    def executor(self) -> str | None:
+        """Where this process sends jobs, or would if it were not only looking. None is here."""
+        if not self.workflow.is_head:
+            return None
         if self.workflow.starts_jobs:
-            return self.workflow.submits_jobs
-        return self.workflow.is_head and self.command_line.executor == "slurm"
+            return self.workflow.remote_executor
+        return self.command_line.executor
+
+    @property
+    def submits(self) -> bool:
+        return self.executor == "slurm"
+
+    @cached_property
+    def partitions(self) -> dict[str, slurm.Limits]:
+        with suppress(TokenmillError):  # If SLURM is down, sbatch will say so.
+            return slurm.partition_limits() if self.submits and slurm.available() else {}
+        return {}
 
     # Snakemake asks these four questions through private.Judge.
 
@@ -99,12 +144,18 @@ class Run:
 
         if self.logger:
             self.logger.decide(self.workflow.starts_jobs)
+        self.workflow.respell_files(self._as_in_rules)
+        targets = self.workflow.asked_targets(TARGET_RULES)
         if starts := self.workflow.starts_jobs:
+            if self.executor:
+                _require_quotable(os.getcwd(), self.paths.results, self.paths.logs)
+            else:
+                self._keep_to_allocation(targets)
             head.take_over(self.paths)
         elif self.workflow.only_touches:
             notice("--touch marks no step as current, since steps are judged by their content")
         self.plan, tokenizer, self.changes = plan_run(self.config)
-        self.plan.profile_flags = [w for p in self.command_line.profiles for w in ("--profile", p)]
+        self.plan.profile_flags = self.command_line.flags
         self.plan.forced = self._forced_steps()
         if "train_tokenizer" in self.plan.forced and self.plan.tokenizer.path.exists():
             self.changes.append(
@@ -113,23 +164,54 @@ class Run:
         if starts and tokenizer:  # The survey reads this copy.
             freeze_tokenizer(tokenizer.vocabulary, Path(self.plan.tokenizer.folder))
         self.survey = Survey(self.plan)
+        if self.executor and targets:
+            self._share_small_steps(targets)
         if shares_jobs(self.plan):
             named = {self._step_of(file) or "" for file in self.workflow.named_files()}
             jobs = jobs_left(self.plan, self.survey, named)
-            self.plan.shared = only_shared(jobs)
+            jobs = {job: steps for job, steps in jobs.items() if steps[0] not in self.mixed}
+            self.plan.shared |= only_shared(jobs)
             self.job_of = {step: job for job, steps in jobs.items() for step in steps}
         self.plan_path = head.frozen_path(self.plan)
         if starts:
             head.freeze(
                 self.plan, self.plan_path, None if self.job_of is None else self.job_of.values()
             )
-            os.environ[PLAN_VARIABLE] = str(self.plan_path.absolute())
+            # Executors write the value into a shell line without safe quoting.
+            self.workflow.pass_to_jobs(PLAN_VARIABLE, quote(str(self.plan_path.absolute())))
             self.started = True
         self.changes += self.survey.mended_faults()
         for text in *self.changes, *self.plan.notices:
             notice(text)
         if self.logger:
             self.logger.has_planned = True
+
+    def _as_in_rules(self, file: str) -> str:
+        """A file among the results, by whatever path it was named."""
+        results, path = os.path.realpath(self.paths.results), Path(file)
+        path = Path(os.path.realpath(path.parent), path.name)
+        if self.owns(file) or not path.is_relative_to(results):
+            return file
+        spelled = str(Path(self.paths.results, path.relative_to(results)))
+        return spelled if self.owns(spelled) else file
+
+    def _keep_to_allocation(self, targets: list[str] | None) -> None:
+        if targets != ["download"]:
+            refuse_work_outside()
+        if memory := allocated_megabytes():
+            self.workflow.limit_memory(max(1, memory - HEAD_MB))
+
+    def _share_small_steps(self, targets: list[str]) -> None:
+        from tokenmill.steps import waves
+
+        partition = self.workflow.given_resource(MIXED, "slurm_partition")({})
+        room = waves.room_in(self.partitions.get(str(partition or "")))
+        goals = (step for target in targets for step in waves.goals_of(self.plan, target))
+        graph, is_tuned = waves.steps_left(self.survey, goals), cache(self.workflow.is_tuned)
+        jobs = waves.share_steps(self.plan, graph, room, lambda s: is_tuned(split_step(s)[0].rule))
+        for job, (steps, threads) in jobs.items():
+            self.plan.shared[job], self.plan.threads[job] = steps, threads
+            self.mixed |= dict.fromkeys(steps, job)
 
     def _forced_steps(self) -> set[str]:
         if (is_forced := self.workflow.forced_outputs()) is None:
@@ -155,6 +237,9 @@ class Run:
         step = self._step_of(output) or ""
         if step.startswith("publish/"):
             return "a node's disk cannot be seen from here, so every run looks at it again"
+        if step in self.plan.threads:
+            rules = Counter(split_step(each)[0].rule for each in self.plan.shared[step])
+            return "it does the work of " + ", ".join(f"{n:,} {rule}" for rule, n in rules.items())
         if step.partition("/")[0] in SHARED_KINDS:
             outputs = [str(output_of(self.plan, each)) for each in self.plan.shared[step]]
             return f"it makes {len(outputs):,} files: {name_some(outputs, OUTPUTS_SHOWN)}"
@@ -205,18 +290,25 @@ class Run:
             what = "shard" if step.startswith("tokenize/") else "step"
             sys.exit(f"error: {self._output(step)} is not a {what} of this run.")
         pairs = ((each, need) for each in steps for need in needs_of(self.plan, each))
-        return self._outputs(need for each, need in pairs if self.survey.waits_for(each, need))
+        needs = (need for each, need in pairs if self.survey.waits_for(each, need))
+        return self._outputs(need for need in needs if self.mixed.get(need) != step)
 
     def _output(self, job: str) -> str:
-        shared = job.partition("/")[0] in SHARED_KINDS
+        shared = job.partition("/")[0] in SHARED_RULES
         return self.marker(job) if shared else str(output_of(self.plan, job))
 
     def _outputs(self, steps: Iterable[str]) -> list[str]:
         """What to ask Snakemake for. In a run that shares jobs, finished shards are left out."""
-        if (job_of := self.job_of) is not None:
-            jobs = (job_of.get(step) if split_step(step)[0].shared_as else step for step in steps)
-            steps = filter(None, jobs)
-        return list(map(self._output, dict.fromkeys(steps)))
+        jobs = (self.mixed.get(step) or self._job_of(step) for step in steps)
+        return list(map(self._output, dict.fromkeys(filter(None, jobs))))
+
+    def _job_of(self, step: str) -> str | None:
+        if self.job_of is not None and split_step(step)[0].shared_as:
+            return self.job_of.get(step)
+        return step
+
+    def threads(self, wildcards: Any) -> int:
+        return self.plan.threads.get(f"{MIXED}/{wildcards.number}", 1)
 
     def markers(self, *kinds: str) -> Inputs:
         return lambda _: self._outputs(step for kind in kinds for step in self.plan.named(kind))
@@ -234,6 +326,8 @@ class Run:
             outputs = self.workflow.jobs_to_run().items()
             steps = {id: step for id, output in outputs if (step := self._step_of(output))}
             self.logger.follow(Tracker(self.plan, steps))
+        if self.started and self.executor:
+            self.workflow.retry_unless(lambda log: read_log(log).is_final)
         if self.started and (executor := self.workflow.slurm_executor()):
             write_bytes(self.paths.slurm_run, executor.run_uuid.encode())
             executor.hopeless = self.hopeless_logs
