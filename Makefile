@@ -8,7 +8,8 @@ RELEASES ?= $(shell sed -n 's/^megatron-core==\(0\.[0-9]*\).*/\1/p' envs/release
 NEWEST := $(shell sed -n '$$s/^megatron-core==\(0\.[0-9]*\).*/\1/p' envs/releases.txt)
 UNPACK := $(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python
 
-.PHONY: demo test test-all test-slow test-oracle test-releases test-cluster test-conda lint bench chaos schema pins
+.PHONY: demo test test-all test-slow test-oracle test-releases test-cluster test-cluster-22.05 \
+	test-conda lint bench chaos schema pins
 
 demo: .venv/ready
 	$(BIN)/tokenmill run
@@ -29,8 +30,12 @@ test-releases: .venv/ready .venv-oracle/ready $(RELEASES:%=.venv-releases/%/read
 		.venv-releases/$(NEWEST)/ready .venv-releases/bridge/ready
 	RELEASES='$(RELEASES)' $(BIN)/pytest -m releases tests/oracle
 
-test-cluster: .venv/ready .venv-oracle/ready
-	$(BIN)/pytest -m cluster
+test-cluster: .venv/ready .venv-oracle/ready .slurm/ready
+	SLURM_ROOT=$(CURDIR)/.slurm $(BIN)/pytest -m cluster
+
+# This needs Debian 12's slurmctld, slurmd and slurm-client.
+test-cluster-22.05: .venv/ready .venv-oracle/ready
+	SLURM_ROOT= $(BIN)/pytest -m cluster
 
 test-conda: .venv/ready
 	$(BIN)/pytest -m conda
@@ -107,6 +112,11 @@ pins: .venv/ready
 .venv-releases/bridge/ready: envs/bridge.txt | .venv/ready
 	rm -rf $(@D)
 	$(UNPACK) --target $(@D) --requirement $<
+	touch $@
+
+.slurm/ready: tests/cluster/get-slurm.sh
+	rm -rf $(@D)
+	$< $(@D) forky
 	touch $@
 
 .venv-peers/ready: envs/peers.txt

@@ -14,6 +14,7 @@ import pytest
 from support import BIN, ROOT, make_texts, prepare, run, write_config, write_jsonl
 
 SCRIPT = Path(__file__).with_name("cluster.sh")
+SLURM_BIN = Path(os.environ.get("SLURM_ROOT") or "/usr", "bin")
 PATIENCE = 900  # seconds; only a test that fails waits this long
 
 
@@ -31,7 +32,7 @@ class Cluster:
             shutil.copy(ROOT / name, self.folder, follow_symlinks=False)
         self.edit_profile("status-checks: 10", "status-checks: 1")
         self.env = {
-            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "PATH": f"{BIN}:{SLURM_BIN}:{os.environ['PATH']}",
             "PYTHONPATH": str(SCRIPT.with_name("faults")),
             "FAULTS": str(self.faults),
             "TOKENMILL_SCRATCH": str(self.scratch),

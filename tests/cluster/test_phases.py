@@ -26,7 +26,7 @@ def test_a_second_phase_keeps_the_first_and_megatron_follows_both_on_a_node(clus
     output = cluster.run(*RUN).output
     assert "the first 80 of these 120 samples are those of the last bundle" in output
     assert len(output.splitlines()) < 40
-    assert cluster.states("write_segment") and not cluster.states("tokenize_shard")
+    assert len(cluster.jobs()) == 2 and "tokenize" not in output
 
     typed = "--seq-length 32 --global-batch-size 8 --train-iters 15 --eval-iters 1"
     typed += " --eval-interval 1000"

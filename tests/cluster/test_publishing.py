@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, ORACLE_PYTHON, ROOT
+from support import BIN, ORACLE_PYTHON, ROOT, run
 
 pytestmark = pytest.mark.cluster
 SNAKEMAKE = ("snakemake", "--profile", "slurm")
@@ -85,9 +85,10 @@ def test_publishing_has_its_own_site_settings_and_keeps_the_profiles(cluster, co
         cluster.edit_profile(f"# {line}", line)
     cluster.edit_profile("  runtime: 30", "  runtime: 30\n  slurm_extra: \"'--nice=7'\"")
     # These nodes have no GPU. So sbatch is wrapped, as by a site that refuses a job without one.
+    sbatch = shutil.which("sbatch", path=cluster.env["PATH"])
     (wrapper := cluster.faults / "sbatch").write_text(
         '#!/bin/bash\necho "$@" >> asked\n[[ "$*" == *--gres=gpu:1* ]] || exit 1\n'
-        f'exec {shutil.which("sbatch")} "${{@/--gres=gpu:1/--no-requeue}}"\n'
+        f'exec {sbatch} "${{@/--gres=gpu:1/--no-requeue}}"\n'
     )
     wrapper.chmod(0o755)
     cluster.run(*SNAKEMAKE, env=cluster.env | {"PATH": f"{cluster.faults}:{cluster.env['PATH']}"})
@@ -106,13 +107,32 @@ def test_the_whole_run_fits_in_one_allocation(cluster, configure):
     assert [cluster.staged(node) for node in cluster.nodes] == [{}, *[bundled(cluster)] * 2]
 
 
+def test_salloc_is_refused_and_its_remedy_keeps_to_a_small_allocation(cluster, configure):
+    configure(("a", "b", "c"))
+    salloc = "salloc", "--nodes=2", "--nodelist=n2,n3", "--cpus-per-task=2", "--mem=600"
+    refusal = cluster.run(*salloc, "tokenmill", "run", status=2).stderr
+    remedy = shlex.split(re.search("`(srun .*?)`", refusal)[1])
+    assert " on n2, n3\n" in cluster.run(*salloc, *remedy, "tokenmill", "run").stdout
+    for log in cluster.folder.glob("logs/tokenize/**/*.log"):
+        assert re.match(r"started on n[23], .* of 600 MB", log.read_text())
+    said = max(cluster.folder.glob(".snakemake/log/*")).read_text()
+    assert "Provided resources: " in said and "mem_mb=400" in said
+
+
+def test_a_full_scratch_is_submitted_once_and_names_its_remedy(cluster, configure):
+    configure(prepared=True, nodes="n1")
+    run(*cluster.prefix("n1"), "mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", cluster.scratch)
+    output = cluster.run(*SNAKEMAKE, status=1).output
+    assert f"On n1, run `tokenmill gc --scratch {cluster.scratch} --all`" in output
+    assert cluster.states("") == ["FAILED"]
+
+
 def test_scratch_of_one_job_is_refused_by_publish_and_served_by_exec(cluster, configure):
     scratch = f"{cluster.scratch}/$SLURM_JOB_ID"
     configure(prepared=True, scratch=scratch, nodes="n1")
-    output = cluster.run(*SNAKEMAKE, "--retries", 0, status=1).output
-    assert f"error: n1 is not ready: {scratch} belongs to one job" in output
-    assert "tokenmill exec" in cluster.status("nodes")["n1"]["cause"]
-    assert cluster.staged("n1") == {}
+    output = cluster.run(*SNAKEMAKE, status=2).output
+    assert f"{scratch} belongs to one job" in output and "tokenmill exec" in output
+    assert cluster.jobs() == []
 
     assert ORACLE_PYTHON.exists(), "the oracle environment is missing: run `make test-all`"
     env = cluster.env | {

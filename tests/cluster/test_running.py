@@ -14,6 +14,7 @@ from tokenmill.steps.slices import SLICED_FROM
 
 pytestmark = pytest.mark.cluster
 SNAKEMAKE = ("snakemake", "--profile", "slurm")
+OWN_JOBS = ("--set-threads", "tokenize_shard=1")  # Such small shards would otherwise share a job.
 
 
 def test_the_demo_gives_every_node_a_cache_that_megatron_hits(cluster):
@@ -30,7 +31,9 @@ def test_the_demo_gives_every_node_a_cache_that_megatron_hits(cluster):
     output = cluster.run(*user, *SNAKEMAKE, env=env).stdout
     assert {job["UserId"].partition("(")[0] for job in cluster.jobs()} == {"nobody"}
     assert " on n1, n2, n3\n" in output
-    assert set(cluster.states("")) == {"COMPLETED"}
+    assert (
+        cluster.states("") == ["COMPLETED"] * 4
+    )  # One does every step, and one goes to each node.
     flags = shlex.split(re.search(r"Flags for gpt:\n(.*)", output)[1])
     demo = yaml.safe_load((cluster.folder / "config/config.yaml").read_text())
     flags += shlex.split(demo["trainers"]["gpt"]["args"])
@@ -53,7 +56,7 @@ def test_a_dead_job_is_retried_and_a_bad_file_fails_alone(cluster, configure, en
     whole = broken.read_bytes()
     broken.write_bytes(whole + b'{"text": "cut sho')
     cluster.arm("crashed.hold", "cancelled.hold", "hungry.hog")
-    head = cluster.start(*SNAKEMAKE, "tokenize")
+    head = cluster.start(*SNAKEMAKE, "tokenize", *OWN_JOBS)
 
     cluster.run("scancel", cluster.held("cancelled", head)["job"])
     doomed = cluster.held("crashed", head)
@@ -61,7 +64,7 @@ def test_a_dead_job_is_retried_and_a_bad_file_fails_alone(cluster, configure, en
     ends = {
         "cancelled": ["CANCELLED", "COMPLETED"],
         "hungry": ["FAILED", "COMPLETED"],
-        "broken": ["FAILED"] * 3,
+        "broken": ["FAILED"],
     }
     for name in ends:
         cluster.until(
@@ -69,13 +72,13 @@ def test_a_dead_job_is_retried_and_a_bad_file_fails_alone(cluster, configure, en
         )
     assert [job["MinMemoryNode"] for job in cluster.jobs("hungry")] == ["1500M", "3000M"]
     assert [job["TimeLimit"] for job in cluster.jobs("hungry")] == ["00:11:00", "00:22:00"]
-    assert cluster.jobs("broken")[-1]["MinMemoryNode"] == "4000M"  # all that a node has
     assert cluster.status("shards")["crashed"]["state"] == "running"
     cluster.control("crash", doomed["node"])
     assert list(cluster.folder.glob("results/**/*crashed*.part"))
 
     output = cluster.finish(head, status=1)
     assert cluster.states("crashed") == ["NODE_FAIL", "COMPLETED"]
+    assert cluster.states("broken") == ["FAILED"]
     for cause in "was cancelled", "ran out of memory", "lost its node":
         assert re.search(rf"error: SLURM job \d+ {cause}", output)
     shards = cluster.status("shards")
@@ -92,20 +95,24 @@ def test_a_dead_job_is_retried_and_a_bad_file_fails_alone(cluster, configure, en
         assert read_shard(cluster.folder / shards[name]["name"]) == expected
 
 
-def test_a_shared_job_that_is_killed_redoes_only_its_unfinished_shards(cluster, configure, encode):
+@pytest.mark.parametrize("rule", ["tokenize_shards", "run_steps"])
+def test_a_shared_job_that_is_killed_redoes_only_its_unfinished_shards(
+    cluster, configure, encode, rule
+):
     names = ("a", "b", "held", "x", "y", "z")
     config = configure(names) | {"shards": {"max_jobs": 2}}
     write_config(cluster.folder, config | {"pathvars": {"unused": "y" * SLICED_FROM}})
     (cluster.folder / "data/y.jsonl").write_text('{"text": "cut' + " sho" * 25_000)
     cluster.arm("held.hold")
-    head = cluster.start(*SNAKEMAKE, "tokenize", "--retries", "1")
+    head = cluster.start(*SNAKEMAKE, "tokenize", *(OWN_JOBS if rule != "run_steps" else ()))
     job = cluster.held("held", head)["job"]
     assert cluster.status("shards")["held"]["cause"] == f"SLURM job {job} is running"
     finished = {path: path.stat().st_mtime_ns for path in cluster.folder.glob("logs/**/[ab]-*")}
     cluster.run("scancel", job)
 
     assert "data/y.jsonl: it is truncated" in cluster.finish(head, status=1)
-    assert cluster.states("tokenize_shards_wildcards_000") == ["CANCELLED", "COMPLETED"]
+    ending = "FAILED" if rule == "run_steps" else "COMPLETED"  # Only that one has the bad file.
+    assert cluster.states(f"{rule}_wildcards_000") == ["CANCELLED", ending]
     assert [path.stat().st_mtime_ns for path in finished] == list(finished.values()) and len(
         finished
     ) == 2

@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+SHARED = "tokenize_shards", "run_steps"
 HOG_BYTES = 1700 << 20
 HOG_SECONDS = 5  # SLURM looks at memory every two
 
@@ -36,7 +37,7 @@ def _strike(fault):
 def _hook(event, arguments):
     if event == "os.rename" and str(arguments[0]).endswith(".part"):
         names = [word.split("/")[-1] for word in sys.orig_argv[4:]]
-        names += [Path(arguments[1]).name.lstrip(".")] * (names[0] == "tokenize_shards")
+        names += [Path(arguments[1]).name.lstrip(".")] * (names[0] in SHARED)
         for fault in [f for f in _faults if any(name.startswith(f.stem) for name in names)]:
             _faults.remove(fault)
             _strike(fault)
