@@ -9,12 +9,15 @@ import os
 import sys
 from pathlib import Path
 
-import torch
-import transformers
-from torch.utils.data import SequentialSampler
+# A light install has none of these, and importing one now fails.
+sys.modules.update(dict.fromkeys(["snakemake", "datasets", "pyarrow"]))
 
-import tokenmill
-from tokenmill.hf import Trainer
+import torch  # noqa: E402
+import transformers  # noqa: E402
+from torch.utils.data import SequentialSampler  # noqa: E402
+
+import tokenmill  # noqa: E402
+from tokenmill.hf import Trainer  # noqa: E402
 
 ROWS, LONGER, OTHER = map(tokenmill.rows, sys.argv[1:4])
 OUT = Path(sys.argv[4])
