@@ -91,10 +91,19 @@ class Bench:
 
     def whole(self) -> None:
         """From six files to the staged cache in one job, beside the bare loop on the six joined."""
-        heading("A whole run", "tokenizer", "CPU s", "limit.py", "ratio")
+        heading(
+            "A whole run",
+            "tokenizer",
+            "CPU s",
+            "limit.py",
+            "ratio",
+            "again, CPU s",
+            "`prepare` again",
+        )
         (data := self.work / "six").mkdir()
         for number in range(6):
-            shutil.copy(self.english, data / f"{number}.jsonl.gz")
+            last = igzip.compress(b'{"text": "%d"}\n' % number)  # Mere copies would be refused.
+            (data / f"{number}.jsonl.gz").write_bytes(self.english.read_bytes() + last)
         config = run_config(self.gpt2, data) | {
             "shards": {"max_jobs": 1},
             "publish": {"scratch": "scratch"},
@@ -107,18 +116,17 @@ class Bench:
             self.work / "limit.npy",
             self.gpt2,
         ]
-        pairs = []
+        rounds = []
         for _ in range(3):
             with tempfile.TemporaryDirectory(dir=self.work) as folder:
-                words = ("run", "--cores", 1, "--configfile", self.work / "whole.yaml")
-                pairs.append(
-                    (
-                        measure(TOKENMILL, *words, cwd=Path(folder)).cpu,
-                        *(c.cpu for c in alternate([bare], 1)),
-                    )
+                flags = "--cores", 1, "--configfile", self.work / "whole.yaml"
+                runs = (
+                    measure(TOKENMILL, "run", target, *flags, cwd=Path(folder)).cpu
+                    for target in ("publish", "publish", "prepare")
                 )
-        ours, limit = map(min, zip(*pairs, strict=True))
-        row("GPT-2", ours, limit, ours / limit)
+                rounds.append((*runs, measure(*bare).cpu))
+        ours, again, prepared, limit = map(min, zip(*rounds, strict=True))
+        row("GPT-2", ours, limit, ours / limit, again, prepared)
 
     def peers(self) -> None:
         heading("Peers and other tokenizers", "tool", "MB", "CPU s", "start-up s", "MB/s", "MiB")
