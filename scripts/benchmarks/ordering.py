@@ -1,5 +1,6 @@
 """Writing an order beside exporting the same tokens: ordering.py CORPUS [COPIES ...]"""
 
+import gzip
 import json
 import os
 import sys
@@ -41,7 +42,8 @@ for copies in map(int, sys.argv[2:] or (3, 25)):
         os.chdir(folder)
         Path("data").mkdir()
         for number in range(copies):
-            Path(f"data/{number:02d}.jsonl.gz").write_bytes(english.read_bytes())
+            last = gzip.compress(b'{"text": "%d"}\n' % number)  # Mere copies would be refused.
+            Path(f"data/{number:02d}.jsonl.gz").write_bytes(english.read_bytes() + last)
         commands = jobs("plain", "export")
         tokens = json.loads(Path("results/plain/summary.json").read_text())["sources"]["en"][
             "tokens"
