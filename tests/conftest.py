@@ -56,6 +56,7 @@ def answer(tmp_path, monkeypatch):
         (folder / command).write_text(f"#!/bin/sh\ncat <<'END'\n{text}\nEND\nexit {status}\n")
         (folder / command).chmod(0o755)
 
+    write("squeue", "")  # Snakemake's SLURM plugin does not load if it finds sinfo alone.
     return write
 
 

@@ -3,7 +3,11 @@
 
 rule all:
     input:
-        expand("{folder}/{batch}.found.json", folder=config["folder"], batch=config["batches"]),
+        expand(
+            "{folder}/{batch}.found.json",
+            folder=config["folder"],
+            batch=config["batches"],
+        ),
 
 
 rule search_shards:

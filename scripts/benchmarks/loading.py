@@ -1,5 +1,6 @@
 """Reading an order's rows beside a bare loop over the same file: loading.py CORPUS [COPIES]"""
 
+import gzip
 import json
 import os
 import sys
@@ -44,7 +45,8 @@ with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     Path("data").mkdir()
     for number in range(int(sys.argv[2]) if sys.argv[2:] else 3):
-        Path(f"data/{number:02d}.jsonl.gz").write_bytes(english.read_bytes())
+        last = gzip.compress(b'{"text": "%d"}\n' % number)  # Mere copies would be refused.
+        Path(f"data/{number:02d}.jsonl.gz").write_bytes(english.read_bytes() + last)
     config = {
         "name": "t",
         "tokenizer": {"source": "openai-community/gpt2"},

@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from staging import small_config
-from support import make_texts, snakemake, tokenmill, write_config, write_jsonl
+from support import BIN, ROOT, make_texts, run, snakemake, tokenmill, write_config, write_jsonl
 from tokenmill.base.allocation import allocated_megabytes
 from tokenmill.base.errors import InputError, Interrupted, TokenmillError, is_final
 
@@ -59,6 +59,25 @@ def test_prepare_works_with_no_environment_and_a_bad_file_is_submitted_once(fold
     assert "metadata" not in listed
     tokenmill("run", "prepare", *generic, cwd=folder)
     assert submitted(folder) == 2 and (folder / "my $HOME/t/report.html").exists()
+
+
+def test_the_dry_run_sees_an_executor_and_a_partition_wherever_they_are_set(folder, answer):
+    answer("sinfo", "main* 8000 infinite 4\nshort 1000 infinite 4")
+    (folder / "site").mkdir()
+    (folder / "site/profile.yaml").write_text("executor: slurm\njobs: 4\n")
+    words = "run", "-n", "--workflow-profile", "site"
+    assert "rule run_steps:" in tokenmill(*words, cwd=folder).stdout
+    short = "--set-resources", "run_steps:slurm_partition=short"
+    assert "rule run_steps:" not in tokenmill(*words, *short, cwd=folder).stdout
+
+
+def test_a_second_use_of_the_module_gets_a_sentence(folder):
+    (folder / "Snakefile").write_text(
+        f'module mill:\n    snakefile: "{ROOT}/workflow/Snakefile"\n'
+        "use rule * from mill exclude select_documents as mill_*\n"
+        "use rule select_documents from mill with:\n    threads: 2\n"
+    )
+    assert "rules twice" in run(BIN / "snakemake", "-n", cwd=folder, status=2).stderr
 
 
 def test_a_folder_that_snakemake_would_misquote_is_refused(folder, model, generic):
@@ -128,6 +147,8 @@ def caused(error, cause):
     ("error", "final"),
     [
         (caused(InputError("truncated"), EOFError()), True),
+        (caused(InputError("corrupt"), OSError("Not a gzipped file")), True),
+        (caused(InputError("a row does not fit"), MemoryError()), False),
         (TokenmillError("too small"), True),
         (OSError(errno.ENOSPC, "full"), True),
         (OSError(errno.ESTALE, "stale"), False),

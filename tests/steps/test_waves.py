@@ -77,6 +77,17 @@ def test_a_run_of_c4s_size_waits_at_most_five_times_before_it_is_published(c4):
     )
 
 
+def test_a_corpus_that_has_grown_is_not_priced_by_its_old_counts(c4, tmp_path):
+    del c4["order"], c4["trainers"]
+    (tmp_path / "c4").rename(tmp_path / "later")
+    write_jsonl(tmp_path / "c4/first.jsonl", make_texts(200))
+    prepare(tmp_path, c4)
+    (tmp_path / "later").rename(tmp_path / "c4/later")
+    plan, _ = shared_out(c4)
+    (job,) = (job for job, steps in plan.shared.items() if "select" in steps)
+    assert waves.cost_of_job(Sizes(plan), job, plan.threads[job]).seconds > 3600
+
+
 def test_a_shared_job_fits_its_partition(c4):
     plan, _ = shared_out(c4, waves.room_in(Limits(mem_mb=6000, minutes=120, cores=4)))
     assert plan.threads
@@ -139,3 +150,23 @@ def test_a_bad_file_holds_up_only_what_needs_it(small, tmp_path, model):
     assert not caught.value.may_pass
     done = [step for step in plan.shared["run_steps/000"] if Survey(plan).is_current(step)]
     assert [step.split("/")[0] for step in done] == ["tokenize", "annotate"]
+
+
+def test_a_forced_step_that_fails_is_not_done_and_a_retry_forces_only_the_rest(
+    small, tmp_path, model
+):
+    prepare(tmp_path, config := curated(model, 6400))
+    plan = plan_run(parse_config(config)).plan
+    plan.forced, plan.shared = (
+        {"select", "order"},
+        {"run_steps/000": ["select", *plan.named("queue"), *plan.named("segment"), "order"]},
+    )
+    (obstacle := plan.paths.sample / "order.json").unlink()
+    obstacle.mkdir()
+    with pytest.raises(TokenmillError):
+        run_mixed_job(plan, "run_steps/000", 1)
+    assert not plan.paths.marker("order").exists()
+    obstacle.rmdir()
+    plan.paths.log("select").unlink()
+    run_mixed_job(plan, "run_steps/000", 1)
+    assert Survey(plan).is_current("order") and not plan.paths.log("select").exists()

@@ -141,11 +141,13 @@ def is_final(error: BaseException | None) -> bool:
     """Whether a retry would fail alike, to judge by this error and those that led to it."""
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES)
-    if isinstance(error, InputError | UsageError) and not isinstance(error.__context__, OSError):
-        return True
     if not isinstance(error, TokenmillError) or error.may_pass:
         return False
-    return error.__context__ is None or is_final(error.__context__)
+    cause = error.__context__
+    # Readers raise all kinds of errors on a damaged file, but none with a system's error number.
+    if isinstance(error, InputError | UsageError) and not getattr(cause, "errno", None):
+        return not isinstance(cause, MemoryError)
+    return cause is None or is_final(cause)
 
 
 @contextmanager

@@ -44,10 +44,11 @@ class Sizes:
     """A run's sizes, by the counts that steps have recorded, or else by its files' sizes."""
 
     plan: Plan
+    is_counted: bool = True  # If not, the counts that are there are of other files.
 
     @cached_property
     def sources(self) -> dict[str, Amount]:
-        if counted := self.plan.find("check", _Counted):
+        if counted := self.is_counted and self.plan.find("check", _Counted):
             return counted.sources
         tokens = {n: self.text(s.shards) / BYTES_PER_TOKEN for n, s in self.plan.sources.items()}
         return {name: Amount(some / TOKENS_PER_DOCUMENT, some) for name, some in tokens.items()}

@@ -108,7 +108,10 @@ def _together(waves: Iterable[list[Cost]], threads: int) -> Cost:
 def cost_of_job(sizes: Sizes, job: str, threads: int) -> Cost:
     if not job.startswith(f"{MIXED}/"):
         return cost_of(sizes, job, threads)
-    waves = waves_of(among(sizes.plan, sizes.plan.shared[job]))
+    plan, steps = sizes.plan, sizes.plan.shared[job]
+    if "check" in steps and not Survey(plan).is_current("check"):
+        sizes = Sizes(plan, is_counted=False)
+    waves = waves_of(among(plan, steps))
     return _together(([_cost(sizes, step) for step in wave] for wave in waves), threads)
 
 
@@ -165,7 +168,7 @@ def share_steps(
     # Downloads have a limit of their own, and mostly run where the network is.
     graph = {step: needs for step, needs in graph.items() if not step.startswith("download/")}
     jobs: dict[str, tuple[list[str], int]] = {}
-    for steps, threads in _stretches(graph, Sizes(plan), room, alone):
+    for steps, threads in _stretches(graph, Sizes(plan, "check" not in graph), room, alone):
         taken = {step for step in steps if split_step(step)[0].cost}
         if len(taken) > 1:
             for step in reversed(steps):  # The head keeps those of its steps that come last.

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 from msgspec import msgpack
 
-from tokenmill.base.errors import TokenmillError
+from tokenmill.base.errors import Interrupted
 from tokenmill.base.workers import Worker
 from tokenmill.tokenize.encode import Encoded, Task
 
@@ -35,7 +35,7 @@ def encode_in_order(
 
     def collect(worker: Worker) -> None:
         if (data := worker.receive()) is None:
-            raise TokenmillError("a tokenizing process died. Give the job more memory.")
+            raise Interrupted("a tokenizing process died. Give the job more memory.")
         finished[worker].append(msgpack.decode(data, type=Encoded))
 
     def ready(most_pending: int) -> Iterator[Encoded]:

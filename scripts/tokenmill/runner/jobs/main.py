@@ -58,6 +58,8 @@ def _run_steps(plan: Plan, steps: list[str], threads: int) -> dict[str, str]:
         words = [instance] if instance else []
         words += [str(max(1, threads // len(steps)))] if kind.name == "tokenize" else []
         with logged():
+            if kind.recorded and step in plan.forced:  # If it fails, it must not count as done.
+                plan.paths.marker(step).unlink(missing_ok=True)
             _preload(plan, kind)
             run_job(plan, kind.name, *words)
 
@@ -88,12 +90,21 @@ def run_mixed_job(plan: Plan, job: str, threads: int) -> None:
     from tokenmill.steps.waves import among, steps_left, waves_of
 
     graph, failed, skipped = among(plan, plan.shared[job]), dict[str, str](), set[str]()
+    ended = plan.paths.marker(job).with_suffix(
+        ".txt"
+    )  # The steps that an earlier attempt got through.
+    ended.parent.mkdir(parents=True, exist_ok=True)
+    if plan.forced and ended.exists():
+        plan.forced &= {*graph} - {*ended.read_text().splitlines()}
     # In a second attempt, a pass whose files have been used and deleted is not wanted any more.
     used = {need for needs in graph.values() for need in needs if split_step(need)[0].disposable}
     left = steps_left(Survey(plan), (step for step in graph if step not in used))
     for wave in waves_of(graph):
         skipped |= {s for s in wave if any(n in failed or n in skipped for n in graph[s])}
         failed |= _run_steps(plan, [s for s in wave if s in left and s not in skipped], threads)
+        if plan.forced and not failed:
+            with ended.open("a") as file:
+                file.writelines(f"{step}\n" for step in wave)
     if failed:
         _fail(plan, failed, list(dict.fromkeys(failed.values())))
     write_json(plan.paths.marker(job), Step())

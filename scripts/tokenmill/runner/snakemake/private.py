@@ -8,13 +8,14 @@ before it is replaced, so that a Snakemake without it fails at once and does not
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr
 from functools import cache
 from importlib import import_module
+from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tokenmill.base.errors import TokenmillError
+from tokenmill.base.errors import TokenmillError, require
 from tokenmill.steps.staleness import MISSING
 
 C = TypeVar("C", bound=type)
@@ -65,8 +66,8 @@ class Judge(Protocol):
     def cause(self, output: str) -> str | None:
         """Why the job that makes `output` must run, or None if its work is current."""
 
-    def before_jobs(self) -> None:
-        """Snakemake is about to start some jobs."""
+    def before_jobs(self, logs: Iterable[Path]) -> None:
+        """Snakemake is about to start the jobs that have these logs."""
 
 
 @cache
@@ -129,7 +130,7 @@ def _hand_over(dag: Any, judge: Judge, is_head: bool) -> None:
             await check_times(job, outputs)
 
     def start(jobs: Any) -> None:
-        judge.before_jobs()
+        judge.before_jobs(Path(log) for job in jobs for log in job.log)
         register_running(jobs)
 
     dag.check_output_mtime = check_output_mtime
@@ -168,6 +169,13 @@ class Workflow:
         self._workflow._prepare_dag = prepare
 
     def judged_by(self, judge: Judge) -> None:
+        require(
+            not hasattr(self._workflow, "tokenmill_judge"),
+            "the Snakefile reads tokenmill's rules twice. Keep one `use rule * from`, and change "
+            "a rule's needs with --set-resources.",
+        )
+        self._workflow.tokenmill_judge = judge
+
         def hand_over(dag: Any) -> None:
             if self.is_head:
                 judge.begin()
@@ -196,7 +204,7 @@ class Workflow:
         """A resource as the user set it. With `demote`, the rule's value beats --set-resources."""
         settings = self._workflow.resource_settings
         given = settings._parsed_overwrite_resources.get(self._rule_name(rule), {})
-        resource = given._data.pop(name) if demote and name in given else None
+        resource = (given._data.pop(name) if demote else given[name]) if name in given else None
         if resource is None and name in settings._parsed_default_resources:
             resource = settings._parsed_default_resources[name]
         return lambda wildcards: resource and self._evaluate(resource, rule, wildcards, 1)
@@ -244,15 +252,19 @@ class Workflow:
 
     def command_line(self) -> CommandLine:
         """A Snakefile is told neither the profiles, nor the executor that a dry run stands for."""
-        from snakemake.cli import get_argument_parser
+        from snakemake.cli import get_argument_parser, parse_args
+
+        from tokenmill.config.load import bundled
 
         if self.starts_jobs and not self.remote_executor and "--profile" not in " ".join(sys.argv):
             return CommandLine(None, [])  # Parsing takes a tenth of a second.
-        asked, _ = (parser := get_argument_parser()).parse_known_args(sys.argv[1:])
-        if profiles := [profile for profile in asked.profile or [] if profile != "none"]:
-            with chdir(self._workflow.workdir_init):
-                asked, _ = get_argument_parser(profiles=profiles).parse_known_args(sys.argv[1:])
-        flags = [word for profile in profiles for word in ("--profile", profile)]
+        asked, unknown = (parser := get_argument_parser()).parse_known_args(sys.argv[1:])
+        flags = [word for name in asked.profile or [] for word in ("--profile", name)]
+        if asked.workflow_profile not in (None, str(bundled("profiles/default"))):
+            flags += ["--workflow-profile", asked.workflow_profile]
+        if not unknown:  # Or it is not Snakemake's command line, but that of a program using it.
+            with chdir(self._workflow.workdir_init), redirect_stderr(StringIO()):
+                asked = parse_args(sys.argv[1:])[1]
         if asked.executor in (None, "local", "dryrun", "touch"):
             return CommandLine(None, flags)
         own, wanted = f"--{asked.executor}-", 0

@@ -104,7 +104,8 @@ class Run:
         self.workflow.limit_resource("downloads", self.config.download.parallel)
         for rule, kind in SHARED_KINDS.items():
             self.workflow.treat_alike(kind.rule, rule)
-        self.workflow.judged_by(self)
+        with exit_on_error():
+            self.workflow.judged_by(self)
         self.workflow.extend_executor()
 
     @cached_property
@@ -245,7 +246,10 @@ class Run:
             return f"it makes {len(outputs):,} files: {name_some(outputs, OUTPUTS_SHOWN)}"
         return (cause := self.survey.cause(step)) and printable(cause)
 
-    def before_jobs(self) -> None:
+    def before_jobs(self, logs: Iterable[Path]) -> None:
+        for log in logs if self.executor else ():
+            if read_log(log).is_final:  # This is from an earlier run, and must not forbid a retry.
+                log.unlink()
         with exit_on_error():
             check_guards()  # A head that has lost the folder's lock must start no more jobs.
 
