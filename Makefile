@@ -48,7 +48,8 @@ lint: .venv/ready
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
-bench: .venv/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.json
+bench: BIN := .venv-default/bin
+bench: .venv-default/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MANIFEST.json
 	$(BIN)/python scripts/benchmarks/tokenizing.py .bench/corpus \
 		--sentencepiece $(SENTENCEPIECE) --peers .venv-peers/bin/python
 	$(BIN)/python scripts/benchmarks/curating.py .bench/corpus --peers .venv-peers/bin/python
@@ -112,6 +113,13 @@ pins: .venv/ready
 .venv-releases/bridge/ready: envs/bridge.txt | .venv/ready
 	rm -rf $(@D)
 	$(UNPACK) --target $(@D) --requirement $<
+	touch $@
+
+# Figures are measured on what a plain `pip install` gives.
+.venv-default/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-default
+	.venv-default/bin/pip install --quiet --editable .
+	.venv-default/bin/python -m compileall -q scripts/tokenmill
 	touch $@
 
 .slurm/ready: tests/cluster/get-slurm.sh

@@ -114,6 +114,14 @@ def test_a_shell_outside_its_allocation_does_no_work(folder):
     assert not (folder / "results").exists()
 
 
+def test_status_names_the_memory_of_an_allocation_that_was_killed(folder):
+    log = folder / "logs/t/select.log"
+    log.parent.mkdir(parents=True)
+    log.write_text("started on n1, process 7, SLURM job 34 of 600 MB\n")
+    said = tokenmill("status", cwd=folder).stdout
+    assert "killed with SLURM job 34, which had 600 MB" in said and "--mem" in said
+
+
 def test_an_allocations_memory_is_by_node_or_by_core(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")

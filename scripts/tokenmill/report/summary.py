@@ -250,7 +250,8 @@ def summarize(plan: Plan, target: str) -> Step:
         write_bytes(path, data)
     text = describe(plan, summary)
     if target == "index":
-        command = shlex.join(["tokenmill", "stage", str(plan.paths.bundle), "--scratch", "DIR"])
+        scratch = plan.config.publish.scratch if plan.config.publish else "DIR"
+        command = shlex.join(["tokenmill", "stage", str(plan.paths.bundle), "--scratch", scratch])
         text += f"\nStage it on a node with: {command}"
     write_bytes(plan.paths.outcome, text.encode())
     return Step(files=[Stored.of(path, checksum(path))])
