@@ -137,7 +137,7 @@ def test_the_manuals_sbatch_script_hits_the_cache_in_each_jobs_own_scratch(tmp_p
     manual = (ROOT / "docs/staging.md").read_text()
     script = re.search(r"```bash\n(#!/bin/bash\n#SBATCH.*?)```", manual, re.DOTALL)[1]
     make_bundle(tmp_path, model, name="my-run", trainers=VERSIONED)
-    script = script.replace("--seq-length 4096 --global-batch-size 512 --train-iters 900", "$SMALL")
+    script = re.sub("--seq-length 4096 .*", "$SMALL", script)
     stubs = {"srun": 'exec "$@"', "scontrol": "echo n1; echo n2", "torchrun": 'printf "%s\\n" "$@"'}
     for name, line in stubs.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
