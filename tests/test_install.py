@@ -78,7 +78,7 @@ def test_a_light_install_stages_launches_and_reads(tmp_path, model):
     assert not [*tmp_path.glob("env/lib/*/*/pyarrow"), *tmp_path.glob("env/lib/*/*/snakemake")]
 
     light, where = tmp_path / "env/bin/tokenmill", ("--scratch", tmp_path / "scratch")
-    order = {"length": 32, "phases": [{"tokens": 160 * 32}]}
+    order = {"length": 32, "phases": [{"tokens": 160 * 32, "mix": {"a": 1, "b": 1}}]}
     longer = *FLAGS, "--train-iters", "30", "--save", tmp_path / "saved"  # It needs a new cache.
     for name, more in ("plain", {}), ("ordered", {"order": order}):
         bundle = make_bundle(tmp_path, model, name=name, **more)
@@ -87,7 +87,7 @@ def test_a_light_install_stages_launches_and_reads(tmp_path, model):
             "--data-cache-path" in run(light, "exec", bundle, *where, "--", "echo", *longer).stdout
         )
     code = f"import tokenmill; print(len(tokenmill.rows({str(bundle)!r})[5]['input_ids']))"
-    assert run(light.with_name("python"), "-c", code).stdout.split() == ["33"]
+    assert run(light.with_name("python"), "-c", code).stdout.split() == ["32"]
     for command in "run", "plan":
         assert "a light install lacks" in run(light, command, cwd=tmp_path, status=1).stderr
 

@@ -20,13 +20,15 @@ def test_a_second_phase_keeps_the_first_and_megatron_follows_both_on_a_node(clus
     config["order"] = {"length": 32, "phases": [{"tokens": 80 * 32, "mix": {"a": 3, "b": 1}}]}
     prepare(cluster.folder, config)
     first = [row["input_ids"].tolist() for row in tokenmill.rows(bundle)]
+    shards = {path: path.stat().st_mtime_ns for path in cluster.folder.glob("*/_shards/**/*.npy")}
 
     config["order"]["phases"].append({"tokens": 40 * 32, "mix": {"a": 1, "b": 3}})
     write_config(cluster.folder, config)
     output = cluster.run(*RUN).output
     assert "the first 80 of these 120 samples are those of the last bundle" in output
     assert len(output.splitlines()) < 40
-    assert len(cluster.jobs()) == 2 and "tokenize" not in output
+    assert len(cluster.jobs()) == 2
+    assert len(shards) == 2 and shards == {path: path.stat().st_mtime_ns for path in shards}
 
     typed = "--seq-length 32 --global-batch-size 8 --train-iters 15 --eval-iters 1"
     typed += " --eval-interval 1000"
