@@ -51,6 +51,7 @@ def test_a_run_is_measured_exactly(text):
 
 @pytest.mark.parametrize("form", ["parquet", "typed parquet", "arrow"])
 @pytest.mark.parametrize("rows", [3, 1024, 100_000])
+@pytest.mark.slow
 def test_one_large_value_that_many_rows_share(tmp_path, model, form, rows):
     column = pa.DictionaryArray.from_arrays(np.zeros(rows, "i4"), ["some words " * 190_000])
     if form == "arrow":

@@ -89,6 +89,7 @@ def bundle(tmp_path_factory, model):
     ("flock", "fate"), [("works", "lives"), ("fails", "killed"), ("does nothing", "killed")]
 )
 @pytest.mark.parametrize("call", ["once", "stage", "exec"])
+@pytest.mark.slow
 def test_sixteen_processes_do_the_work_once(bundle, tmp_path, call, flock, fate):
     words = {
         "once": [],

@@ -39,6 +39,7 @@ def require_whole_ledger(summary):
 
 
 @pytest.mark.parametrize("change", ["new file", "threshold", "masked", "near is off", "twice"])
+@pytest.mark.slow
 def test_near_copies_of_held_out_and_read_texts_are_not_trained_on(mill, tmp_path, change):
     copies, least = [[*ids, MASK + n] for n, ids in enumerate(TEXTS)], 0
     write(tmp_path / "a/0.jsonl", TEXTS)

@@ -39,6 +39,7 @@ def readers(rows, ids):
 
 
 @pytest.mark.parametrize("kind", ["sentencepiece", "bytes"])
+@pytest.mark.slow
 def test_the_quick_pass_loses_no_match(tmp_path, model, kind):
     if kind == "bytes":
         write_gpt2_files(tmp_path)

@@ -191,6 +191,7 @@ def test_a_drop_moves_no_other_sample_and_rewrites_nothing(mill, tmp_path):
         mill([(300, MIX)], order=continuing(mill, 60) | {"drop": [{"samples": [9, 10]}]})
 
 
+@pytest.mark.slow
 def test_a_continued_run_reads_every_unread_token_whatever_has_changed(mill, tmp_path):
     sample = {"holdout": {"valid": 0.1}}
     before = mill([(200, MIX)], sample=sample)

@@ -43,6 +43,7 @@ def test_gc_keeps_a_trained_bundle_until_the_printed_command_releases_it(mill, t
 
 
 @pytest.mark.parametrize("opener", ["rows", "open"])
+@pytest.mark.slow
 def test_gc_keeps_a_bundle_while_a_process_reads_it(mill, opener):
     old, script = (
         mill.bundle,

@@ -53,6 +53,7 @@ def require_same_traces(folder):
             assert all(now.items() >= then.items() for now, then in pairs)
 
 
+@pytest.mark.slow
 def test_nothing_is_tokenized_or_fetched_again_and_the_bundle_stays(released):
     shards, bundle = identities(released / "results/_shards"), released / "results/gpt/bundle"
     before = bundle.resolve(), contents(bundle)

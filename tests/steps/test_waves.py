@@ -119,6 +119,7 @@ def started(config):
 
 
 @pytest.mark.parametrize("more", [{}, {"shards": {"job_size": 12_000, "size": 20_000}}])
+@pytest.mark.slow
 def test_the_bytes_are_those_of_single_steps_also_in_a_second_attempt(small, tmp_path, model, more):
     config = curated(model, 6400, **more)
     plan = started(config)
