@@ -115,10 +115,10 @@ pins: .venv/ready
 	$(UNPACK) --target $(@D) --requirement $<
 	touch $@
 
-# Figures are measured on what a plain `pip install` gives.
+# Figures are measured on what a plain `pip install` gives, not on the pinned versions.
 .venv-default/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-default
-	.venv-default/bin/pip install --quiet --editable .
+	.venv-default/bin/pip install --quiet --editable ".[language]"
 	.venv-default/bin/python -m compileall -q scripts/tokenmill
 	touch $@
 

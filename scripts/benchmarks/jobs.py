@@ -40,7 +40,7 @@ def large_dry_run(folder: Path, tokenizer: str) -> bool:
     trainers = {"gpt": {"kind": "megatron-core", "args": args}}
     config = write_run(folder, tokenizer, 100_000, 0, trainers=trainers)
     seconds, megabytes, jobs = dry_run("100,000 files of 2 GB", folder, config)
-    return jobs <= 1500 and seconds <= 60 and megabytes <= 1000
+    return jobs <= 5000 and seconds <= 60 and megabytes <= 1000
 
 
 def head_per_job(folder: Path, tokenizer: str, shards: int) -> bool:

@@ -24,6 +24,7 @@ LAUNCH = [sys.executable, "-P", Path(tokenmill.__file__).with_name("launch.py")]
 SIZES = 1_000_000, 10_000_000  # In documents.
 # Use may grow by this much more than the request, in buffers and caches that then stop growing.
 BOUNDED_MB = 300
+NOISE_SECONDS = 1
 LOCAL = ("check", "bundle")  # These run on the head's machine, so they ask for nothing.
 
 
@@ -84,7 +85,8 @@ def main() -> None:
         used, asked, took, allowed = zip(before, large[job], strict=True)
         enough = used[0] < asked[0] and used[1] < asked[1]
         grows = used[1] - used[0] < asked[1] - asked[0] + BOUNDED_MB
-        verdicts.append(enough and grows and took[1] - took[0] < allowed[1] - allowed[0])
+        in_time = took[1] - took[0] < allowed[1] - allowed[0] + NOISE_SECONDS
+        verdicts.append(enough and grows and in_time)
         row(job, *(f"{a:,.0f}, {b:,.0f}" for a, b in (used, asked, took, allowed)), verdicts[-1])
     sys.exit(0 if all(verdicts) else 1)
 

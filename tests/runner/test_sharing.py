@@ -175,6 +175,15 @@ def test_a_job_of_a_large_run_reads_only_its_own_shards(tmp_path, config, monkey
     assert slices.read_slice(path, "check").shards == plan.shards
 
 
+def test_decontamination_has_time_for_its_words_within_four_hours(tmp_path, config, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sample = {"decontaminate": {"files": str(write_jsonl(tmp_path / "q.jsonl", make_texts(5)))}}
+    plan = large_plan(tmp_path, config | {"shards": {"max_jobs": 2}, "sample": sample}, 400)
+    sizes = Sizes(plan)
+    for batch, shards in plan.batches.items():
+        assert sizes.text(shards) / 10e6 < cost_of(sizes, f"overlap/{batch}").seconds < 3.8 * 3600
+
+
 def test_the_index_job_asks_for_memory_by_its_samples(tmp_path, config, monkeypatch):
     monkeypatch.chdir(tmp_path)
     args = "--seq-length 4096 --global-batch-size 1024 --train-iters 3600000"

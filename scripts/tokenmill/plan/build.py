@@ -14,7 +14,7 @@ from tokenmill.base.web import is_url
 from tokenmill.bundle.order import Order
 from tokenmill.config.constraints import configure_trainers
 from tokenmill.config.curation import comparisons_in
-from tokenmill.config.model import Config, Shards, Source
+from tokenmill.config.model import Config, Source
 from tokenmill.plan.attributes import plan_attributes
 from tokenmill.plan.blocking import plan_block_lists
 from tokenmill.plan.changes import changes_since_last_run
@@ -158,13 +158,15 @@ def _batches(shares: dict[str, float], most: int) -> dict[str, list[str]]:
     return {digest(batch): batch for batch in batches}
 
 
-def _scanned(shards: dict[str, PlannedShard], settings: Shards) -> dict[str, list[str]]:
+def _scanned(shards: dict[str, PlannedShard], config: Config) -> dict[str, list[str]]:
+    """Decontamination is the slowest job that reads a batch, so it gets smaller ones."""
+    most = config.shards.job_size / (3 if config.sample.decontaminate else 1)
     shares = {id: max(s.size / BATCH_BYTES, 1 / BATCH_SHARDS) for id, s in shards.items()}
     batches: list[list[str]] = []
-    for batch in _batches(shares, settings.max_jobs).values():
+    for batch in _batches(shares, config.shards.max_jobs).values():
         text = math.inf
         for id in batch:
-            if (text := text + shards[id].text_bytes) > settings.job_size:
+            if (text := text + shards[id].text_bytes) > most:
                 batches.append([])
                 text = shards[id].text_bytes
             batches[-1].append(id)
@@ -243,7 +245,7 @@ def build_plan(config: Config) -> Planned:
         tokenizer=tokenizer_plan,
         sources=sources,
         shards=shards,
-        batches=_scanned(shards, config.shards),
+        batches=_scanned(shards, config),
         annotated=_annotated(sources, config.shards.max_jobs),
         downloads={shard.download: id for id, shard in shards.items() if shard.download},
         trainers={trainer.name: trainer.flags for trainer in trainers},

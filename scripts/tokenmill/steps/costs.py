@@ -26,6 +26,7 @@ CPU_MARGIN = 3
 LONGEST_STAGING = 3.5 * 3600  # A node's disk bounds the copy, and a second try goes on from there.
 DOWNLOAD_BYTES_PER_SECOND = 5e6
 LEAST_FAST_BYTES_PER_SECOND = 4e6  # This is the slowest of the fast engines, on a busy node.
+MATCHED_BYTES_PER_SECOND = 8e6  # Decontamination by words, at under half its measured speed.
 TRAINING_BYTES_PER_BYTE = 20
 MB = 1e6
 
@@ -149,7 +150,7 @@ def searching_bands(job: Job) -> Cost:
 
 
 def searching_overlap(job: Job) -> Cost:
-    return Cost(2000 * MB, job.opening + 2 * job.text / COPY_BYTES_PER_SECOND)
+    return Cost(2000 * MB, job.opening + job.text / MATCHED_BYTES_PER_SECOND)
 
 
 def _batch_text(job: Job) -> float:
