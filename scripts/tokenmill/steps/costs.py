@@ -26,7 +26,7 @@ CPU_MARGIN = 3
 LONGEST_STAGING = 3.5 * 3600  # A node's disk bounds the copy, and a second try goes on from there.
 DOWNLOAD_BYTES_PER_SECOND = 5e6
 LEAST_FAST_BYTES_PER_SECOND = 4e6  # This is the slowest of the fast engines, on a busy node.
-MATCHED_BYTES_PER_SECOND = 8e6  # Decontamination by words, at under half its measured speed.
+MATCHED_BYTES_PER_SECOND = 8e6  # Decontamination by words does 10 MB/s on a slow core.
 TRAINING_BYTES_PER_BYTE = 20
 MB = 1e6
 
