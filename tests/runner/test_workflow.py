@@ -103,6 +103,24 @@ def test_jobs_parse_the_workflow_without_numpy_or_pyarrow():
     assert run(BIN / "python", "-c", code).stdout == "set()\n"
 
 
+def imported_by(*command, **options):
+    listing = run(*command, env={"PYTHONPROFILEIMPORTTIME": "1"}, **options).stderr
+    return set(re.findall(r"(?m)^import time:.*\| +(\S+)$", listing))
+
+
+def test_the_head_plans_a_run_without_loading_what_only_jobs_use(tmp_path, model):
+    small_run(tmp_path, model)
+    imported = imported_by(BIN / "tokenmill", "run", "-n", cwd=tmp_path)
+    assert "tokenmill.plan.build" in imported
+    assert imported.isdisjoint({"numpy", "pyarrow", "pandas", "requests"})
+
+
+def test_a_job_starts_without_loading_what_only_the_head_uses():
+    imported = imported_by(BIN / "python", "-c", "import tokenmill.runner.jobs.main")
+    assert "tokenmill.steps.table" in imported
+    assert imported.isdisjoint({"numpy", "yaml", "email.utils", "concurrent.futures"})
+
+
 @pytest.mark.slow
 def test_the_workflow_works_as_a_module_with_its_paths_remapped(tmp_path, model):
     config = json.loads(json.dumps(small_run(tmp_path, model), default=str))

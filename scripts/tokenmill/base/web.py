@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping
-from email.utils import parsedate_to_datetime
 from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
@@ -124,6 +123,8 @@ def _asked_wait(status: int, headers: Mapping[str, str]) -> float | None:
 
 
 def _seconds_until(date: str) -> float:
+    from email.utils import parsedate_to_datetime
+
     return max(0.0, parsedate_to_datetime(date).timestamp() - time.time())
 
 

@@ -20,13 +20,6 @@ class Comparison(Record, kw_only=True):
     sample: int | None
 
 
-class Divergence(Record, kw_only=True):
-    """The last time that a run's order changed samples which a checkpoint may have read."""
-
-    before: str  # The name of the bundle that has them as they were.
-    sample: int
-
-
 class Description(Record, kw_only=True):
     """What `tokenmill diff` needs of a run. It lies beside the bundle, which it does not define."""
 

@@ -17,6 +17,7 @@ from tokenmill.bundle.manifest import File
 from tokenmill.formats.receipt import MASK
 
 ORDER = "order.json"
+NEAR_SETTING = "origins/near.json"
 # Beside a segment: each row's source, its tokens of padding, and its group if any source has some.
 ROWS = ".rows.npy"
 FILES_PER_SEGMENT, OTHER_FILES = 6, 124  # Megatron maps each segment's data and index arrays.
@@ -128,6 +129,19 @@ class Order(Record, kw_only=True):
     def open_files(self) -> int:
         """How many files a process that reads all segments may have open."""
         return FILES_PER_SEGMENT * len(self.segments) + OTHER_FILES
+
+
+class Divergence(Record, kw_only=True):
+    """The last time that a run's order changed samples which a checkpoint may have read."""
+
+    before: str  # The name of the bundle that has them as they were.
+    sample: int
+
+
+class NearSetting(Record, kw_only=True):
+    """The lowest `dedup.similarity` so far. A run that continues guards its holdouts by it."""
+
+    similarity: float
 
 
 def find_order(data: Path) -> Order | None:

@@ -14,7 +14,6 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import Record, Stored, checksum, read_record
 from tokenmill.bundle.manifest import File
 
-NEAR_SETTING = "origins/near.json"
 ROW_HASHES = ".hashes.npy"  # After a segment's checksum: a hash of each of its rows.
 PIECE = np.dtype(
     [
@@ -45,12 +44,6 @@ class CatalogShard(Struct):
 
 class Catalog(Record, kw_only=True):
     shards: list[CatalogShard]
-
-
-class NearSetting(Record, kw_only=True):
-    """The lowest `dedup.similarity` so far. A run that continues guards its holdouts by it."""
-
-    similarity: float
 
 
 def as_origin(file: Stored) -> File:

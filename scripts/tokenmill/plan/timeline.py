@@ -11,10 +11,16 @@ from msgspec.structs import replace
 
 from tokenmill.base.errors import UsageError, about, require
 from tokenmill.base.files import find_record, read_record
-from tokenmill.bundle.compare import Divergence
 from tokenmill.bundle.manifest import CONTENTS, Contents, read_manifest
-from tokenmill.bundle.order import Order, Phase, Segment, require_order
-from tokenmill.bundle.origins import NEAR_SETTING, NearSetting
+from tokenmill.bundle.order import (
+    NEAR_SETTING,
+    Divergence,
+    NearSetting,
+    Order,
+    Phase,
+    Segment,
+    require_order,
+)
 from tokenmill.config.curation import NearDuplicates
 from tokenmill.config.groups import source_in
 from tokenmill.config.model import Config

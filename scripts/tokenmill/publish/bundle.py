@@ -19,8 +19,8 @@ from tokenmill.base.sections import listed
 from tokenmill.base.web import redact
 from tokenmill.bundle.assemble import assemble, fill_bundle
 from tokenmill.bundle.compare import Description, described_at
-from tokenmill.bundle.order import ORDER
-from tokenmill.bundle.origins import NEAR_SETTING, ROW_HASHES, NearSetting, as_origin
+from tokenmill.bundle.order import NEAR_SETTING, ORDER, NearSetting
+from tokenmill.bundle.origins import ROW_HASHES, as_origin
 from tokenmill.corpus.training import exported_parts, prepare_trainer, training_files, written_order
 from tokenmill.plan.mix import repeatable_sources
 from tokenmill.plan.model import Plan, Step

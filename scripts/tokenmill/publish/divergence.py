@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import write_json
-from tokenmill.bundle.compare import Divergence, compare_and_store, continue_setting
-from tokenmill.bundle.order import find_order
+from tokenmill.bundle.compare import compare_and_store, continue_setting
+from tokenmill.bundle.order import Divergence, find_order
 from tokenmill.bundle.users import trainings
 from tokenmill.plan.model import Plan
 from tokenmill.trainers.megatron.command.launches import latest_progress, training_digest

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from tokenmill.base.errors import UsageError, notice
 from tokenmill.base.files import DRAFT, find_record
-from tokenmill.bundle.compare import Divergence
+from tokenmill.bundle.order import Divergence
 from tokenmill.bundle.users import folders_in_use, records_in, trainings
 from tokenmill.plan.model import Plan, Step, last_plan
 from tokenmill.plan.paths import Paths

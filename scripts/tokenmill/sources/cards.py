@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from tokenmill.base.errors import UsageError, name_some, suggest
 from tokenmill.base.sections import listed
-from tokenmill.config.yaml_text import TextLoader, read_yaml
 from tokenmill.readers.names import HELD_OUT, is_data_name
 
 FRONT_MATTER = re.compile(rb"(\xef\xbb\xbf)?\s*---\s*\n.*?\n(?=---)", re.DOTALL)
@@ -65,6 +64,8 @@ def _subset(folder: Path, entry: dict[str, Any]) -> Subset:
 
 
 def _subsets(card: Path) -> dict[str, Subset]:
+    from tokenmill.config.yaml_text import TextLoader, read_yaml
+
     with card.open("rb") as file:
         front = FRONT_MATTER.match(file.read(LONGEST_CARD))
     if not front or not re.search(rb"(?m)^configs:", front[0]):

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,6 +102,8 @@ def _probe(session: "Session", remote: Remote, url: str) -> None:
 
 def _probe_all(files: list[tuple[Remote, str]]) -> None:
     """Each thread keeps its connection: a TLS handshake costs far more than a request."""
+    from concurrent.futures import ThreadPoolExecutor
+
     sessions: dict[int, Session] = {}
     missing = []
 

@@ -43,9 +43,11 @@ if __name__ == "__main__":
 
     from tokenmill.runner.snakemake import logger
 
-    # These would be half of the start. They serve an optional report, and Snakefiles on the web.
+    # These would be half of the start. They serve an optional report, Snakefiles on the web, and
+    # arrays in YAML templates.
     with deferred("pandas", "numpy", "requests"):
         import_module("snakemake_executor_plugin_slurm.efficiency_report")
         import_module("smart_open")
+        import_module("yte")
     LoggerPluginRegistry().register_plugin("snakemake_logger_plugin_tokenmill", logger)
     runpy.run_module("snakemake", run_name="__main__", alter_sys=True)
