@@ -25,6 +25,8 @@ ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
 SAMPLES = ROOT.parent / "shared/samples"
 ORACLE_PYTHON = ROOT / ".venv-oracle/bin/python"
+# This is `snakemake` with its unused imports put off, which saves a third of each start.
+QUICK_SNAKEMAKE = sys.executable, "-P", "-m", "tokenmill.runner.snakemake.start"
 VOCAB_SIZE = 1000  # of the `model` fixture
 
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="../shared/samples is absent")
@@ -81,10 +83,9 @@ def tokenmill(*words, **options):
     return done
 
 
-def snakemake(folder, *words, **options):
+def snakemake(folder, *words, program=QUICK_SNAKEMAKE, **options):
     """Real Snakemake, from the checkout, on the run in `folder`. It costs some seconds a call."""
-    command = [BIN / "snakemake", *words, "--cores", 2, "--directory", folder]
-    return run(*command, cwd=ROOT, **options)
+    return run(*program, *words, "--cores", 2, "--directory", folder, cwd=ROOT, **options)
 
 
 def prepare(folder, config):

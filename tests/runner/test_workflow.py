@@ -49,7 +49,7 @@ def tokenized(output):
 
 
 def test_the_demo_runs_every_stage_and_says_how_to_train(tmp_path):
-    done = snakemake(tmp_path)
+    done = snakemake(tmp_path, program=[BIN / "snakemake"])
     summary = read_summary(tmp_path, "demo")
     for name, source in summary["sources"].items():
         assert re.search(rf"(?m)^{name} .* {source['tokens']:,} ", done.stdout)
