@@ -1,5 +1,10 @@
 # `tokenmill find --profile`: a job for each batch of shards. It is no part of the main workflow.
 
+from tokenmill.runner.snakemake.private import Workflow
+
+# Snakemake's own SLURM executors drop variables that some sites need, such as SLURM_CONF.
+Workflow(workflow).extend_executor()
+
 
 rule all:
     input:
@@ -13,7 +18,7 @@ rule all:
 rule search_shards:
     output:
         config["folder"] + "/{batch}.found.json",
-    threads: 4
+    threads: config["threads"]
     resources:
         mem_mb=4000,
         runtime=180,

@@ -176,3 +176,12 @@ def test_status_gives_the_reason_when_sbatch_refuses(cluster, configure):
     shard = cluster.status("shards")["a"]
     assert shard["state"] == "failed"
     assert "invalid partition specified: typo" in shard["cause"]
+
+
+def test_find_gives_the_same_answer_from_jobs(cluster, configure):
+    configure(prepared=True)
+    find = "tokenmill", "find", "--text", "this is 0 7 here"
+    here = cluster.run(*find).stdout
+    assert "a.jsonl" in here and not cluster.jobs()
+    assert cluster.run(*find, "--profile", "slurm").stdout == here
+    assert set(cluster.states("")) == {"COMPLETED"}

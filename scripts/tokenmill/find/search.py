@@ -3,11 +3,13 @@
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from tokenmill.base import slurm
 from tokenmill.base.errors import TokenmillError, exit_on_error
 from tokenmill.base.files import (
     Record,
@@ -27,6 +29,8 @@ from tokenmill.formats.fates import open_fates
 from tokenmill.formats.shard import Shard
 from tokenmill.plan.model import Plan
 from tokenmill.tokenizer.load import load_stored
+
+JOB_THREADS = 4
 
 
 class Query(Record, kw_only=True, dict=True):
@@ -81,13 +85,22 @@ def blocked(corpus: Corpus) -> Matches:
         return Matches(pairs=[(place, 0) for place in found])
 
 
+def _job_threads() -> int:
+    """SLURM refuses a job that asks for more cores than its partition's nodes have."""
+    cores = []
+    with suppress(TokenmillError):  # If SLURM is down, sbatch will say so.
+        if slurm.available():
+            cores = [limits.cores for limits in slurm.partition_limits().values()]
+    return min([JOB_THREADS, *cores])
+
+
 def search_in_jobs(plan: Plan, query: Query, flags: list[str]) -> Matches:
     """A workflow of its own has a job for each of the check's batches."""
     with temporary_folder(plan.paths.run / "find") as folder:
         write_bytes(folder / "query.json", to_json(query), private=True)
         write_bytes(folder / "plan.json", to_json(plan), private=True)
         settings = {"folder": str(folder), "batches": list(plan.batches), "python": sys.executable}
-        write_json(folder / "config.json", settings)
+        write_json(folder / "config.json", {**settings, "threads": _job_threads()})
         workflow = (
             "--snakefile",
             bundled("workflow/find.smk"),
