@@ -8,7 +8,7 @@ import pytest
 
 from curating import write_records
 from ordering import Mill
-from staging import make_bundle
+from staging import FLAGS, make_bundle
 from support import make_texts, prepare, tokenmill, write_config
 from tokenmill.find.text import TextSearch
 from tokenmill.report.trace import BundleTracer
@@ -132,6 +132,24 @@ def test_without_an_order_the_trainers_caches_tell(tmp_path, model):
         == [n for n in range(80) if (found["file"], found["line"]) in places[n]]
         != []
     )
+
+
+def test_a_loader_that_shuffles_on_each_rank_has_no_known_iterations(tmp_path, model):
+    flags = [*FLAGS, "--dataloader-type", "cyclic"]
+    trainers = {"gpt": {"kind": "megatron-core", "version": "0.16", "args": " ".join(flags)}}
+    bundle = make_bundle(tmp_path, model, trainers=trainers)
+    config = json.loads((tmp_path / "results/t/plan.json").read_text())["config"]
+    write_config(tmp_path, config | {"export": {}})
+    texts = (
+        each.text for n in range(80) for each in BundleTracer(bundle, None).excerpts("train", n)
+    )
+    text = " ".join(next(text for text in texts if len(text.split()) > 8).split()[1:-1])
+    (found,) = find(tmp_path, "--text", text, "--words", 50)
+    assert found["samples"] and not found.get("iterations")
+    command = "true", *flags, "--save", tmp_path / "saved"
+    tokenmill("exec", bundle, "--scratch", tmp_path / "scratch", "--", *command)
+    done = tokenmill("trace", "--checkpoint", tmp_path / "saved", "--iteration", 1, status=2)
+    assert "reorders samples on each rank" in done.stderr
 
 
 def test_diff_names_what_differs_and_an_ablation_can_keep_its_validation_set(tmp_path):

@@ -191,6 +191,15 @@ def test_a_drop_moves_no_other_sample_and_rewrites_nothing(mill, tmp_path):
         mill([(300, MIX)], order=continuing(mill, 60) | {"drop": [{"samples": [9, 10]}]})
 
 
+def test_a_drop_past_the_kept_samples_waits_until_the_new_order_exists(mill):
+    mill([(100, MIX)])
+    order, drop = continuing(mill, 60), {"drop": [{"samples": [70, 80]}]}
+    with pytest.raises(TokenmillError, match=r"\[70, 80\] is past the samples that are kept"):
+        mill([(100, MIX)], order=order | drop)
+    rows = mill([(100, MIX)], order=order)
+    assert mill([(100, MIX)], order=order | drop) == rows[:70] + rows[80:]
+
+
 @pytest.mark.slow
 def test_a_continued_run_reads_every_unread_token_whatever_has_changed(mill, tmp_path):
     sample = {"holdout": {"valid": 0.1}}

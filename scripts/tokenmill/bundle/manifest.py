@@ -69,6 +69,11 @@ class TrainerFlags(msgspec.Struct, frozen=True):
     flags: dict[str, list[str]] = {}
     pasted: str | None = None  # A cache description that the user copied from a fork, as JSON.
 
+    @property
+    def reads_in_order(self) -> bool:
+        """Megatron's other loaders shuffle again on each rank, so no iteration can be traced."""
+        return self.flags.get("--dataloader-type", ["single"]) == ["single"]
+
 
 class Prepared(msgspec.Struct, frozen=True):
     """All that one trainer needs besides the data."""

@@ -66,7 +66,8 @@ def _iteration_of(
         return lambda sample: sample // batch_size + 1
     if not any(each.caches for each in tracer.manifest.trainers.values()):
         return None
-    flags = tracer.prepared.trainer
+    if not (flags := tracer.prepared.trainer).reads_in_order:
+        return None
     return lambda sample: backend_of(flags.kind).iterations_in(flags, range(sample, sample + 1))[0]
 
 

@@ -29,7 +29,7 @@ from tokenmill.plan.mix import (
 from tokenmill.plan.model import Composition, Plan, PlannedShard, SourcePlan
 from tokenmill.plan.paths import Paths
 from tokenmill.plan.shards import cut_by_hash, cut_shards, name_downloads
-from tokenmill.plan.timeline import later_drops, plan_order, require_same_tokenizer
+from tokenmill.plan.timeline import plan_order, require_same_tokenizer
 from tokenmill.plan.tokenizer import missing_engine, plan_tokenizer
 from tokenmill.readers.model import MAX_RECORD_SIZE, ReadOptions, nothing_to_filter
 from tokenmill.readers.names import format_by_name
@@ -198,7 +198,6 @@ def build_plan(config: Config) -> Planned:
     notices = [*(tokenizer.vocabulary.notices if tokenizer else ())]
     order, continued = plan_order(config)
     notices += _review_trainers(config, trainers, tokenizer, order)
-    notices += later_drops(order, continued)
     if order and tokenizer:
         require_same_tokenizer(order, tokenizer)
     compositions, attributes, guards_holdouts = {}, {}, bool(continued and continued.similarity)

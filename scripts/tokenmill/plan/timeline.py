@@ -26,7 +26,7 @@ from tokenmill.config.groups import source_in
 from tokenmill.config.model import Config
 from tokenmill.config.order import ContinueFrom, OrderSettings
 from tokenmill.plan.mix import trained_sources, weight_shares
-from tokenmill.plan.model import Continued
+from tokenmill.plan.model import Continued, last_plan
 from tokenmill.plan.paths import Paths
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
 from tokenmill.tokenizer.vocabulary import DataTokenizer
@@ -156,6 +156,20 @@ def _continue(order: Order, settings: ContinueFrom, near: NearDuplicates | None)
     return Continued(str(bundle), rows, splits, files, _least_similarity(bundle, near))
 
 
+def _refuse_drops_of_the_old_order(paths: Paths, drop: Ranges, continued: Continued) -> None:
+    """Past the kept samples, a range counts in the new order. Nobody has seen that one yet."""
+    later = [[start, stop] for start, stop in drop if start >= continued.rows]
+    last = last_plan(paths) if later else None
+    before = last.continued if last else None
+    if later and not (before and (before.rows, before.files) == (continued.rows, continued.files)):
+        raise UsageError(
+            f"order.drop: {later[0]} is past the samples that are kept, where the new order has "
+            "other data. To step over those of the old order, drop them without `continue_from`, "
+            "and then continue from that bundle, at a sample after them. Otherwise remove the "
+            "range until the new order has been built."
+        )
+
+
 def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
     if (settings := config.order) is None:
         return None, None
@@ -166,6 +180,7 @@ def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
         with about("order.continue_from"):
             _refuse_moved_link(Paths.of(config), settings.continue_from)
             continued = _continue(order, settings.continue_from, config.sample.near)
+        _refuse_drops_of_the_old_order(Paths.of(config), order.drop, continued)
     smallest = config.sample.part_size / BYTES_PER_TOKEN
     largest = SEGMENT_OF_JOB * config.shards.job_size / BYTES_PER_TOKEN
     for segment in _segments(order.phases, continued.rows if continued else 0, smallest, largest):
@@ -177,15 +192,6 @@ def plan_order(config: Config) -> tuple[Order | None, Continued | None]:
                 "all open. Raise `sample.part_size` or `shards.job_size`, or use fewer phases."
             )
     return order, continued
-
-
-def later_drops(order: Order | None, continued: Continued | None) -> list[str]:
-    return [
-        f"order.drop: [{start}, {stop}] is past the samples that are kept, so it counts in the new "
-        "order. It does not leave out what the continued bundle had there"
-        for start, stop in (order.drop if order else ())
-        if continued and start >= continued.rows
-    ]
 
 
 def require_same_tokenizer(order: Order, tokenizer: DataTokenizer) -> None:

@@ -1,6 +1,6 @@
 """What `tokenmill exec` does before it becomes the trainer: judge, stage, and add the flags."""
 
-from tokenmill.base.errors import notice, require
+from tokenmill.base.errors import UsageError, notice, require
 from tokenmill.base.files import digest, find_record, write_json
 from tokenmill.base.process import allow_open_files
 from tokenmill.bundle.manifest import Prepared
@@ -18,6 +18,7 @@ from tokenmill.trainers.interface import (
     backend_of,
 )
 from tokenmill.trainers.launchers import (
+    is_idle,
     program_of,
     require_data_passed,
     shell_script,
@@ -45,10 +46,11 @@ def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[
     """Whether a command gets data flags from a bundle that has no trainer."""
     script = shell_script(command)
     if not backend.recognizes(command) or (script and not script.passes_arguments):
-        if script and not script.passes_data:
-            notice(
-                f"the bundle has no trainer, so {script.name} gets no data flags. Have it read "
-                "$TOKENMILL_DATA, or add `trainers` to the config and run again"
+        if script and not (script.passes_data or is_idle(command)):
+            raise UsageError(
+                f"the bundle has no trainer, so {script.name} gets no data flags, and would read "
+                "whatever data it names. Add `trainers` to the config and run again. If its "
+                "trainer finds $TOKENMILL_DATA by itself, give `exec` the option --for none."
             )
         return False
     require(

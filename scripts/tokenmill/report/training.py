@@ -32,6 +32,11 @@ def follow_launches(
         all(launch.is_counted for launch in lineage),
         f"a launch of {folder} did not show its batch size. Use --bundle with --batch-size.",
     )
+    require(
+        split != "train" or all(launch.trainer.reads_in_order for launch in lineage),
+        f"the --dataloader-type of {folder} reorders samples on each rank, so it is not known "
+        "which it has read. Leave out --checkpoint.",
+    )
     first = lineage[0]
     require(
         iterations[0] > first.iteration if iterations else samples and samples[0] >= first.samples,

@@ -58,6 +58,9 @@ def test_a_vocabulary_of_another_case_is_refused(eos, tmp_path, data, theirs):
         (tmp_path / f"{name}.txt").write_text("\n".join(["[UNK]", "[SEP]", *words.split()]))
     with pytest.raises(UsageError, match="differs from the data's"):
         notices(f"{data}.txt", f"--tokenizer-type BertWordPieceCase --vocab-file {theirs}.txt")
+    wrong, right = ("LowerCase", "Case") if data == "cased" else ("Case", "LowerCase")
+    with pytest.raises(UsageError, match=f"Use --tokenizer-type BertWordPiece{right}"):
+        notices(f"{data}.txt", f"--tokenizer-type BertWordPiece{wrong} --vocab-file {data}.txt")
 
 
 @pytest.mark.parametrize(

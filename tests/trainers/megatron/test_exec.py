@@ -178,3 +178,13 @@ def test_exec_says_when_the_command_gets_no_cache(tmp_path, model, capsys):
     prepare(tmp_path, {"tokenizer": {"source": model}, "sources": {"a": {"files": "a.jsonl"}}})
     prepared(tmp_path / "results/t/bundle", tmp_path, "train.py", *FLAGS)
     assert "no index cache is staged" in capsys.readouterr().err
+    (script := tmp_path / "train.sh").write_text('python train.py --data old "$@"\n')
+    with pytest.raises(UsageError, match=r"train\.sh gets no data flags"):
+        prepared(tmp_path / "results/t/bundle", tmp_path, "bash", script)
+
+
+def test_a_mask_that_a_script_asks_for_needs_the_datas_eod(bundle, tmp_path):
+    other = "--tokenizer-type", "NullTokenizer", "--vocab-size", 1000
+    (script := tmp_path / "masked.sh").write_text('python train.py --eod-mask-loss "$@"\n')
+    with pytest.raises(UsageError, match="--eod-mask-loss would find none of their ends"):
+        prepared(bundle, tmp_path, "bash", script, *other)

@@ -244,10 +244,9 @@ class Megatron(TrainerBackend):
         return replace_data_flags(argv, flags)
 
     def samples_of(self, prepared: Prepared, iteration: int) -> range:
-        flags = Trainer.of(prepared.trainer)
-        if flags.text("--dataloader-type") not in (None, "single"):
+        if not prepared.trainer.reads_in_order:
             raise UsageError("this --dataloader-type reorders samples on each rank. Use --sample.")
-        return samples_of_iteration(flags, iteration)
+        return samples_of_iteration(Trainer.of(prepared.trainer), iteration)
 
     def spans(self, prepared: Prepared, bundle: Path, split: str, sample: int) -> list[Span]:
         from tokenmill.trainers.megatron.caches.samples import spans_of

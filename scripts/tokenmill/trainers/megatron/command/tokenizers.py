@@ -151,8 +151,8 @@ def _named_tokenizer(
     _require_same_ids(typed, theirs, tokenizer)
     data = tokenizer.vocabulary
     if kind in BERT and data.main == "vocab.txt" and data.lowercase != (kind == BERT[0]):
-        case = "lower-cased" if data.lowercase else "cased"
-        notices.append(f"the data is {case}, but the trainer's tokenizer type is {kind}")
+        case, right = ("lower-cased", BERT[0]) if data.lowercase else ("cased", BERT[1])
+        raise UsageError(f"the data is {case}, and {kind} is not. Use --tokenizer-type {right}.")
     return Theirs(f"{kind} {typed}", _eod_of(trainer, kind, theirs))
 
 

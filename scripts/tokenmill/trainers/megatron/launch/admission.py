@@ -22,6 +22,7 @@ from tokenmill.trainers.megatron.command.ending import (
 from tokenmill.trainers.megatron.command.flags import BRIDGE, Trainer, pick_flags
 from tokenmill.trainers.megatron.command.installed import with_installed
 from tokenmill.trainers.megatron.command.launches import Launch
+from tokenmill.trainers.megatron.command.tokenizers import EOD_FLAGS
 from tokenmill.trainers.megatron.command.validation import check_validation
 from tokenmill.trainers.megatron.launch.agreement import describe_launch
 from tokenmill.trainers.megatron.launch.commanded import as_commanded, check_tokenizer
@@ -90,5 +91,7 @@ def admit(
         record = partial(record_launch, launch, request, folders)
         admission = Admission(real, folders.save, record, launch.samples)
     if planned and real:
-        notices += check_tokenizer(real, planned, words, data)
+        script = shell_script(request.argv)
+        within = [flag for flag in EOD_FLAGS if script and flag in script.text]
+        notices += check_tokenizer(real, planned, [*words, *within], data)
     return admission, notices
