@@ -55,26 +55,20 @@ def _uses(entries: Array, held: int) -> tuple[Array, Array]:
     def of_text(reduce: np.ufunc, values: Array) -> Array:
         return np.repeat(reduce.reduceat(values, starts), sizes)
 
-    uses, epochs, is_gone = (
-        np.empty(len(entries), USE),
-        entries["epoch"],
-        entries["is_of_gone_source"],
-    )
+    uses = np.empty(len(entries), USE)
+    epochs = entries["epoch"]
+    is_gone = entries["is_of_gone_source"]
     uses["living"] = of_text(np.maximum, np.where(is_gone, 0, epochs))
     uses["gone"] = of_text(np.maximum, np.where(is_gone, epochs, 0))
     last = np.maximum(uses["living"], uses["gone"])
     served = of_text(np.add, np.where(epochs == last, entries["tokens"], 0).astype("<u8"))
     # An edit or a template may have changed the text's length. What was begun then counts as read.
-    was, now = (
-        of_text(np.maximum, np.where(epochs == last, entries["length"], 1)).clip(1),
-        entries["length"],
-    )
+    was = of_text(np.maximum, np.where(epochs == last, entries["length"], 1)).clip(1)
+    now = entries["length"]
     uses["tokens"] = np.where(was == now, served, (served + was - 1) // was * now)
     is_held = of_text(np.maximum, entries["number"]) == held
-    uses["place"], uses["mark"] = (
-        entries["number"],
-        np.where(is_held, HELD, last.clip(max=HELD - 1)),
-    )
+    uses["place"] = entries["number"]
+    uses["mark"] = np.where(is_held, HELD, last.clip(max=HELD - 1))
     return uses, of_text(np.minimum, entries["number"])
 
 
@@ -151,10 +145,8 @@ class Recall(Share):
         number = documents + (numbers := self.own(range(len(self.pieces)))).start
         for pieces, names, sources in self.pieces.blocks(numbers):
             entries = _entries(pieces["hash"], np.arange(number, number := number + len(pieces)))
-            entries["tokens"], entries["length"] = (
-                pieces["size"] - pieces["context"],
-                pieces["length"],
-            )
+            entries["tokens"] = pieces["size"] - pieces["context"]
+            entries["length"] = pieces["length"]
             entries["epoch"] = pieces["epoch"].clip(max=LAST_EPOCH) + 1
             entries["is_of_gone_source"] = np.take(
                 [n not in self.plan.sources for n in names], sources

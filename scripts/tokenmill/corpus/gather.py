@@ -28,10 +28,8 @@ def gathered(source: Array, starts: Array, sizes: Array) -> Iterator[Array]:
         low = starts[first : first + len(lengths)].astype(np.int64)
         high = low + lengths
         is_apart = low[1:] != high[:-1]
-        low, high = (
-            low[np.append(True, is_apart)].tolist(),
-            high[np.append(is_apart, True)].tolist(),
-        )
+        low = low[np.append(True, is_apart)].tolist()
+        high = high[np.append(is_apart, True)].tolist()
         if len(low) == 1:
             yield source[low[0] : high[0]]
         else:
@@ -53,10 +51,9 @@ class Gatherer:
     def _read(self, descriptor: int, offsets: Array, sizes: Array) -> bytes:
         reads, before = (sizes.tolist(), offsets.tolist()), _waits()
         # Asking ahead lets a file system fetch many pieces at once, but it doubles the calls.
-        for size, offset in (
-            zip(*reads, strict=True) if self.waits_for_disk and len(sizes) > 1 else ()
-        ):
-            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+        if self.waits_for_disk and len(sizes) > 1:
+            for size, offset in zip(*reads, strict=True):
+                os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
         data = b"".join(map(os.pread, [descriptor] * len(sizes), *reads))
         self.waits_for_disk |= _waits() - before > len(sizes) // 8 + 16
         return data

@@ -40,10 +40,8 @@ class KeptPieces:
     """The pieces of all kept rows, numbered in the order that they are served."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.segments = (
-            plan,
-            [OpenSegment(plan.paths.sample, s) for s in kept_segments(plan)],
-        )
+        self.plan = plan
+        self.segments = [OpenSegment(plan.paths.sample, s) for s in kept_segments(plan)]
         self.starts = [0]
         for opened in self.segments:
             rows = opened.segment.stop - opened.segment.start
@@ -100,22 +98,17 @@ class KeptPieces:
         assert self.plan.order is not None
         found: dict[str, int] = {}
         for opened in reversed(self.segments):
-            groups, rows = (
-                self.plan.order.groups_in(opened.segment, source),
-                self._rows_of(opened, source)[::-1],
-            )
+            groups = self.plan.order.groups_in(opened.segment, source)
+            rows = self._rows_of(opened, source)[::-1]
             if wanted <= found.keys() or (len(rows) and (groups.key if groups else "") != key):
                 break
             numbers, lasts = np.unique(
                 opened.groups[rows] if groups else 0 * rows, return_index=True
             )
             for number, row in zip(numbers.tolist(), rows[lasts].tolist(), strict=True):
-                pieces = self._table(opened).read(
-                    *opened.indexed.first_sequences[row:][:2].tolist()
-                )
-                found.setdefault(
-                    groups.names[number] if groups else source, int(pieces["epoch"].max())
-                )
+                start, stop = opened.indexed.first_sequences[row : row + 2].tolist()
+                epoch = int(self._table(opened).read(start, stop)["epoch"].max())
+                found.setdefault(groups.names[number] if groups else source, epoch)
             opened.unmap()
         return found
 

@@ -88,10 +88,8 @@ def _deal(cursors: list[Cursor], phase: Phase, rows: range) -> Iterator[tuple[Ar
 
 def _note(taken: QueuedPhase, cursors: list[Cursor], groups: Array) -> None:
     counts = np.bincount(groups, minlength=len(cursors)) + [rows for rows, _ in taken.groups]
-    taken.rows, taken.groups = (
-        int(counts.sum()),
-        list(zip(counts.tolist(), (c.epochs for c in cursors), strict=True)),
-    )
+    taken.rows = int(counts.sum())
+    taken.groups = list(zip(counts.tolist(), (c.epochs for c in cursors), strict=True))
     taken.epochs = sum(c.epochs * (c.tokens / max(1, c.queue.tokens)) for c in cursors)
 
 
@@ -151,10 +149,8 @@ def _pack(queue: Shuffle, links: list[str], limit: float = math.inf) -> Queued:
 
 def pack(plan: Plan, link: str) -> Queued:
     step, (source, _, number) = f"pack/{link}", link.rpartition("-")
-    links, limit = (
-        jobs_of(plan, "pack", source)[: int(number)],
-        link_tokens(plan) * (int(number) + 1),
-    )
+    links = jobs_of(plan, "pack", source)[: int(number)]
+    limit = link_tokens(plan) * (int(number) + 1)
     with Shuffle.opened(plan, source=source) as queue:
 
         def content(record: Queued) -> object:

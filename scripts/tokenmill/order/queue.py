@@ -62,10 +62,8 @@ def _counted(texts: Array) -> Array:
         copies, last = np.repeat(sizes, sizes), texts["last"].astype(np.int64) - 1
         epoch = np.where(known, last + (reads - texts["copy"] + copies - 1) // copies, 0)
         goes_on = known & (reads % copies == texts["copy"]) & (epoch >= texts["epoch"])
-        texts["last"], texts["epoch"] = (
-            np.where(goes_on, rest, 0),
-            epoch.clip(texts["epoch"], MOST_EPOCHS),
-        )
+        texts["last"] = np.where(goes_on, rest, 0)
+        texts["epoch"] = epoch.clip(texts["epoch"], MOST_EPOCHS)
     texts["served"] = texts["key"]
     return viewed(texts, SPAN)
 
@@ -88,10 +86,8 @@ class Shuffle(Share):
         self.grouped: Path | None = None
         if plan.config.sources[self.source].group_by and train.documents:
             grouped = plan.read("groups", Grouped)
-            self.groups, file = (
-                grouped.sources[self.source].groups,
-                grouped.file(f"/{self.source}.grouped.npy"),
-            )
+            self.groups = grouped.sources[self.source].groups
+            file = grouped.file(f"/{self.source}.grouped.npy")
             self.grouped = Path(file.path)
             self.origin += [file.checksum, digest(list(self.groups.items()))]
         self.documents, self.tokens = train.documents, train.tokens
@@ -114,9 +110,8 @@ class Shuffle(Share):
                 wanted += self.mix.shares(phase) * share * (phase.stop - phase.start) * phase.length
         epochs = np.ceil(1.01 * wanted / self.mix.tokens)
         epochs[wanted > 0] += 1 if self.plan.continued else 0
-        found: Array = np.minimum(epochs, math.ceil(self.max_epochs) - self.first_epochs).astype(
-            int
-        )
+        allowed = math.ceil(self.max_epochs) - self.first_epochs
+        found: Array = np.minimum(epochs, allowed).astype(int)
         return found
 
     def content(self) -> object:
@@ -149,10 +144,8 @@ class Shuffle(Share):
             if "inherited" in files:  # A near-copy of a read text waits for the epoch after its.
                 spans["epoch"] = files["inherited"].read(first, len(ends))[chosen]
                 uses = self.history.read(first, len(ends)).take(chosen)
-                spans["served"], spans["last"] = (
-                    uses["tokens"],
-                    np.maximum(uses["living"], uses["gone"]),
-                )
+                spans["served"] = uses["tokens"]
+                spans["last"] = np.maximum(uses["living"], uses["gone"])
             yield spans
 
     def spans(self, channel: int) -> Iterator[Array]:

@@ -101,11 +101,9 @@ class Blocks:
 
     def received(self, inbox: Inbox, block: int) -> Pool:
         slices = list(inbox.slices(block))
-        data, at, width = (
-            np.empty(sum(part.size for part in slices), np.uint8),
-            0,
-            self.dtype.itemsize,
-        )
+        data = np.empty(sum(part.size for part in slices), np.uint8)
+        at = 0
+        width = self.dtype.itemsize
         columns = [np.empty((3, 0), np.uint64)]
         for part in slices:
             read_into(data[at : at + part.size], part)

@@ -234,10 +234,8 @@ class _Segment:
 def request(plan: Plan, kind: str, name: str) -> Step:
     if reusable(plan, f"segment/{name}", Step, (own := _Segment(plan, name)).content):
         return Step()
-    edges, requests = (
-        _scatter_edges(own.corpus),
-        own.requests(_blocks(own.corpus, new_segments(plan))),
-    )
+    edges = _scatter_edges(own.corpus)
+    requests = own.requests(_blocks(own.corpus, new_segments(plan)))
     runs = (
         run_of(rows, np.searchsorted(edges, rows[:, START], "right") - 1, len(edges) - 1)
         for rows in regrouped(requests)

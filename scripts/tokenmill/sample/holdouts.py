@@ -16,6 +16,7 @@ from tokenmill.curate.verdicts import describe_fates, no_document_left
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import among
 from tokenmill.formats.tables import Table, save_blocks
 from tokenmill.plan.mix import trained_sources
 from tokenmill.plan.model import Plan
@@ -92,7 +93,7 @@ def _hold_out(fates: Fates, corpus: Corpus, split: str, cuts: dict[str, int]) ->
     for source in cuts if len(cuts) > 1 and len(ranks) else ():
         for first, rows in _ranked(corpus, source, split):
             at = np.flatnonzero(rows["rank"] <= ranks[-1])
-            at = at[ranks[np.searchsorted(ranks, rows["rank"][at])] == rows["rank"][at]]
+            at = at[among(rows["rank"][at], ranks)]
             is_train = fates.read(first, len(rows["rank"]))[at] == CODE["train"]
             fates.set(first + at[is_train], CODE["held_out_elsewhere"])
 
@@ -146,12 +147,10 @@ def spare_edited_copies(fates: Fates, corpus: Corpus, cuts: Pins) -> None:
             hashes, splits = rows["hash"], split_by_text(rows["hash"], plan.config.sample.holdout)
             is_held = np.isin(splits, [CODE["valid"], CODE["test"]])
             for split in plan.config.sample.holdout.tokens:
-                is_held |= (hashes if split == "valid" else ~hashes) <= cuts[
-                    _key(plan, name, split)
-                ][1]
-            is_held &= np.isin(
-                fates.read(first, len(hashes)), [CODE["valid"], CODE["test"], *COPIES]
-            )
+                _, cut = cuts[_key(plan, name, split)]
+                is_held |= (hashes if split == "valid" else ~hashes) <= cut
+            found = fates.read(first, len(hashes))
+            is_held &= np.isin(found, [CODE["valid"], CODE["test"], *COPIES])
             if history:
                 is_held |= history.marks(first, len(hashes)) == HELD
             held.append(rows[text][is_held])
@@ -159,9 +158,7 @@ def spare_edited_copies(fates: Fates, corpus: Corpus, cuts: Pins) -> None:
     for name in plan.sources if len(texts) else ():
         text = corpus.text_column(name)
         for first, rows in corpus.columns(name, text):
-            is_copy = (
-                texts[np.searchsorted(texts, rows[text]).clip(max=len(texts) - 1)] == rows[text]
-            )
+            is_copy = among(rows[text], texts)
             is_train = fates.read(first, len(is_copy)) == CODE["train"]
             fates.set(first + np.flatnonzero(is_copy & is_train), CODE["held_out_elsewhere"])
 
@@ -194,10 +191,8 @@ def oversized_holdouts(
     """Documents are held out whole, so one book can take most of a source."""
     plan, holdout = corpus.plan, corpus.plan.config.sample.holdout
     for name, split in product(trained_sources(plan.config), ("valid", "test")):
-        held, total = (
-            sources[name].fates[split].tokens,
-            sum(sources[name].fates[s].tokens for s in SPLIT_FATES),
-        )
+        held = sources[name].fates[split].tokens
+        total = sum(sources[name].fates[s].tokens for s in SPLIT_FATES)
         asked = holdout.tokens.get(split) or holdout.fractions[split] * total
         if held > max(total / 2, 2 * asked):
             longest, before = _tokens_before_longest(fates, corpus, name, split)
@@ -218,11 +213,8 @@ def drifted_holdouts(plan: Plan, sources: dict[str, SelectedSource], pinned: Pin
             held = source.fates[split]
             surplus = held.tokens - held.tokens / max(1, held.documents) * 2
             was_pinned = pinned.get(_key(plan, name, split), (0, 0))[0] == wanted
-            if (
-                was_pinned
-                and held.tokens
-                and not (wanted / 2 <= held.tokens and surplus <= 2 * wanted)
-            ):
+            is_near = wanted / 2 <= held.tokens and surplus <= 2 * wanted
+            if was_pinned and held.tokens and not is_near:
                 yield (
                     f"sources.{name} gives {held.tokens:,} {split} tokens, not {wanted:,}, at the "
                     "cut that is pinned. Asking for one token less cuts afresh, and may move "

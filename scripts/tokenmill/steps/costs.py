@@ -100,10 +100,8 @@ RATES = {
     "scatter": Rate(1.5, 120),
     "segment": Rate(1.3, 220),
 }
-RECALL, NEAR = (
-    ("texts", "served", "history"),
-    ("buckets", "shared", "candidates", "matches", "near"),
-)
+RECALL = ("texts", "served", "history")
+NEAR = ("buckets", "shared", "candidates", "matches", "near")
 SIGNED_TOKENS_PER_SECOND = 1e6
 
 

@@ -52,10 +52,6 @@ def passed(kind: str, plan: Plan, instance: str) -> Finding:
     return Finding("it had nothing to do last time" if record and not record.files else None)
 
 
-def awaited(plan: Plan, kind: str) -> Finding:
-    return passed("await", plan, kind)
-
-
 def bundle(plan: Plan, _: str) -> Finding:
     link, record = plan.paths.bundle, plan.find("bundle", Bundled)
     if record and link.resolve() != plan.paths.bundle_of(record.folder).resolve():

@@ -4,6 +4,7 @@ A step is named KIND or KIND/INSTANCE, such as `select` or `export/web-000`. The
 `status`, `plan` and the test for staleness all go by this table.
 """
 
+from functools import partial
 from pathlib import Path
 
 from tokenmill.base.files import digest
@@ -262,9 +263,8 @@ _TABLE = [
         "export_part",
         "sample.parts:export",
         instances.parts,
-        every(
-            "select", "queue"
-        ),  # A queue fails if its source is too small, so nothing is written.
+        # A queue fails if its source is too small, so nothing is written.
+        every("select", "queue"),
         "sample",
         reads=no_shards,
         cost=costs.exporting,
@@ -316,7 +316,7 @@ _TABLE = [
         "corpus.passes:close",
         _awaited,
         lambda plan, kind: plan.named(kind),
-        inspect=inspections.awaited,
+        inspect=partial(inspections.passed, "await"),
         disposable=True,
         reads=no_shards,
         label="sample",
