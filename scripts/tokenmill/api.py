@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from os import PathLike, fspath
 from pathlib import Path
 
 from tokenmill.base import locks
@@ -12,9 +11,7 @@ from tokenmill.formats.shard import Array
 from tokenmill.loader.batches import Batches as Batches
 from tokenmill.loader.documents import Documents
 from tokenmill.loader.rows import Rows
-from tokenmill.publish.stage import Staged, staging
-
-AnyPath = str | PathLike[str]
+from tokenmill.publish.stage import AnyPath, Staged, staging
 
 
 def stage(
@@ -34,9 +31,7 @@ def stage(
     What does not fit on the disk or in `max_size` bytes is linked to the bundle, and so are an
     order's samples before `from_sample`. `tokenmill gc` spares the copy while this process lives.
     """
-    with staging(
-        Path(bundle), fspath(scratch), seen_as, shared, verify, max_size, from_sample
-    ) as stager:
+    with staging(bundle, scratch, seen_as, shared, verify, max_size, from_sample) as stager:
         staged = stager.stage(trainer)
         stager.hold()
     return staged

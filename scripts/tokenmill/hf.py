@@ -144,10 +144,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             # Drawing a seed from the global generator would change dropout after a resume.
             generator=torch.Generator(),
         )
-        loader, accumulated = (
-            self.accelerator.prepare(loader),
-            arguments.gradient_accumulation_steps,
-        )
+        loader = self.accelerator.prepare(loader)
+        accumulated = arguments.gradient_accumulation_steps
         self._rows_per_step = loader.total_batch_size * accumulated
         # The Trainer reads these two just after this call.
         arguments.max_steps, arguments.ignore_data_skip = self._last_step(), True

@@ -7,14 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.base.files import (
-    Stored,
-    checksum,
-    drafted,
-    symlink,
-    to_json,
-    write_json,
-)
+from tokenmill.base.files import Stored, checksum, drafted, symlink, to_json, write_json
 from tokenmill.base.sections import listed
 from tokenmill.base.web import redact
 from tokenmill.bundle.assemble import assemble, fill_bundle
@@ -61,38 +54,33 @@ def _dotted(settings: dict[str, Any], above: str = "") -> Iterator[tuple[str, An
 def _description(plan: Plan) -> Description:
     sources = plan.read("select", Selection).sources.items()
     tokens = {f"{n} {fate}": t.tokens for n, source in sources for fate, t in source.fates.items()}
-    for source in (
-        s for record in plan.read_all("groups", Grouped) for s in record.sources.values()
-    ):
-        tokens |= {f"{name} train": group.tokens for name, group in source.groups.items()}
+    for record in plan.read_all("groups", Grouped):
+        for source in record.sources.values():
+            tokens |= {f"{name} train": group.tokens for name, group in source.groups.items()}
     order = written_order(plan)
     for phase in order.phases if order else ():
-        drawn = {
-            n: round(w * (phase.stop - phase.start) * phase.length) for n, w in phase.mix.items()
-        }
+        rows = phase.stop - phase.start
+        drawn = {name: round(share * rows * phase.length) for name, share in phase.mix.items()}
         drawn |= {name: group.tokens for name, group in (phase.groups or {}).items()}
         tokens |= {f"{name} drawn in {phase.name}": count for name, count in drawn.items()}
     settings = dict(_dotted(msgspec.to_builtins(plan.config)))
-    return Description(
-        settings=settings, tokens={key: count for key, count in tokens.items() if count}
-    )
+    tokens = {key: count for key, count in tokens.items() if count}
+    return Description(settings=settings, tokens=tokens)
 
 
 def bundle(plan: Plan) -> Bundled:
     paths, splits = plan.paths, exported_parts(plan)
     splits.pop("retrieval", None)  # This split reaches the bundle only as CEPE's passages.
     converted = (file for step in plan.read_all("convert", Step) for file in step.files)
-    made = training_files(plan) | {
-        str(Path(f.path).relative_to(paths.sample)): f for f in converted
-    }
+    made = training_files(plan)
+    made = made | {str(Path(file.path).relative_to(paths.sample)): file for file in converted}
     data: dict[str, Stored | bytes] = {
         path: file for path, file in made.items() if not path.startswith("retrieval/")
     }
     for path in sorted(Path(plan.tokenizer.folder).glob("[!.]*")):
         data[f"tokenizer/{path.name}"] = Stored.of(path, checksum(path))
-    data |= {
-        f"tokenizer/{name}": text for name, text in staged_settings(frozen_tokenizer(plan)).items()
-    }
+    for name, text in staged_settings(frozen_tokenizer(plan)).items():
+        data[f"tokenizer/{name}"] = text
     trainers, arrays = {}, []
     for trainer in plan.configured_trainers():
         if trainer.demand.builds_index:

@@ -9,14 +9,7 @@ from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.bundle.users import record_training
 from tokenmill.publish.stage import Stager
 from tokenmill.trainers import USUAL_KIND
-from tokenmill.trainers.interface import (
-    Admission,
-    Built,
-    Request,
-    ResumeOptions,
-    TrainerBackend,
-    backend_of,
-)
+from tokenmill.trainers.interface import Admission, Built, Request, ResumeOptions, backend_of
 from tokenmill.trainers.launchers import (
     is_idle,
     program_of,
@@ -25,6 +18,7 @@ from tokenmill.trainers.launchers import (
     starts_container,
     unstaged_nodes,
 )
+from tokenmill.trainers.megatron.command.recognition import is_megatron
 
 
 def _build_on_node(stager: Stager, needed: Prepared) -> Prepared:
@@ -33,19 +27,18 @@ def _build_on_node(stager: Stager, needed: Prepared) -> Prepared:
     if built is None or not all(file.untouched() for file in built.files):
         notice("the command's flags would miss the bundle's cache, so one is built for them")
         record.unlink(missing_ok=True)
-        write_json(
-            record, built := backend_of(needed.trainer.kind).build(needed, stager.data, folder)
-        )
+        built = backend_of(needed.trainer.kind).build(needed, stager.data, folder)
+        write_json(record, built)
     stager.folders.append(folder.name)
     arrays = (file for cache in built.training.caches for file in cache.arrays.values())
     stager.store.fetch({folder / file.path: file for file in arrays}, stager.verify)
     return built.training
 
 
-def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[str]) -> bool:
+def _takes_default_flags(stager: Stager, command: list[str]) -> bool:
     """Whether a command gets data flags from a bundle that has no trainer."""
     script = shell_script(command)
-    if not backend.recognizes(command) or (script and not script.passes_arguments):
+    if not is_megatron(command) or (script and not script.passes_arguments):
         if script and not (script.passes_data or is_idle(command)):
             raise UsageError(
                 f"the bundle has no trainer, so {script.name} gets no data flags, and would read "
@@ -53,13 +46,14 @@ def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[
                 "trainer finds $TOKENMILL_DATA by itself, give `exec` the option --for none."
             )
         return False
+    data = TrainingSet.open(stager.bundle / "data")
     require(
-        not TrainingSet.open(stager.bundle / "data").has_masks,
+        not data.has_masks,
         "the bundle scores only its chats' answers, and Megatron cannot take a mask. Set `loss: "
         "all` and run again. If this command is not Megatron, use --for none.",
     )
     require(
-        find_order(stager.bundle / "data") is None,
+        data.order is None,
         "the bundle has an order but no trainer, and Megatron follows an order only through "
         "caches that are built for it. Add `trainers` to the config and run again. If this command "
         "is not Megatron, use --for none.",
@@ -71,9 +65,9 @@ def _takes_default_flags(stager: Stager, backend: TrainerBackend, command: list[
     return True
 
 
-def _is_megatron_anyway(stager: Stager, backend: TrainerBackend, command: list[str]) -> bool:
+def _is_megatron_anyway(stager: Stager, command: list[str]) -> bool:
     """Whether a command that gets no flags is Megatron all the same. It cannot be on an order."""
-    return backend.recognizes(command) and find_order(stager.bundle / "data") is None
+    return is_megatron(command) and find_order(stager.bundle / "data") is None
 
 
 def prepare_command(
@@ -82,11 +76,10 @@ def prepare_command(
     """Stage, and return `command`. A trainer's gets data flags that are sure to hit a cache."""
     prepared, options = stager.pick(name), options or ResumeOptions()
     backend = backend_of(prepared.trainer.kind if prepared else USUAL_KIND)
+    gets_flags = False
     if not stager.is_plain(name):
         require_data_passed(command)
-    gets_flags = prepared is not None or (
-        not stager.is_plain(name) and _takes_default_flags(stager, backend, command)
-    )
+        gets_flags = prepared is not None or _takes_default_flags(stager, command)
     if gets_flags and (order := find_order(stager.bundle / "data")):
         require(
             (limit := allow_open_files(order.open_files)) >= order.open_files,
@@ -95,7 +88,7 @@ def prepare_command(
         )
     admission = Admission(prepared, samples=options.consumed_samples or 0)
     in_container = stager.seen_root != stager.root or starts_container(command)
-    if gets_flags or options.checkpoints or _is_megatron_anyway(stager, backend, command):
+    if gets_flags or options.checkpoints or _is_megatron_anyway(stager, command):
         request = Request(
             command, stager.bundle, stager.manifest, options, gets_flags, in_container
         )
@@ -105,12 +98,11 @@ def prepare_command(
     record_training(stager.bundle, str(admission.checkpoints or program_of(command)))
     # A container may not see the bundle, so it gets links only where the data does not fit.
     stager.stage_data([prepared] if prepared else [], admission.samples, not in_container)
-    if prepared and (
-        needed := backend.adapt(prepared, admission.commanded or prepared, stager.data)
-    ):
+    commanded = admission.commanded
+    if prepared and (needed := backend.adapt(prepared, commanded or prepared, stager.data)):
         prepared = _build_on_node(stager, needed)
     if gets_flags:
-        command = backend.command(command, stager.stage_caches(prepared).flags)
+        command = backend.command(command, stager.stage_caches(prepared))
     stager.hold()
     admission.record()
     return command

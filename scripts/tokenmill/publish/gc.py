@@ -34,10 +34,8 @@ def unused_on_scratch(root: Path, everything: bool) -> list[Path]:
         elif latest := find_record(path, Latest):
             keep.update(latest.folders)
     for path in sorted(root.iterdir()):
-        is_ours = (
-            STAGED.fullmatch(path.name) or DRAFT.fullmatch(path.name)
-        ) and not path.is_symlink()
-        if is_ours and path.name not in keep:
+        is_ours = STAGED.fullmatch(path.name) or DRAFT.fullmatch(path.name)
+        if is_ours and not path.is_symlink() and path.name not in keep:
             unused.append(path)
     return [*unused, *unlinked(root, (path for path in root.iterdir() if path.name in keep))]
 
@@ -86,11 +84,12 @@ def _unused_in_run(plan: Plan, continued: set[Path], released: set[Path]) -> lis
     planned = {
         path for step in plan.steps for path in (paths.marker(step), paths.spare_record(step))
     }
-    made: dict[bool, set[Path]] = {True: set(), False: set()}
+    wanted, dropped = set[Path](), set[Path]()
     for path in _files(paths.marker("any").parent):
         if path.suffix == ".json" and (record := plan.find_at(path, Step)):
-            made[path in planned].update(Path(file.path) for file in record.files)
-    left = sorted(made[False] - made[True])
+            made = wanted if path in planned else dropped
+            made.update(Path(file.path) for file in record.files)
+    left = sorted(dropped - wanted)
     return unused + [path for path in left if path.is_relative_to(paths.run) and path.exists()]
 
 

@@ -37,14 +37,14 @@ def _stage(plan: Plan, node: str) -> NodeResult:
     with staging(bundle, scratch, verify="stage" in plan.forced) as stager:
         trainers = stager.manifest.trainers
         stager.stage_data(list(trainers.values()), _resumed(plan), skips=False)
-        flags = {name: stager.stage_caches(prepared).flags for name, prepared in trainers.items()}
+        flags = {name: stager.stage_caches(prepared) for name, prepared in trainers.items()}
         return NodeResult(
             node=node,
             time=now(),
             bundle=stager.manifest.digest,
             data=str(stager.data),
             copied=stager.store.copied,
-            flags=flags or {"": stager.stage_caches(None).flags},
+            flags=flags or {"": stager.stage_caches(None)},
         )
 
 
@@ -62,9 +62,8 @@ def stage_node(plan: Plan, marker: str, node: str = HOST) -> None:
     try:
         result = _stage(plan, node)
     except (TokenmillError, OSError) as error:
-        record_failure(
-            plan.paths, node, describe_os_error(error) if isinstance(error, OSError) else str(error)
-        )
+        cause = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        record_failure(plan.paths, node, cause)
         raise
     write_json(plan.paths.node_result(node), result)
     write_json(Path(marker), result)

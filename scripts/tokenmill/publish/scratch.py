@@ -38,10 +38,8 @@ def lasts_one_job(scratch: str) -> bool:
         return True
     if not (job := os.environ.get("SLURM_JOB_ID")):
         return False
-    folder, names = (
-        expand(scratch),
-        [os.environ.get(m[1] or m[2], "") for m in VARIABLE.finditer(scratch)],
-    )
+    folder = expand(scratch)
+    names = [os.environ.get(m[1] or m[2], "") for m in VARIABLE.finditer(scratch)]
     mounts = Path("/proc/self/mountinfo")
     for line in mounts.read_text().splitlines() if mounts.exists() else []:
         root, point = line.split()[3:5]

@@ -33,6 +33,7 @@ from tokenmill.publish.store import STAGED, Store, damaged, require_source, unli
 from tokenmill.publish.window import Window, size_of
 from tokenmill.trainers.interface import backend_of
 
+AnyPath = str | os.PathLike[str]
 # A staged file is a file of the node's store, a cache's description, or a link to this path.
 Content = File | bytes | Path
 NO_TRAINER = "none"
@@ -75,13 +76,10 @@ class Stager:
         self.folders: list[str] = []
         self.local: set[str] = set()  # The data files that the node holds. The others are links.
 
-    def data_files(self) -> dict[Path, File]:
-        return {self.bundle / "data" / file.path: file for file in self.manifest.data}
-
     def stage(self, trainer: str | None) -> Staged:
         prepared = self.pick(trainer)
         self.stage_data([prepared] if prepared else [])
-        return Staged([], self.data) if self.is_plain(trainer) else self.stage_caches(prepared)
+        return Staged([] if self.is_plain(trainer) else self.stage_caches(prepared), self.data)
 
     def is_plain(self, names: str | None) -> bool:
         """Whether the user asks for the data alone, with no trainer's flags or caches."""
@@ -155,9 +153,12 @@ class Stager:
         caches = (cache for prepared in all_prepared for cache in prepared.caches)
         arrays = {self.bundle / file.path: file for c in caches for file in c.arrays.values()}
         window = None if self.shared else self._choose(list(arrays.values()), resumed, skips)
-        copied = {path: file for path, file in self.data_files().items() if file.path in self.local}
-        for path, file in self.data_files().items():
-            if path not in copied:
+        copied = {}
+        for file in self.manifest.data:
+            path = self.bundle / "data" / file.path
+            if file.path in self.local:
+                copied[path] = file
+            else:
                 require_source(path, file)
                 if self.verify and checksum(path) != file.checksum:
                     raise damaged(path)
@@ -165,13 +166,13 @@ class Stager:
         if window:
             self._lay_out(self.data, {file.path: self._content(file) for file in window.files})
             if len(self.local) < len(window.files):
-                notice(
-                    f"{HOST} holds {window.describe(self.local)}. The rest links to {self.bundle}"
-                )
+                held = window.describe(self.local)
+                notice(f"{HOST} holds {held}. The rest links to {self.bundle}")
 
-    def stage_caches(self, prepared: Prepared | None) -> Staged:
+    def stage_caches(self, prepared: Prepared | None) -> list[str]:
+        """Returns the trainer's data flags."""
         if prepared is None:
-            return Staged(to_words(self._filled(self.manifest.default_flags, "")), self.data)
+            return to_words(self._filled(self.manifest.default_flags, ""))
         name = f"cache-{digest(prepared, self.manifest.data_digest, self.seen_data)}"
         seen = str(self.seen_root / name)
         contents: dict[str, Content] = {}
@@ -184,7 +185,7 @@ class Stager:
         if contents:
             self._lay_out(self.root / name, contents)
         flags = self._filled(prepared.data_flags | prepared.tokenizer_flags, seen)
-        return Staged(backend.words(prepared, flags), self.data)
+        return backend.words(prepared, flags)
 
     def _filled(self, flags: dict[str, list[str]], cache: str) -> dict[str, list[str]]:
         return {name: [fill(word, self.seen_data, cache) for word in flags[name]] for name in flags}
@@ -206,13 +207,11 @@ class Stager:
                 if not path.is_symlink() or path.readlink() != content:
                     symlink(content, path)
                 continue
-            stored = None if isinstance(content, bytes) else self.store.path(content)
-            if (
-                path.is_symlink()
-                and stored
-                and os.readlink(path) == os.path.relpath(stored, path.parent)
-            ):
-                continue
+            if isinstance(content, File) and path.is_symlink():
+                # Where hard links are refused, a sound file is a relative link into the store.
+                in_store = os.path.relpath(self.store.path(content), path.parent)
+                if os.readlink(path) == in_store:
+                    continue
             if path.is_symlink() or path.is_dir():
                 remove(path)
             if isinstance(content, bytes):
@@ -235,8 +234,8 @@ class Stager:
 
     def remember(self) -> None:
         before = find_record(path := self._latest(), Latest)
-        same = before is not None and before.bundle == self.manifest.digest
-        folders = sorted({*self.folders, *(before.folders if before and same else [])})
+        earlier = before.folders if before and before.bundle == self.manifest.digest else []
+        folders = sorted({*self.folders, *earlier})
         if (latest := Latest(bundle=self.manifest.digest, folders=folders)) != before:
             write_json(path, latest)
 
@@ -254,8 +253,8 @@ def _sweep_drafts(root: Path) -> None:
 
 @contextmanager
 def staging(
-    bundle: str | Path,
-    scratch: str | Path,
+    bundle: AnyPath,
+    scratch: AnyPath,
     seen_as: str | None = None,
     shared: bool | None = None,
     verify: bool = False,
@@ -267,10 +266,9 @@ def staging(
         raise UsageError(f"--as {seen_as!r} is not absolute. Give the container's whole path.")
     source = Path(bundle).resolve()  # A new run may point the link elsewhere meanwhile.
     manifest = read_manifest(source)
-    root = claim_root(expand(str(scratch)))
+    root = claim_root(expand(os.fspath(scratch)))
     with exclusive(scratch_lock(root), "another process that is staging here"):
         _sweep_drafts(root)
-        yield (
-            stager := Stager(source, manifest, root, seen_as, shared, verify, max_size, from_sample)
-        )
+        stager = Stager(source, manifest, root, seen_as, shared, verify, max_size, from_sample)
+        yield stager
         stager.remember()

@@ -62,9 +62,8 @@ def require_source(source: Path, file: File) -> None:
 def unlinked(root: Path, folders: Iterable[Path]) -> Iterator[Path]:
     """The store's files that none of these staged folders links to."""
     files = (file for folder in folders for file in folder.rglob("*"))
-    linked = {
-        (status.st_dev, status.st_ino) for status in map(Path.stat, filter(Path.exists, files))
-    }
+    statuses = (file.stat() for file in files if file.exists())
+    linked = {(status.st_dev, status.st_ino) for status in statuses}
     for path in [] if (root / "files").is_symlink() else sorted(root.glob("files/*")):
         if match := STORED.fullmatch(path.name):
             status = stored.stat() if (stored := path.with_name(match[1])).exists() else None
@@ -81,14 +80,11 @@ class Store:
     def path(self, file: File, suffix: str = "") -> Path:
         return self.folder / f"{file.checksum}{suffix}"
 
-    def held(self, files: Iterable[File]) -> int:
-        """The bytes that it has of these files, whole or in part."""
-        paths = {self.path(file, suffix) for file in files for suffix in ("", ".part")}
-        return sum(path.stat().st_size for path in paths if path.is_file())
-
     def room_for(self, files: Iterable[File]) -> float:
         """How many bytes these files may take in all. The rest is left for the trainer's own."""
-        held, free = self.held(files), shutil.disk_usage(self.folder).free
+        paths = {self.path(file, suffix) for file in files for suffix in ("", ".part")}
+        held = sum(path.stat().st_size for path in paths if path.is_file())
+        free = shutil.disk_usage(self.folder).free
         return held + max(0, free - MARGIN * (free + held) - SMALL_FILES)
 
     def _record_verified(self, file: File) -> None:

@@ -50,9 +50,8 @@ class Window:
 
         def take(files: list[File]) -> bool:
             nonlocal room
-            if (size := size_of([file for file in files if file.checksum not in known])) > max(
-                0, room
-            ):
+            size = size_of([file for file in files if file.checksum not in known])
+            if size > max(0, room):
                 return False
             room -= size
             chosen.extend(files)

@@ -144,10 +144,6 @@ class TrainerBackend(ABC):
         """Refuse a command that would train on the wrong data. Nothing is staged yet."""
         return Admission(prepared)
 
-    def recognizes(self, argv: list[str]) -> bool:
-        """Whether the command is plainly this trainer's, when no bundle says so."""
-        return False
-
     def combine(self, several: list[Prepared]) -> Prepared:
         """One set of flags for a run that reads the data of several trainers of this kind."""
         raise UsageError(

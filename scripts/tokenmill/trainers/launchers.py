@@ -41,9 +41,8 @@ class Script(NamedTuple):
         """Whether the variable, which is a regex, reaches a command that does more than log it."""
         names = [variable]
         for command in self.commands:
-            if re.search(rf"\$\{{?(?:{'|'.join(names)})", command) and not LOOKS_ONLY.match(
-                command
-            ):
+            is_used = re.search(rf"\$\{{?(?:{'|'.join(names)})", command)
+            if is_used and not LOOKS_ONLY.match(command):
                 if not (assigned := ASSIGNMENT.fullmatch(command)):
                     return True
                 names.append(rf"{assigned[1]}\b")

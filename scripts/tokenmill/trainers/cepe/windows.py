@@ -36,12 +36,8 @@ class Windows:
     @classmethod
     def over(cls, stream: Stream, previous: int, step: int, within_documents: bool) -> "Windows":
         whole = np.array([0]), np.array([len(stream)])
-        return cls(
-            stream,
-            *(stream.documents(previous + step) if within_documents else whole),
-            previous,
-            step,
-        )
+        starts, lengths = stream.documents(previous + step) if within_documents else whole
+        return cls(stream, starts, lengths, previous, step)
 
     @property
     def counts(self) -> Array:
@@ -101,14 +97,14 @@ def write_cepe(name: str, settings: TrainerSettings, data: MixedSet, folder: Pat
     work, short = [], []
     for split, total in msgspec.structs.asdict(settings.counts).items():
         shape = (settings.previous, settings.decoder, settings.mode == "ab")
+        if split == "retrieval":
+            shape = (0, settings.passage, True)
         streams = streams_by_source(data.folder, data.splits.get(split, []), list(shares))
         # Shares that only follow size need not hold for a source with nothing in this split.
         insists = data.weighted and split != "train"  # A source of weight 0 gives no training.
         present = {d: shares[d] for d in shares if insists or len(streams[d])}
         for domain, count in apportion(total, present).items() if total else ():
-            windows = Windows.over(
-                streams[domain], *((0, settings.passage, True) if split == "retrieval" else shape)
-            )
+            windows = Windows.over(streams[domain], *shape)
             if (there := int(windows.counts.sum())) < count:
                 short.append(f"{domain} has {there:,} {split} windows, but {count:,} are needed")
             elif count:

@@ -23,7 +23,6 @@ from tokenmill.trainers.interface import (
 )
 from tokenmill.trainers.megatron.caches.model import fill_name
 from tokenmill.trainers.megatron.command import following, mixes
-from tokenmill.trainers.megatron.command import recognition as commands
 from tokenmill.trainers.megatron.command.checkpoints import checkpoint_options, number_in
 from tokenmill.trainers.megatron.command.counts import (
     count_samples,
@@ -44,6 +43,7 @@ from tokenmill.trainers.megatron.command.flags import (
     replace_data_flags,
 )
 from tokenmill.trainers.megatron.command.installed import UNSET
+from tokenmill.trainers.megatron.command.recognition import missing_interval
 from tokenmill.trainers.megatron.command.tokenizer_object import read_pasted, tokenizer_object
 from tokenmill.trainers.megatron.command.tokenizers import compare_tokenizers, supplied_tokenizer
 from tokenmill.trainers.megatron.command.validation import check_validation, refuses_valid_weights
@@ -54,11 +54,9 @@ CACHE_BYTES_PER_SAMPLE = 20
 CACHE_BYTES_PER_TOKEN = 4 / 500  # Four bytes for each document, at about 500 tokens each.
 
 
-def _words(settings: TrainerSettings) -> list[str]:
-    if isinstance(settings.args, list):
-        return [str(word) for word in settings.args]
+def _split(args: str) -> list[str]:
     try:
-        words = shlex.split(settings.args.replace("\\\n", " ").replace("\xa0", " "))
+        words = shlex.split(args.replace("\\\n", " ").replace("\xa0", " "))
     except ValueError as error:
         raise UsageError(f"args cannot be split into words ({error}). Close the quote.") from None
     if any(word.strip() == "#" or word.strip().startswith("#-") for word in words):
@@ -78,15 +76,17 @@ def _parse(settings: TrainerSettings, words: list[str]) -> Trainer:
 class Megatron(TrainerBackend):
     def args(self, settings: TrainerSettings) -> list[str]:
         """The configured `args`, as words of Megatron-LM's command line."""
-        return _words(settings)
+        args = settings.args
+        return _split(args) if isinstance(args, str) else [str(word) for word in args]
 
     def validate(self, settings: TrainerSettings, data: DataSettings) -> TrainerFlags:
         data.require_unit(settings.kind, "sentence" if settings.kind in MASKED else "document")
         require(settings.counts == WindowCounts(), "`counts` belongs to `kind: cepe`. Remove it.")
-        counts = count_samples(trainer := _parse(settings, self.args(settings)))
+        words = self.args(settings)
+        counts = count_samples(trainer := _parse(settings, words))
         if not data.has_order:
             mixes.refuse_phases(trainer)
-            if not data.has_weights and (typed := mixes.typed_weights(self.args(settings))):
+            if not data.has_weights and (typed := mixes.typed_weights(words)):
                 raise mixes.unreplaced_weights(typed[0])
         unread = {split for split in ("valid", "test") if not getattr(counts, split)}
         require(
@@ -124,13 +124,12 @@ class Megatron(TrainerBackend):
     def review(self, trainer: Configured, tokenizer: DataTokenizer | None) -> list[str]:
         flags, words, notices = Trainer.of(trainer.flags), self.args(trainer.settings), []
         if replaced := pick_flags(words, "data"):
-            notices.append(
-                f"{', '.join(replaced)} will be replaced: `sample` owns splits and weights"
-            )
+            names = ", ".join(replaced)
+            notices.append(f"{names} will be replaced: `sample` owns splits and weights")
         notices += check_validation(flags, words, trainer.holdouts)
         if flags.kind in CORE and not flags.version and not flags.pasted:
             notices.append(UNSET)
-        elif problem := commands.missing_interval(flags):
+        elif problem := missing_interval(flags):
             notices.append(problem)
         if flags.kind in CORE:
             tokenizer_object(flags.with_flags(supplied_tokenizer(flags, tokenizer)))
@@ -144,9 +143,8 @@ class Megatron(TrainerBackend):
         return check_end(Course(flags, words, exit_interval=interval), order)[1]
 
     def iterations_in(self, flags: TrainerFlags, samples: range) -> range:
-        before, last = (
-            iteration_of(Trainer.of(flags), edge)[0] for edge in (samples.start, samples.stop - 1)
-        )
+        before = iteration_of(Trainer.of(flags), samples.start)[0]
+        last = iteration_of(Trainer.of(flags), samples.stop - 1)[0]
         return range(before + 1, last + 2)
 
     def describe(self, trainer: Configured, tokenizer: DataTokenizer | None) -> str:
@@ -158,7 +156,7 @@ class Megatron(TrainerBackend):
         ]
         supplied = supplied_tokenizer(flags, tokenizer)
         rows += [[flag, f"{words[0]} (supplied by tokenmill)"] for flag, words in supplied.items()]
-        samples = [f"{sum(counts.phases):,} train"]
+        samples = [f"{counts.train:,} train"]
         for split, count in ("valid", counts.valid), ("test", counts.test):
             if split not in trainer.holdouts:
                 samples.append(f"no {split} (no holdout)")
@@ -170,19 +168,16 @@ class Megatron(TrainerBackend):
         return f"{heading}\n" + table([["", *row] for row in rows], left=3)
 
     def extra_bytes(self, trainer: Configured, tokens: float, width: int) -> tuple[float, float]:
-        samples = sum(count_samples(Trainer.of(trainer.flags)).phases)
+        samples = count_samples(Trainer.of(trainer.flags)).train
         caches = CACHE_BYTES_PER_SAMPLE * samples + CACHE_BYTES_PER_TOKEN * tokens
         return tokens * width if Trainer.of(trainer.flags).needs_one_path else 0, caches
 
     def convert(self, trainer: Configured, data: MixedSet, folder: Path) -> Conversion:
         from tokenmill.trainers.megatron.caches import joined
 
-        write = (
-            joined.write_all_splits
-            if Trainer.of(trainer.flags).needs_one_path
-            else joined.write_valid_sets
-        )
-        return write(data, folder)
+        if Trainer.of(trainer.flags).needs_one_path:
+            return joined.write_all_splits(data, folder)
+        return joined.write_valid_sets(data, folder)
 
     def prepare(
         self, trainer: Configured, data: MixedSet, conversion: Conversion | None
@@ -236,9 +231,6 @@ class Megatron(TrainerBackend):
         from tokenmill.trainers.megatron.launch.commanded import caches_needed_by
 
         return caches_needed_by(commanded, prepared, data)
-
-    def recognizes(self, argv: list[str]) -> bool:
-        return commands.is_megatron(argv)
 
     def command(self, argv: list[str], flags: list[str]) -> list[str]:
         return replace_data_flags(argv, flags)

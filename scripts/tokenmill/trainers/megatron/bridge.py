@@ -12,14 +12,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tokenmill.base.errors import UsageError, notice, require
-from tokenmill.bundle.manifest import SPLITS, Prepared, TrainerFlags, to_words
+from tokenmill.bundle.manifest import Prepared, TrainerFlags, to_words
 from tokenmill.bundle.order import Order
 from tokenmill.bundle.training_set import Conversion, MixedSet
 from tokenmill.tokenizer.vocabulary import DataTokenizer
 from tokenmill.trainers.interface import Admission, Configured, DataSettings, Request
 from tokenmill.trainers.megatron.backend import Megatron
 from tokenmill.trainers.megatron.command.data_paths import parse_blend
-from tokenmill.trainers.megatron.command.flags import BRIDGE, Trainer, pick_flags
+from tokenmill.trainers.megatron.command.flags import BRIDGE, PER_SPLIT, Trainer, pick_flags
 from tokenmill.trainers.settings import TrainerSettings
 
 # The flag of Megatron-LM that each key stands for.
@@ -178,7 +178,7 @@ class Bridge(Megatron):
     def words(self, prepared: Prepared, flags: dict[str, list[str]]) -> list[str]:
         trainer, blends = Trainer.of(prepared.trainer), []
         flags = DEFAULTS | trainer.flags | flags
-        for name in (f"--{split}-data-path" for split in SPLITS):
+        for name in PER_SPLIT.values():
             if name not in flags:
                 blends.append("null")
                 continue

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from tokenmill.trainers.megatron.caches.model import (
     SegmentRecipe,
 )
 
+T = TypeVar("T")
 LOCK = ".tokenmill-index.lock"
 ROUNDING = 1e-3  # Rounding cannot move a blend's score by this much.
 
@@ -42,11 +44,10 @@ def build_arrays(cache: Cache) -> Iterator[Array | Computed]:
         yield from build_blend(cache.recipe)[:2]
 
 
-def for_each_array(cache: Cache, use: Callable[[str, Array | Computed], object]) -> None:
-    """Call `use` with each name and array. No array outlives its call."""
+def for_each_array(cache: Cache, use: Callable[[str, Array | Computed], T]) -> dict[str, T]:
+    """Call `use` with each name and array, and return its results. No array outlives its call."""
     arrays = build_arrays(cache)
-    for name in cache.arrays:
-        use(name, next(arrays))
+    return {name: use(name, next(arrays)) for name in cache.arrays}
 
 
 def load_array(path: str | Path) -> Array | None:
@@ -151,8 +152,7 @@ def _write_one(cache: Cache, folder: Path) -> list[Path]:
                 return
             notice(f"replacing {path}: it is damaged, or was built from other data")
         if description:
-            # Without its description, the trainer cannot take a half-replaced set of arrays for a
-            # hit.
+            # Without a description, the trainer cannot take half-replaced arrays for a hit.
             description.unlink(missing_ok=True)
         save_array(path, array)
         written.append(path)
@@ -170,23 +170,16 @@ def write_portable(caches: list[Cache], folder: Path) -> tuple[list[CacheFiles],
     refuse_overdraw(caches)
     stored: dict[str, Stored] = {}
 
-    def write(cache: Cache) -> CacheFiles:
-        arrays: dict[str, File] = {}
+    def save(_name: str, array: Array | Computed) -> File:
+        new = save_array(folder / "new.npy", array)
+        path = Path(new.path).replace(folder / f"{new.checksum}.npy")
+        stored[new.checksum] = Stored.of(path, new.checksum)
+        return File(f"caches/{path.name}", new.size, new.checksum)
 
-        def save(name: str, array: Array | Computed) -> None:
-            new = save_array(folder / "new.npy", array)
-            path = Path(new.path).replace(folder / f"{new.checksum}.npy")
-            stored[new.checksum] = Stored.of(path, new.checksum)
-            arrays[name] = File(f"caches/{path.name}", new.size, new.checksum)
-
-        for_each_array(cache, save)
-        return CacheFiles(
-            cache.split,
-            cache.phase,
-            cache.prefix,
-            arrays,
-            cache.description,
-            cache.description_name,
-        )
-
-    return [write(cache) for cache in caches if cache.folder is not None], list(stored.values())
+    entries = []
+    for cache in caches:
+        if cache.folder is not None:
+            arrays = for_each_array(cache, save)
+            description = cache.description, cache.description_name
+            entries.append(CacheFiles(cache.split, cache.phase, cache.prefix, arrays, *description))
+    return entries, list(stored.values())

@@ -73,9 +73,8 @@ def _bert(trainer: Trainer, split: str, prefix: str, recipe: MaskedRecipe) -> Ca
     length = trainer.sequence_length if trainer.kind == "megatron-bert-2021" else recipe.length
     folder, stem = os.path.split(prefix)
     settings = f"{amount}_{length}msl_{recipe.short_probability:.2f}ssp_{recipe.seed}s"
-    return Cache(
-        split, recipe, folder or ".", [f"{stem}_{split}_indexmap_{settings}.npy"], prefix=prefix
-    )
+    name = f"{stem}_{split}_indexmap_{settings}.npy"
+    return Cache(split, recipe, folder or ".", [name], prefix=prefix)
 
 
 def caches_for(

@@ -25,7 +25,7 @@ class GptRecipe:
     length: int
     seed: int
     wide: bool
-    exact_epochs: int | None = None
+    exact_epochs: int = 0  # With 0, the target decides the epochs.
 
     @property
     def epochs(self) -> int:
@@ -67,7 +67,7 @@ class MaskedRecipe:
     short_probability: float
     seed: int
     least_sentences: int
-    exact_epochs: int | None = None
+    exact_epochs: int = 0  # With 0, the target decides the epochs.
 
 
 @dataclass(frozen=True)

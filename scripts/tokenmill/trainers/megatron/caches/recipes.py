@@ -29,9 +29,8 @@ def eligible(data: Indexed, start: int, stop: int, least_sentences: int) -> Arra
         raise data.damaged("its documents are out of order")
     is_long = data.lengths[edges[0] : edges[-1]] > LONG_SENTENCE
     long_before = np.concatenate([[0], np.cumsum(is_long)])[edges - edges[0]]
-    result: Array = (sentences >= least_sentences) & (
-        (sentences == 1) | (np.diff(long_before) == 0)
-    )
+    has_none_long = np.diff(long_before) == 0
+    result: Array = (sentences >= least_sentences) & ((sentences == 1) | has_none_long)
     return result
 
 
@@ -50,26 +49,20 @@ def make_recipe(
         raise TokenmillError(f"{place}, so Megatron would {fate}. {remedy}")
     exact = trainer.integer("--train-data-exact-num-epochs", 0) if split == "train" else 0
     if trainer.kind in MASKED:
-        return _masked(trainer, data, place, span, target, exact or None)
+        return _masked(trainer, data, place, span, target, exact)
     tokens = data.count_tokens(span.start, span.stop)
     if not tokens:
         raise TokenmillError(f"{place} and no tokens, so Megatron would never finish. {remedy}")
     wide = trainer.kind not in CORE or trainer.release.wide_sample_index
-    length = trainer.sequence_length
+    length, seed = trainer.sequence_length, trainer.seed
     if data.canary_tokens:  # Megatron counts these among the tokens, and hashes its epochs.
         tokens += data.canary_tokens
-        return SegmentRecipe(
-            data, span.start, span.stop, tokens, target, length, trainer.seed, wide
-        )
-    recipe = GptRecipe(
-        data, span.start, span.stop, tokens, target, length, trainer.seed, wide, exact or None
-    )
+        return SegmentRecipe(data, span.start, span.stop, tokens, target, length, seed, wide)
+    recipe = GptRecipe(data, span.start, span.stop, tokens, target, length, seed, wide, exact)
     if not recipe.samples and target != 0:
         raise TokenmillError(f"{place} and {tokens:,} tokens: not one sample of {length}. {remedy}")
-    if (
-        exact > 1
-        and not 0 <= (target or 0) - recipe.samples_in(exact - 1) <= recipe.samples_in(1) + 1
-    ):
+    in_last_epoch = (target or 0) - recipe.samples_in(exact - 1)
+    if exact > 1 and not 0 <= in_last_epoch <= recipe.samples_in(1) + 1:
         raise TokenmillError(
             f"{place}, and {exact} exact epochs fit {recipe.samples_in(exact - 1):,} to "
             f"{recipe.samples:,} samples, not {target:,}. Change the epochs or the training length."
@@ -78,7 +71,7 @@ def make_recipe(
 
 
 def _masked(
-    trainer: Trainer, data: Indexed, place: str, span: range, target: int | None, exact: int | None
+    trainer: Trainer, data: Indexed, place: str, span: range, target: int | None, exact: int
 ) -> MaskedRecipe:
     t5 = trainer.kind.endswith("t5")
     least = 1 if t5 or trainer.has("--bert-no-binary-head") else 2

@@ -74,12 +74,11 @@ def readers_of(prepared: Prepared, bundle: Path, prefix: str, documents: Array) 
         blended = np.flatnonzero((part == parts[0]) & np.isin(own, served))
         places = dict(zip(own[blended].tolist(), blended.tolist(), strict=True))
         samples = {n: places[sample] for n, sample in samples.items() if sample in places}
-    found, end = (
-        {document: list[int]() for document in documents.tolist()},
-        sum(count_samples(trainer).phases),
-    )
+    found = {document: list[int]() for document in documents.tolist()}
+    end = count_samples(trainer).train
     for document, n in stored:
-        found[document] += [samples[n]] if samples.get(n, end) < end else []
+        if n in samples and samples[n] < end:
+            found[document].append(samples[n])
     return list(found.values())
 
 
@@ -106,17 +105,11 @@ def spans_of(prepared: Prepared, bundle: Path, split: str, number: int) -> list[
         first, end = map(int, arrays(cache)[0][sample][:2])
         document = bisect_right(data.first_sequences, first) - 1
         base = data.token_start(int(data.first_sequences[document]))
-        return [
-            Span(prefix, document, data.token_start(first) - base, data.token_start(end) - base)
-        ]
+        start, stop = data.token_start(first) - base, data.token_start(end) - base
+        return [Span(prefix, document, start, stop)]
     documents, rows, order = arrays(cache)
     (first, start), (last, stop) = rows[int(order[sample]) :][:2].tolist()
-    return [
-        Span(
-            prefix,
-            int(documents[at]),
-            start if at == first else 0,
-            stop + 1 if at == last else None,
-        )
-        for at in range(first, last + 1)
-    ]
+    spans = [Span(prefix, document, 0, None) for document in documents[first : last + 1].tolist()]
+    spans[0] = spans[0]._replace(start=start)
+    spans[-1] = spans[-1]._replace(stop=stop + 1)
+    return spans

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tokenmill.base.errors import UsageError
 from tokenmill.base.units import COUNT_UNITS, parse_amount
-from tokenmill.trainers.megatron.command.flags import CORE, Trainer, whole_number
+from tokenmill.trainers.megatron.command.flags import Trainer, whole_number
 
 SURPLUS = 0.005
 
@@ -18,6 +18,10 @@ class Counts:
     phases: list[int]  # The training samples of each phase, which has a cache of its own.
     valid: int | None  # None stands for one whole epoch.
     test: int
+
+    @property
+    def train(self) -> int:
+        return sum(self.phases)
 
 
 def _schedule(trainer: Trainer) -> list[tuple[int, int]]:
@@ -50,12 +54,8 @@ def _early_steps(trainer: Trainer, samples: int, consumed: int = 0) -> list[tupl
     elif trainer.has("--rampup-batch-size") and trainer.release.rampup != "ignored":
         name, full = "--rampup-batch-size", _batch_size(trainer)
         values = [whole_number(name, value, 0) for value in trainer.flags[name]]
-        if (
-            len(values) != 3
-            or not all(values)
-            or values[0] >= full
-            or (full - values[0]) % values[1]
-        ):
+        is_complete = len(values) == 3 and all(values)
+        if not is_complete or values[0] >= full or (full - values[0]) % values[1]:
             raise UsageError(f"{name} takes START STEP SAMPLES; steps must end at {full} exactly.")
         start, step, last = values
         per_step = last / ((full - start) // step)
@@ -109,7 +109,7 @@ def count_samples(trainer: Trainer) -> Counts:
 def _valid(trainer: Trainer, iterations: int, one_evaluation: int) -> int | None:
     if trainer.has("--full-validation"):
         return None
-    if trainer.has("--skip-train") and trainer.kind in CORE and trainer.minor >= 16:
+    if trainer.has("--skip-train") and trainer.is_core_from(16):
         return one_evaluation
     if trainer.release.eval_interval_optional and not trainer.has("--eval-interval"):
         return one_evaluation
@@ -133,7 +133,7 @@ def _phases(trainer: Trainer, train: int) -> list[int]:
 
 def consumed_after(trainer: Trainer, iterations: int, consumed: int = 0) -> int:
     """The trainer's count of samples after some more iterations. The count sets its batch size."""
-    for count, size in _early_steps(trainer, sum(count_samples(trainer).phases), consumed):
+    for count, size in _early_steps(trainer, count_samples(trainer).train, consumed):
         consumed, iterations = consumed + min(count, iterations) * size, max(0, iterations - count)
     return consumed + iterations * _batch_size(trainer)
 
@@ -148,7 +148,7 @@ def samples_of_iteration(trainer: Trainer, iteration: int) -> range:
 def iteration_of(trainer: Trainer, stop: int, consumed: int = 0) -> tuple[int, bool]:
     """How many whole iterations lie between two samples, and whether they fill that span."""
     iterations, samples = 0, stop - consumed
-    for count, size in _early_steps(trainer, sum(count_samples(trainer).phases), consumed):
+    for count, size in _early_steps(trainer, count_samples(trainer).train, consumed):
         if samples < count * size:
             break
         iterations, samples = iterations + count, samples - count * size
@@ -182,7 +182,7 @@ def part_targets(trainer: Trainer, samples: int, weights: list[float]) -> tuple[
 
 def samples_read(trainer: Trainer) -> int:
     """The training samples that are really read, in all phases."""
-    samples = sum(count_samples(trainer).phases)
+    samples = count_samples(trainer).train
     if trainer.has("--train-tokens"):  # DeepSpeed stops there, whatever the iterations say
         batch = _batch_size(trainer)
         tokens = trainer.integer("--train-tokens")

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from tokenmill.base.errors import UsageError
 from tokenmill.bundle.manifest import DATA, SPLITS, Part
-from tokenmill.trainers.megatron.command.flags import CORE, Trainer, check_flags
+from tokenmill.trainers.megatron.command.flags import CORE, PER_SPLIT, Trainer, check_flags
 
 DEFAULT_SPLIT = "969, 30, 1"
 BLEND_FILES = ("--data-args-path", "--per-split-data-args-path")
-PER_SPLIT = tuple(f"--{split}-data-path" for split in SPLITS)
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def read_blend_file(flags: dict[str, list[str]]) -> dict[str, list[str]]:
     path = flags["--per-split-data-args-path"][0]
     try:
         lists = json.loads(Path(path).read_text())
-        found = {f"--{split}-data-path": lists.get(split) for split in SPLITS}
+        found = {name: lists.get(split) for split, name in PER_SPLIT.items()}
         return {
             name: words.split() if isinstance(words, str) else [str(word) for word in words]
             for name, words in found.items()
@@ -80,7 +79,7 @@ def read_blend_file(flags: dict[str, list[str]]) -> dict[str, list[str]]:
 def parse_data_paths(trainer: Trainer, flags: dict[str, list[str]]) -> DataPaths:
     check_flags(trainer, flags)
     ways = {"--data-path", "--data-args-path", "--per-split-data-args-path"} & flags.keys()
-    is_per_split = any(name in flags for name in PER_SPLIT)
+    is_per_split = any(name in flags for name in PER_SPLIT.values())
     if len(ways) != (0 if is_per_split else 1):
         raise UsageError(
             "say where the data is in exactly one way: --data-path, --train-data-path with its "
@@ -89,7 +88,7 @@ def parse_data_paths(trainer: Trainer, flags: dict[str, list[str]]) -> DataPaths
     if ways - {"--data-path"}:
         flags = flags | read_blend_file(flags)
     split, cache = (flags.get(name, [None])[0] for name in ("--split", "--data-cache-path"))
-    if not any(name in flags for name in ("--data-path", *PER_SPLIT)):
+    if not any(name in flags for name in ("--data-path", *PER_SPLIT.values())):
         raise UsageError(
             f"{flags['--per-split-data-args-path'][0]} names no data. List prefixes under "
             "train, valid and test."
@@ -103,7 +102,7 @@ def parse_data_paths(trainer: Trainer, flags: dict[str, list[str]]) -> DataPaths
         raise UsageError("megatron-core refuses --split beside per-split paths. Remove it.")
     blends = {
         split: parse_blend(trainer, name, flags[name])
-        for split, name in zip(SPLITS, PER_SPLIT, strict=True)
+        for split, name in PER_SPLIT.items()
         if name in flags
     }
     return DataPaths(blends, False, None if trainer.kind in CORE else split or DEFAULT_SPLIT, cache)
@@ -111,11 +110,9 @@ def parse_data_paths(trainer: Trainer, flags: dict[str, list[str]]) -> DataPaths
 
 def per_split_flags(splits: dict[str, list[Part]], unweighted: str = "") -> dict[str, list[str]]:
     flags = {}
-    for split in SPLITS:
+    for split, name in PER_SPLIT.items():
         if parts := splits.get(split):
-            weights = (
-                [part.weight for part in parts] if len(parts) > 1 and split != unweighted else None
-            )
-            blend = Blend([f"{DATA}/{part.prefix}" for part in parts], weights)
-            flags[f"--{split}-data-path"] = blend.words()
+            has_weights = len(parts) > 1 and split != unweighted
+            weights = [part.weight for part in parts] if has_weights else None
+            flags[name] = Blend([f"{DATA}/{part.prefix}" for part in parts], weights).words()
     return flags

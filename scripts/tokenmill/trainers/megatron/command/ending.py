@@ -6,7 +6,7 @@ size had held from the start. So after a change of batch size it stops too early
 
 from collections.abc import Container
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 
 from tokenmill.base.errors import UsageError, require
 from tokenmill.bundle.order import Order
@@ -16,7 +16,7 @@ from tokenmill.trainers.megatron.command.counts import (
     iteration_of,
     samples_read,
 )
-from tokenmill.trainers.megatron.command.flags import CORE, Trainer
+from tokenmill.trainers.megatron.command.flags import Trainer
 
 
 @dataclass(frozen=True)
@@ -53,26 +53,22 @@ class Course:
 
     def reaches(self, iteration: int) -> bool:
         """Megatron's dataset has only as many samples as the command counts."""
-        held = sum(count_samples(self.trainer).phases)
+        held = count_samples(self.trainer).train
         return iteration <= self.last_iteration and self.consumed_at(iteration) <= held
 
     def stops_at(self, iteration: int) -> bool:
-        exits = bool(self.exit_interval) and iteration % (self.exit_interval or 1) == 0
+        exits = self.exit_interval and iteration % self.exit_interval == 0
         return self.reaches(iteration) and (exits or iteration == self.last_iteration)
 
     @property
     def sets_scheduler(self) -> bool:
-        names = (scheduler_flag(self.trainer, verb) for verb in ("override", "use-checkpoint"))
-        spellings = {name.replace(a, b) for name in names for a, b in SPELLINGS}
-        return any(name in self.words for name in spellings)
-
-
-SPELLINGS = [("opt_param", "opt-param"), ("opt-param", "opt_param")]
+        spellings = product(("override", "use-checkpoint"), "-_")
+        return any(f"--{verb}-opt{joint}param-scheduler" in self.words for verb, joint in spellings)
 
 
 def scheduler_flag(trainer: Trainer, verb: str) -> str:
     """Megatron-DeepSpeed and older releases know only the spelling with an underscore."""
-    joint = "-" if trainer.kind in CORE and trainer.minor >= 16 else "_"
+    joint = "-" if trainer.is_core_from(16) else "_"
     return f"--{verb}-opt{joint}param-scheduler"
 
 
@@ -94,7 +90,7 @@ def _flags_to_stop_at(course: Course, last: int) -> str:
 
 def _wrong_end(course: Course, goal: int, name: str) -> UsageError:
     end, last = course.consumed_at(course.last_iteration), course.last_within(goal)
-    end = min(end, sum(count_samples(course.trainer).phases)) if end < goal else end
+    end = min(end, count_samples(course.trainer).train) if end < goal else end
     return UsageError(
         f"the checkpoint has consumed {course.samples:,} samples in {course.iteration:,} "
         "iterations, but Megatron counts as if the batch size had never changed. It would train up "
@@ -203,9 +199,8 @@ def check_end(
     else:
         last, is_final = course.last_within(stretch.stop), stretch.stop == order.samples
         if not (course.stops_at(last) if is_final else course.reaches(last)):
-            raise _wrong_end(
-                course, stretch.stop, "the order ends" if is_final else "its length ends"
-            )
+            what_ends = "the order ends" if is_final else "its length ends"
+            raise _wrong_end(course, stretch.stop, what_ends)
         end = order.samples
     for number in own:
         if (stretch := stretches[number][1]).stop < min(end, order.samples):

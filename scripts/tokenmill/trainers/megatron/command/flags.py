@@ -25,6 +25,7 @@ BRIDGE = "megatron-bridge"
 DEEPSPEED = ("megatron-deepspeed", "megatron-deepspeed-bert")
 OLD_BERT = ("megatron-deepspeed-bert", "megatron-bert-2021")
 MASKED = ("megatron-core-bert", "megatron-core-t5", *OLD_BERT)
+PER_SPLIT = {split: f"--{split}-data-path" for split in SPLITS}
 KEEP_WHITESPACE = tuple(
     f"--{no}-tokenizer-sentencepiece-ignore-extra-whitespaces" for no in ("no", "disable")
 )
@@ -41,10 +42,7 @@ class Flag:
 
 FLAGS = {
     "--data-path": Flag(MANY, "data"),
-    **{
-        f"--{split}-data-path": Flag(MANY, "data", (*CORE, "megatron-deepspeed"))
-        for split in SPLITS
-    },
+    **dict.fromkeys(PER_SPLIT.values(), Flag(MANY, "data", (*CORE, "megatron-deepspeed"))),
     "--data-args-path": Flag(1, "data", CORE),
     "--per-split-data-args-path": Flag(1, "data", CORE),
     "--per-dataset-sequences-path": Flag(1, "data", CORE, since=16),
@@ -124,6 +122,7 @@ FLAGS = {
     ),
 }
 VALUE_COUNTS = {name: flag.values for name, flag in FLAGS.items()}
+DATA_FLAGS = {name for name, flag in FLAGS.items() if flag.role == "data"}
 
 
 def pick_flags(words: Sequence[str], *roles: str) -> dict[str, list[str]]:
@@ -136,8 +135,7 @@ def pick_flags(words: Sequence[str], *roles: str) -> dict[str, list[str]]:
 
 
 def replace_data_flags(command: Sequence[str], data_flags: list[str]) -> list[str]:
-    own = {name for name, flag in FLAGS.items() if flag.role == "data"}
-    return replace_flags(command, VALUE_COUNTS, own, data_flags)
+    return replace_flags(command, VALUE_COUNTS, DATA_FLAGS, data_flags)
 
 
 class Trainer(TrainerFlags, frozen=True):
@@ -161,6 +159,9 @@ class Trainer(TrainerFlags, frozen=True):
         """Whether it cannot take a path for each split."""
         return self.kind in OLD_BERT or (self.kind in CORE and self.minor < 8)
 
+    def is_core_from(self, minor: int) -> bool:
+        return self.kind in CORE and self.minor >= minor
+
     def with_flags(self, more: dict[str, list[str]]) -> "Trainer":
         return msgspec.structs.replace(self, flags=self.flags | more)
 
@@ -171,13 +172,11 @@ class Trainer(TrainerFlags, frozen=True):
         return self.flags[name][0] if name in self.flags else None
 
     def integer(self, name: str, default: int | None = None, least: int = 1) -> int:
-        if not self.has(name):
-            if default is None:
-                raise UsageError(
-                    f"the trainer's flags lack {name}, which decides the cache. Add it."
-                )
-            return default
-        return whole_number(name, self.flags[name][0], least)
+        if self.has(name):
+            return whole_number(name, self.flags[name][0], least)
+        if default is None:
+            raise UsageError(f"the trainer's flags lack {name}, which decides the cache. Add it.")
+        return default
 
     def real(self, name: str, default: float) -> float:
         try:

@@ -47,12 +47,8 @@ def check_words(trainer: Trainer, order: Order, words: Container[str]) -> None:
         "Megatron would stop before the order ends. Remove it, and set a batch size that fits.",
     )
     for phase in order.phases:
-        is_read = phase.length == trainer.sequence_length
-        if (
-            phase.packing == "best-fit"
-            and is_read
-            and order.sample_of(phase.start) < samples_read(trainer)
-        ):
+        may_pad = phase.packing == "best-fit" and phase.length == trainer.sequence_length
+        if may_pad and order.sample_of(phase.start) < samples_read(trainer):
             require(
                 "--eod-mask-loss" in words,
                 f"the phase {phase.name} pads its rows with EOS, which would reach the loss. Add "

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from tokenmill.base.errors import TokenmillError, UsageError
 from tokenmill.base.files import DamagedRecord, Record, digest, read_record, write_json
 from tokenmill.base.locks import exclusive, is_held, lock_beside
-from tokenmill.bundle.manifest import CONTENTS, MANIFEST, Contents, TrainerFlags, read_manifest
+from tokenmill.bundle.manifest import MANIFEST, TrainerFlags, read_manifest
 from tokenmill.bundle.order import ORDER
+from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.bundle.users import User
 from tokenmill.trainers.megatron.command.checkpoints import (
     FOLDER,
@@ -87,7 +88,7 @@ def training_digest(bundle: Path) -> str:
     files = {file.path: file.checksum for file in manifest.data}
     if ORDER in files:
         return manifest.data_digest
-    parts = read_record(bundle / "data" / CONTENTS, Contents).splits.get("train", [])
+    parts = TrainingSet.open(bundle / "data").splits.get("train", [])
     contents = ([files.get(part.prefix + end) for end in (".bin", ".idx")] for part in parts)
     return digest(list(contents), [(part.start, part.documents, part.weight) for part in parts])
 

@@ -44,6 +44,7 @@ def unreplaced_weights(flag: str) -> UsageError:
 
 
 def _by_source(parts: list[Part], values: list[float]) -> dict[str, float]:
+    """Each source's share of `values`, which has a number for each part."""
     sums = dict.fromkeys((part.source for part in parts), 0.0)
     for part, value in zip(parts, values, strict=True):
         sums[part.source] += value / math.fsum(values)

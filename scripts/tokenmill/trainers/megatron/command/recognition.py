@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tokenmill.base.errors import UsageError, notice
 from tokenmill.trainers.launchers import shell_script
-from tokenmill.trainers.megatron.command.flags import CORE, FLAGS, Trainer
+from tokenmill.trainers.megatron.command.flags import CORE, DATA_FLAGS, Trainer
 
 # Any training script may have --seed or --split, so those say nothing.
-TELLING = {name for name, flag in FLAGS.items() if flag.role == "data"} - {"--split"} | {
+TELLING = DATA_FLAGS - {"--split"} | {
     "--train-iters",
     "--train-samples",
     "--tokenizer-type",

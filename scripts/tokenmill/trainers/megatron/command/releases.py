@@ -60,7 +60,6 @@ def parse_version(version: str, has_paste: bool) -> int:
         return NEWEST
     raise UsageError(
         f"megatron-core {version} is unknown; tokenmill knows 0.{OLDEST} to 0.{NEWEST}. "
-        "For a newer "
-        "release or a fork, also paste a description.txt that it wrote (`description`, "
+        "For a newer release or a fork, also paste a description.txt that it wrote (`description`, "
         "--description) or its tokenizer object (`tokenizer_object`, --tokenizer-object)."
     )

@@ -9,8 +9,9 @@ from tokenmill.trainers.megatron.command.flags import KEEP_WHITESPACE, Trainer
 
 SENTENCEPIECE = ("SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer")
 BERT = ("BertWordPieceLowerCase", "BertWordPieceCase")
+BY_VOCAB_FILE = (*BERT, "GPT2BPETokenizer")
 FIRST_RELEASE = {"HuggingFaceTokenizer": 8, "TikTokenizer": 8, "NullTokenizer": 7}
-TYPES = (*SENTENCEPIECE, *BERT, "GPT2BPETokenizer", *FIRST_RELEASE)
+T5_SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 PASTE = "paste the trainer's tokenizer object (`tokenizer_object`, --tokenizer-object)"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -74,13 +75,13 @@ def tokenizer_object(trainer: Trainer) -> Any:
         raise UsageError(
             "the trainer's flags lack --tokenizer-type, which names the cache. Add it."
         )
-    if kind not in TYPES or trainer.minor < FIRST_RELEASE.get(kind, 0):
+    if kind not in OPTIONS or trainer.minor < FIRST_RELEASE.get(kind, 0):
         raise UsageError(
             f"--tokenizer-type {kind} is not known in megatron-core 0.{trainer.minor}. "
-            f"{suggest(kind, set(TYPES) - {kind})} For another, {PASTE}."
+            f"{suggest(kind, set(OPTIONS) - {kind})} For another, {PASTE}."
         )
     needed = "--vocab-size" if kind == "NullTokenizer" else "--tokenizer-model"
-    if kind not in (*BERT, "GPT2BPETokenizer") and not trainer.has(needed):
+    if kind not in BY_VOCAB_FILE and not trainer.has(needed):
         raise UsageError(f"--tokenizer-type {kind} needs {needed}. Add it.")
     new_class = None if trainer.has("--legacy-tokenizer") else trainer.release.tokenizer_class
     name, path, options = _modern(trainer, kind, new_class) if new_class else _legacy(trainer, kind)
@@ -93,11 +94,8 @@ def _legacy(trainer: Trainer, kind: str) -> tuple[str, object, dict[str, object]
     if kind == "GPT2BPETokenizer":
         return f"_{kind}", [vocab, trainer.text("--merge-file")], {}
     if kind in SENTENCEPIECE:
-        return (
-            f"_{kind}",
-            [model],
-            {"vocab_extra_ids": extra_ids if kind == SENTENCEPIECE[0] else 0},
-        )
+        extra_ids = extra_ids if kind == SENTENCEPIECE[0] else 0
+        return f"_{kind}", [model], {"vocab_extra_ids": extra_ids}
     if kind in BERT:
         options: dict[str, object] = {"lower_case": kind == BERT[0], "vocab_extra_ids": extra_ids}
         return "_BertWordPieceTokenizer", [vocab], options
@@ -125,12 +123,11 @@ def _modern(trainer: Trainer, kind: str, name: str) -> tuple[str, object, dict[s
     special = trainer.flags.get("--tokenizer-special-tokens")
     if trainer.minor == 17:  # Its parser copies the older flag into the newer, for every type.
         special = special or trainer.flags.get("--tiktoken-special-tokens")
-    sentinels = [f"<extra_id_{number}>" for number in range(100)]
     values: dict[str, object] = {
         "chat_template": trainer.text("--chat-template"),
         "vocab_file": trainer.text("--vocab-file"),
         "merges_file": trainer.text("--merge-file"),
-        "additional_special_tokens": sentinels if kind == BERT[1] else special or [],
+        "additional_special_tokens": T5_SENTINELS if kind == BERT[1] else special or [],
         "use_fast": switch("use-fast"),
         "trust_remote_code": trainer.has("--trust-remote-code"),
         "include_special_tokens": switch("include-special-tokens"),
@@ -148,6 +145,6 @@ def _modern(trainer: Trainer, kind: str, name: str) -> tuple[str, object, dict[s
     }
     values |= {key: trainer.text(flag) for key, flag in if_set.items() if trainer.has(flag)}
     known = [key for key, since in OPTIONS[kind].items() if since <= trainer.minor]
-    path = kind if kind in (*BERT, "GPT2BPETokenizer") else trainer.text("--tokenizer-model")
+    path = kind if kind in BY_VOCAB_FILE else trainer.text("--tokenizer-model")
     options = {key: values[key] for key in known if key in values}
     return name, None if kind == "NullTokenizer" else path, options

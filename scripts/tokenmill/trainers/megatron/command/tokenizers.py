@@ -17,7 +17,12 @@ from tokenmill.tokenizer.staged import keeps_own_eos
 from tokenmill.tokenizer.vocabulary import DataTokenizer, Vocabulary, find_special_ids
 from tokenmill.trainers.argv import scan
 from tokenmill.trainers.megatron.command.flags import CORE, MASKED, Trainer
-from tokenmill.trainers.megatron.command.tokenizer_object import BERT, SENTENCEPIECE
+from tokenmill.trainers.megatron.command.tokenizer_object import (
+    BERT,
+    BY_VOCAB_FILE,
+    SENTENCEPIECE,
+    T5_SENTINELS,
+)
 
 STAGED = f"{DATA}/tokenizer"
 EOD_FLAGS = ("--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask")
@@ -26,12 +31,11 @@ FIM_TOKENS = {
     **{f"--fim-{role}-token": f"<fim_{role}>" for role in ("prefix", "middle", "suffix", "pad")},
     "--fim-eod-token": "<|endoftext|>",
 }
-T5_SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 
 
 def _opens_the_hub(trainer: Trainer) -> bool:
     """From 0.15, the GPT-2 and BERT types load a hub id, whatever files they are given."""
-    return trainer.kind in CORE and trainer.minor >= 15 and not trainer.has("--legacy-tokenizer")
+    return trainer.is_core_from(15) and not trainer.has("--legacy-tokenizer")
 
 
 def supplied_tokenizer(trainer: Trainer, tokenizer: DataTokenizer | None) -> dict[str, list[str]]:
@@ -45,27 +49,18 @@ def supplied_tokenizer(trainer: Trainer, tokenizer: DataTokenizer | None) -> dic
     if main == "tokenizer.model" and own_eos:
         flags = {"--tokenizer-type": "Llama2Tokenizer", "--tokenizer-model": file}
     elif tokenizer and not _opens_the_hub(trainer):
+        eos = tokenizer.special.eos
         if main == "vocab.txt":
             kind = BERT[0] if tokenizer.vocabulary.lowercase else BERT[1]
             flags = {"--tokenizer-type": kind, "--vocab-file": file}
-        elif main == "vocab.json" and tokenizer.special.eos in (
-            None,
-            tokenizer.ids.get("<|endoftext|>"),
-        ):
-            merges = f"{STAGED}/merges.txt"
-            flags = {
-                "--tokenizer-type": "GPT2BPETokenizer",
-                "--vocab-file": file,
-                "--merge-file": merges,
-            }
+        elif main == "vocab.json" and eos in (None, tokenizer.ids.get("<|endoftext|>")):
+            flags = {"--tokenizer-type": "GPT2BPETokenizer", "--vocab-file": file}
+            flags["--merge-file"] = f"{STAGED}/merges.txt"
     words = {name: [value] for name, value in flags.items()}
     # T5 masks spans with these, and the BERT types would have added them.
     lacks_sentinels = main == "vocab.txt" and "--vocab-file" not in flags and trainer.minor >= 16
-    if (
-        trainer.kind == "megatron-core-t5"
-        and lacks_sentinels
-        and not trainer.has("--tokenizer-special-tokens")
-    ):
+    is_t5 = trainer.kind == "megatron-core-t5"
+    if is_t5 and lacks_sentinels and not trainer.has("--tokenizer-special-tokens"):
         words["--tokenizer-special-tokens"] = T5_SENTINELS
     return words
 
@@ -81,7 +76,7 @@ class Theirs(NamedTuple):
 def _null_tokenizer(trainer: Trainer, tokenizer: DataTokenizer) -> Theirs:
     """Up to 0.17 it has one id more than --vocab-size says. In every release, its last is `eod`."""
     stated, special = trainer.integer("--vocab-size"), tokenizer.special
-    newer = trainer.kind in CORE and trainer.minor >= 18
+    newer = trainer.is_core_from(18)
     right = special.vocab_size if newer else special.vocab_size - 1
     if stated < right:
         raise UsageError(
@@ -109,10 +104,8 @@ def _eod_of(trainer: Trainer, kind: str, theirs: Vocabulary) -> int | None:
 
 def _require_same_ids(typed: str, theirs: Vocabulary, tokenizer: DataTokenizer) -> None:
     pieces = {id: piece for piece, id in (theirs.ids() | theirs.extra).items()}
-    marks, matched = (
-        (tokenizer.special.bos, tokenizer.special.eos),
-        tokenizer.vocabulary.matched_tokens,
-    )
+    marks = tokenizer.special.bos, tokenizer.special.eos
+    matched = tokenizer.vocabulary.matched_tokens
     extra = {piece: id for piece, id in tokenizer.vocabulary.extra.items() if id in marks}
     for piece, id in (tokenizer.vocabulary.ids() | extra).items():
         # One form of a tokenizer may lack those of the other's special tokens that no data has.
@@ -129,7 +122,7 @@ def _named_tokenizer(
     trainer: Trainer, tokenizer: DataTokenizer, notices: list[str]
 ) -> Theirs | None:
     kind = trainer.tokenizer_type or ""
-    by_vocab = kind in (*BERT, "GPT2BPETokenizer")
+    by_vocab = kind in BY_VOCAB_FILE
     if by_vocab and _opens_the_hub(trainer):
         notices.append(
             f"from megatron-core 0.15, {kind} opens a model on the hub, which fails on a node that "
@@ -156,7 +149,7 @@ def _named_tokenizer(
     return Theirs(f"{kind} {typed}", _eod_of(trainer, kind, theirs))
 
 
-def check_eod(theirs: Theirs, tokenizer: DataTokenizer, words: Sequence[str]) -> list[str]:
+def _check_eod(theirs: Theirs | None, tokenizer: DataTokenizer, words: Sequence[str]) -> list[str]:
     """Raise if a flag in `words` would look for another id than the one that ends documents."""
     eos, users = tokenizer.special.eos, [flag for flag in EOD_FLAGS if flag in words]
     if eos is None and users:
@@ -164,7 +157,7 @@ def check_eod(theirs: Theirs, tokenizer: DataTokenizer, words: Sequence[str]) ->
             f"{users[0]} looks for the ends of documents, but these have no EOS. Set "
             "`tokenizer.eos: true`, or remove the flag."
         )
-    if eos is None or theirs.eod == eos:
+    if eos is None or theirs is None or theirs.eod == eos:
         return []
     name = f" ({name})" if (name := tokenizer.name_of(eos)) else ""
     fact = f"documents end in id {eos}{name}, but the `eod` of {theirs.name} is {theirs.eod}"
@@ -207,5 +200,5 @@ def compare_tokenizers(
     if "--fim-data" in words:
         _check_fim(trainer, tokenizer, words)
     if trainer.kind not in MASKED:
-        notices += check_eod(theirs or Theirs("", tokenizer.special.eos), tokenizer, words)
+        notices += _check_eod(theirs, tokenizer, words)
     return notices

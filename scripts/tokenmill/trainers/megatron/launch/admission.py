@@ -4,9 +4,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tokenmill.base.files import read_record
-from tokenmill.bundle.manifest import CONTENTS, Contents, Prepared, TrainerFlags
-from tokenmill.bundle.order import find_order
+from tokenmill.bundle.manifest import Prepared, TrainerFlags
+from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.trainers import USUAL_KIND
 from tokenmill.trainers.interface import Admission, Request
 from tokenmill.trainers.launchers import is_idle, shell_script
@@ -30,7 +29,7 @@ from tokenmill.trainers.megatron.launch.resuming import find_folders, record_lau
 
 
 def _changed_horizon(course: Course, before: Trainer) -> list[str]:
-    horizons = {sum(count_samples(trainer).phases) for trainer in (before, course.trainer)}
+    horizons = {count_samples(trainer).train for trainer in (before, course.trainer)}
     if len(horizons) == 1 or course.sets_scheduler:
         return []
     return [
@@ -41,15 +40,15 @@ def _changed_horizon(course: Course, before: Trainer) -> list[str]:
 
 
 def _check_course(
-    launch: Launch, request: Request, words: list[str], options: Options
+    launch: Launch, request: Request, data: TrainingSet, words: list[str], options: Options
 ) -> tuple[int | None, list[str]]:
     """Returns the launch's `end`, and notices."""
-    trainer, data = Trainer.of(launch.trainer), request.bundle / "data"
+    trainer = Trainer.of(launch.trainer)
     interval, is_bridge = number_in(options, "--exit-interval"), launch.trainer.kind == BRIDGE
     course = Course(trainer, words, launch.iteration, launch.samples, interval, is_bridge)
     last = launch.earlier[-1] if launch.earlier and launch.earlier[-1].is_counted else None
     notices = _changed_horizon(course, Trainer.of(last.trainer)) if last else []
-    if order := find_order(data):
+    if order := data.order:
         following.check_flags(trainer, order)
         following.check_words(trainer, order, words)
         end, more = check_end(course, order, last.end if last else None)
@@ -57,7 +56,7 @@ def _check_course(
     count = trainer.flags.get("--train-samples")
     is_same_count = last and count and last.trainer.flags.get("--train-samples") == count
     end = check_end_without_order(course, last.end if last and is_same_count else None)
-    train, length = read_record(data / CONTENTS, Contents).splits["train"], trainer.sequence_length
+    train, length = data.splits["train"], trainer.sequence_length
     return end, notices + mixes.check_epochs(end * length, length, request.manifest, train)
 
 
@@ -65,7 +64,7 @@ def admit(
     planned: Prepared | None, request: Request, words: list[str]
 ) -> tuple[Admission, list[str]]:
     """`words` are the command's, in Megatron-LM's spelling. Also returns notices."""
-    data, notices, real = request.bundle / "data", list[str](), None
+    notices, real = list[str](), None
     flags = TrainerFlags(USUAL_KIND, None, pick_flags(words, "count"))
     shows_count = not flags.flags.keys().isdisjoint({"--train-iters", "--train-samples"})
     if planned:
@@ -73,12 +72,12 @@ def admit(
         real = as_commanded(planned, words, version)
         flags = replace(real.trainer, kind=planned.trainer.kind)
     trainer, options = Trainer.of(flags), checkpoint_options(words)
-    has_order, splits = bool(find_order(data)), read_record(data / CONTENTS, Contents).splits
+    data = TrainingSet.open(request.bundle / "data")
     if request.gets_flags:
-        if not has_order:
+        if not data.order:
             mixes.refuse_phases(trainer)
-        notices += mixes.check_weights(words, splits.get("train", []), has_order)
-        notices += check_validation(trainer, words, splits)
+        notices += mixes.check_weights(words, data.splits.get("train", []), bool(data.order))
+        notices += check_validation(trainer, words, data.splits)
     admission = Admission(real)
     if not trainer.has("--skip-train"):
         # A recipe of Bridge's has checkpoint folders of its own.
@@ -86,7 +85,7 @@ def admit(
         folders = find_folders(request, options, is_whole or is_idle(request.argv))
         launch = resume(describe_launch(request.bundle, flags), request, options, folders)
         if request.gets_flags and launch.is_counted:
-            launch.end, more = _check_course(launch, request, words, options)
+            launch.end, more = _check_course(launch, request, data, words, options)
             notices += more
         record = partial(record_launch, launch, request, folders)
         admission = Admission(real, folders.save, record, launch.samples)

@@ -6,10 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tokenmill.base.errors import UsageError
-from tokenmill.base.files import digest, read_record
+from tokenmill.base.files import digest
 from tokenmill.bundle.compare import continue_setting, first_difference
-from tokenmill.bundle.manifest import CONTENTS, Contents, TrainerFlags, read_manifest
+from tokenmill.bundle.manifest import TrainerFlags, read_manifest
 from tokenmill.bundle.order import find_order
+from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.formats.indexed import Indexed
 from tokenmill.trainers.megatron.caches.core import normalize
 from tokenmill.trainers.megatron.caches.model import GptRecipe
@@ -36,18 +37,18 @@ WRITTEN_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 
 def _epochs(trainer: Trainer, data: Path) -> object:
     """Megatron shuffles all of a part's epochs together, so their number decides every sample."""
-    samples = sum(count_samples(trainer).phases)
+    samples = count_samples(trainer).train
     is_cyclic = trainer.text("--dataloader-type") not in (None, "single")
     if trainer.kind in MASKED or is_cyclic or trainer.has("--renormalize-blend-weights"):
         return samples, trainer.text("--short-seq-prob"), trainer.has("--bert-no-binary-head")
-    parts = read_record(data / CONTENTS, Contents).splits.get("train", [])
+    parts = TrainingSet.open(data).splits.get("train", [])
     sizes, targets = [sum(part.tokens for part in parts)], [samples]
     if len(parts) > 1 and not trainer.needs_one_path:
         sizes, weights = [part.tokens for part in parts], [part.weight for part in parts]
         targets = part_targets(trainer, samples, normalize(weights))[0]
     exact, length = trainer.integer("--train-data-exact-num-epochs", 0), trainer.sequence_length
     recipes = (
-        GptRecipe(Indexed(data / part.prefix), 0, 0, size, target, length, 0, False, exact or None)
+        GptRecipe(Indexed(data / part.prefix), 0, 0, size, target, length, 0, False, exact)
         for part, size, target in zip(parts, sizes, targets, strict=False)
     )
     return [(recipe.epochs, recipe.separate_last_epoch) for recipe in recipes]

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from tokenmill.base.errors import notice, require
 from tokenmill.base.files import read_record
 from tokenmill.bundle.manifest import CONTENTS, Contents, Part, Prepared, fill
-from tokenmill.bundle.order import find_order
+from tokenmill.bundle.training_set import TrainingSet
+from tokenmill.formats.indexed import Indexed
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, find_special_ids
 from tokenmill.trainers.launchers import shell_script
@@ -20,15 +21,13 @@ from tokenmill.trainers.megatron.command.validation import refuses_valid_weights
 
 def as_commanded(prepared: Prepared, command: list[str], version: str | None) -> Prepared:
     """`prepared` with the flags that the command really has."""
-    planned = msgspec.structs.replace(Trainer.of(prepared.trainer), version=version)
+    planned = replace(Trainer.of(prepared.trainer), version=version)
     typed = parse_trainer(planned.kind, version, command, planned.pasted)
     if typed.has("--train-iters") or typed.has("--train-samples"):
         require_interval(typed, is_whole=shell_script(command) is None)
         if not typed.tokenizer_type:
-            named = {
-                name: v for name, v in planned.flags.items() if FLAGS[name].role == "tokenizer"
-            }
-            typed = msgspec.structs.replace(typed, flags=named | typed.flags)
+            named = {n: words for n, words in planned.flags.items() if FLAGS[n].role == "tokenizer"}
+            typed = replace(typed, flags=named | typed.flags)
     else:
         # A wrapper script holds the rest of the flags, so the bundle's are the best guess.
         typed = planned.with_flags(typed.flags)
@@ -39,14 +38,12 @@ def as_commanded(prepared: Prepared, command: list[str], version: str | None) ->
     )
     offered = {} if typed.tokenizer_type else prepared.tokenizer_flags
     supplied = {name: values for name, values in offered.items() if not typed.has(name)}
-    return msgspec.structs.replace(prepared, trainer=typed, tokenizer_flags=supplied)
+    return replace(prepared, trainer=typed, tokenizer_flags=supplied)
 
 
-def _final_id(data: Path, part: Part) -> int | None:
+def _final_id(data: TrainingSet) -> int | None:
     """The id that documents end in. A bundle does not record it, and may not be tokenmill's own."""
-    from tokenmill.formats.indexed import Indexed
-
-    prefix = Indexed(data / part.prefix)
+    prefix = Indexed(data.folder / data.splits["train"][0].prefix)
     ends = {int(id) for n in range(min(100, prefix.documents)) for id in prefix.document(n)[-1:]}
     return ends.pop() if len(ends) == 1 else None
 
@@ -57,20 +54,22 @@ def _has_same_flags(real: Prepared, planned: Prepared) -> bool:
     return trainer.flags == before.flags and is_same_release
 
 
-def check_tokenizer(real: Prepared, planned: Prepared, command: list[str], data: Path) -> list[str]:
+def check_tokenizer(
+    real: Prepared, planned: Prepared, command: list[str], data: TrainingSet
+) -> list[str]:
     """Refuse a command whose tokenizer disagrees with the data's, and return any notices."""
     # The run has checked the config's flags, and loading a tokenizer takes time.
     uses_ids = any(flag in command for flag in (*EOD_FLAGS, "--fim-data"))
-    if (_has_same_flags(real, planned) and not uses_ids) or not (data / "tokenizer").is_dir():
+    folder = data.folder / "tokenizer"
+    if (_has_same_flags(real, planned) and not uses_ids) or not folder.is_dir():
         return []
-    trainer, splits = Trainer.of(real.trainer), read_record(data / CONTENTS, Contents).splits
-    vocabulary, order = load_stored(data / "tokenizer"), find_order(data)
-    eos = order.eos if order else _final_id(data, splits["train"][0])
+    trainer, vocabulary = Trainer.of(real.trainer), load_stored(folder)
+    eos = data.order.eos if data.order else _final_id(data)
     size = max(find_special_ids(vocabulary, False, False).vocab_size, (eos or 0) + 1)
     # An earlier release may have staged a tokenizer whose EOS is not the data's, so the supplied
     # flags are compared too.
     staged = {
-        flag: [fill(word, str(data), "") for word in words]
+        flag: [fill(word, str(data.folder), "") for word in words]
         for flag, words in real.tokenizer_flags.items()
     }
     tokenizer = DataTokenizer(vocabulary, SpecialIds(size, None, eos))
@@ -80,21 +79,17 @@ def check_tokenizer(real: Prepared, planned: Prepared, command: list[str], data:
 def _with_valid_paths(real: Prepared, planned: Prepared, valid: list[Part]) -> Prepared:
     """The validation paths have weights or not, as the command's own flags need them."""
     trainer, before = Trainer.of(real.trainer), Trainer.of(planned.trainer)
-    name, apart = "--valid-data-path", "--multiple-validation-sets"
-    if name not in real.data_flags or (refuses_valid_weights(trainer), trainer.has(apart)) == (
-        refuses_valid_weights(before),
-        before.has(apart),
-    ):
+    apart, unweighted = "--multiple-validation-sets", refuses_valid_weights(trainer)
+    is_same = (unweighted, trainer.has(apart)) == (refuses_valid_weights(before), before.has(apart))
+    if is_same or "--valid-data-path" not in real.data_flags:
         return real
     if trainer.has(apart) and len(valid) > (sources := len({part.source for part in valid})):
         notice(
             f"{apart} makes {len(valid)} sets of these {sources} sources, one for each prefix. For "
             "one set a source, add the flag to the trainer's `args` and run `prepare` again"
         )
-    paths = per_split_flags(
-        {"valid": valid}, unweighted="valid" if refuses_valid_weights(trainer) else ""
-    )
-    return msgspec.structs.replace(real, data_flags=real.data_flags | paths)
+    paths = per_split_flags({"valid": valid}, unweighted="valid" if unweighted else "")
+    return replace(real, data_flags=real.data_flags | paths)
 
 
 def caches_needed_by(real: Prepared, planned: Prepared, data: Path) -> Prepared | None:
@@ -109,12 +104,7 @@ def caches_needed_by(real: Prepared, planned: Prepared, data: Path) -> Prepared 
     caches = caches_of(real, data)
     asked = [(cache.description, cache.arrays) for cache in caches if cache.folder]
     built = [(cache.description, list(cache.arrays)) for cache in planned.caches]
-    head = "--bert-no-binary-head"  # It changes the old BERTs' maps, but not their file names.
-    as_wide = trainer.release.wide_sample_index == before.release.wide_sample_index
-    if (
-        asked == built
-        and as_wide
-        and (head in real.trainer.flags) == (head in planned.trainer.flags)
-    ):
-        return None
-    return real
+    # These two change the arrays, but not always the names of their files.
+    same_width = trainer.release.wide_sample_index == before.release.wide_sample_index
+    same_head = trainer.has("--bert-no-binary-head") == before.has("--bert-no-binary-head")
+    return None if asked == built and same_width and same_head else real

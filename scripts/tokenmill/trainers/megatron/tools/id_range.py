@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.base.errors import TokenmillError, UsageError, notice
 from tokenmill.formats.indexed import Indexed
 from tokenmill.tokenizer.load import load_vocabulary
-from tokenmill.trainers.megatron.command.flags import CORE, Trainer
+from tokenmill.trainers.megatron.command.flags import Trainer
 
 TOKENS_AT_ONCE = 1 << 22
 
@@ -20,7 +20,7 @@ def _stated_size(trainer: Trainer) -> tuple[int, str] | None:
     if trainer.has("--vocab-size") and kind in ("NullTokenizer", "TikTokenizer", None):
         stated = trainer.integer("--vocab-size")
         # Up to 0.17, NullTokenizer puts its `eod` after the stated ids.
-        adds_eod = kind == "NullTokenizer" and not (trainer.kind in CORE and trainer.minor >= 18)
+        adds_eod = kind == "NullTokenizer" and not trainer.is_core_from(18)
         return stated + (1 if adds_eod else 0), f"--vocab-size {stated}"
     for name in "--tokenizer-model", "--vocab-file":
         if (typed := trainer.text(name)) and os.path.exists(typed):

@@ -5,18 +5,13 @@ from pathlib import Path
 from tokenmill.base.errors import UsageError
 from tokenmill.base.files import Stored, atomic, draft_of, read_blocks, remove
 from tokenmill.bundle.assemble import assemble, fill_bundle
-from tokenmill.bundle.manifest import CACHE, DATA, MANIFEST, SPLITS, Part, Prepared, read_manifest
+from tokenmill.bundle.manifest import CACHE, DATA, MANIFEST, Part, Prepared, read_manifest
 from tokenmill.trainers.megatron.caches.build import refuse_overdraw
 from tokenmill.trainers.megatron.caches.layout import lay_out
 from tokenmill.trainers.megatron.caches.model import BlendRecipe, GptRecipe, SegmentRecipe
 from tokenmill.trainers.megatron.caches.portable import build_caches
-from tokenmill.trainers.megatron.command.data_paths import (
-    PER_SPLIT,
-    Blend,
-    DataPaths,
-    per_split_flags,
-)
-from tokenmill.trainers.megatron.command.flags import CORE, OLD_BERT, Trainer
+from tokenmill.trainers.megatron.command.data_paths import Blend, DataPaths, per_split_flags
+from tokenmill.trainers.megatron.command.flags import OLD_BERT, PER_SPLIT, Trainer
 from tokenmill.trainers.megatron.tools.id_range import require_ids_in_vocabulary
 
 
@@ -38,9 +33,8 @@ def _with_bundle_paths(trainer: Trainer, paths: DataPaths, names: dict[str, str]
     if paths.shared:
         flags = {"--data-path": words(paths.blends["train"])}
     else:
-        named = zip(SPLITS, PER_SPLIT, strict=True)
-        flags = {flag: words(paths.blends[split]) for split, flag in named if split in paths.blends}
-    if paths.split and (paths.shared or trainer.kind not in CORE):
+        flags = {PER_SPLIT[split]: words(blend) for split, blend in paths.blends.items()}
+    if paths.split:
         flags["--split"] = [paths.split]
     if old_bert:
         return Prepared(trainer, flags, beside={name: name for name in names.values()})
@@ -62,18 +56,14 @@ def wrap_as_bundle(trainer: Trainer, paths: DataPaths, out: Path) -> None:
     splits: dict[str, list[Part]] = {}
     for cache in caches:
         if not isinstance(recipe := cache.recipe, BlendRecipe) and not cache.phase:
-            gpt, data, span = (
-                isinstance(recipe, GptRecipe),
-                recipe.data,
-                (recipe.start, recipe.stop),
-            )
-            tokens = data.count_tokens(
-                *(span if gpt else map(int, data.first_sequences[list(span)]))
-            )
+            data, start, stop = recipe.data, recipe.start, recipe.stop
+            gpt = isinstance(recipe, GptRecipe)  # It counts sequences, and the others documents.
+            sequences = [start, stop] if gpt else data.first_sequences[[start, stop]].tolist()
+            tokens = data.count_tokens(*sequences)
             blend, parts = paths.blends[cache.split], splits.setdefault(cache.split, [])
             weight = blend.weights[len(parts)] if blend.weights else float(tokens)
             name = names[cache.prefix]
-            parts.append(Part(name, name, span[1] - span[0], tokens, weight, span[0], gpt))
+            parts.append(Part(name, name, stop - start, tokens, weight, start, gpt))
     draft, previous = draft_of(out), draft_of(out.with_name(f"{out.name}.old"))
     try:
         copies = {

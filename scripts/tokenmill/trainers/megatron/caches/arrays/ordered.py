@@ -35,7 +35,7 @@ def build_segment(recipe: SegmentRecipe) -> Iterator[Array]:
     yield shuffle
 
 
-def build_ordered_blend(recipe: BlendRecipe) -> tuple[Computed, Computed]:
+def build_ordered_blend(recipe: BlendRecipe) -> Iterator[Computed]:
     """A sample of another length than the trainer's, or one past the order's end, is invalid."""
     order, first = recipe.order, recipe.parts[0].recipe
     assert order is not None and isinstance(first, SegmentRecipe)
@@ -46,11 +46,8 @@ def build_ordered_blend(recipe: BlendRecipe) -> tuple[Computed, Computed]:
         low, high = (bisect_right(runs, n, key=itemgetter(0)) for n in (wanted.start, wanted.stop))
         for sample, segment, row, rows in runs[max(0, low - 1) : high]:
             if (start := max(sample, wanted.start)) < (stop := min(sample + rows, wanted.stop)):
-                yield (
-                    slice(start - wanted.start, stop - wanted.start),
-                    segment,
-                    row + start - sample,
-                )
+                cut = slice(start - wanted.start, stop - wanted.start)
+                yield cut, segment, row + start - sample
 
     def parts(wanted: range) -> Array:
         values = np.zeros(len(wanted), recipe.dtype)
@@ -67,7 +64,5 @@ def build_ordered_blend(recipe: BlendRecipe) -> tuple[Computed, Computed]:
             values[-1] = 1
         return values
 
-    size = recipe.size
-    return Computed(size, np.dtype(recipe.dtype), parts), Computed(
-        size, np.dtype(np.int64), samples
-    )
+    yield Computed(recipe.size, np.dtype(recipe.dtype), parts)
+    yield Computed(recipe.size, np.dtype(np.int64), samples)
