@@ -8,7 +8,7 @@ from tokenmill.trainers.megatron.caches.build import refuse_overdraw, write_in_p
 from tokenmill.trainers.megatron.caches.layout import lay_out
 from tokenmill.trainers.megatron.command.data_paths import DataPaths, parse_data_paths
 from tokenmill.trainers.megatron.command.flags import KINDS, Trainer, parse_trainer, pick_flags
-from tokenmill.trainers.megatron.command.installed import with_installed
+from tokenmill.trainers.megatron.command.installed import version_to_use
 from tokenmill.trainers.megatron.command.recognition import ONE_PATH, require_interval
 from tokenmill.trainers.megatron.command.tokenizer_object import read_pasted
 from tokenmill.trainers.megatron.tools.doctor import cached_empty_maps, examine, label
@@ -18,7 +18,7 @@ def _command_line(args: Namespace) -> tuple[Trainer, DataPaths]:
     if args.trainer not in KINDS:
         raise UsageError(f"--trainer {args.trainer} is unknown. {suggest(args.trainer, KINDS)}")
     pasted = read_pasted(args.description, args.tokenizer_object)
-    version = with_installed(Trainer(args.trainer, args.trainer_version, {}, pasted)).version
+    version = version_to_use(Trainer(args.trainer, args.trainer_version, {}, pasted))
     trainer = parse_trainer(args.trainer, version, args.rest, pasted)
     paths = parse_data_paths(trainer, pick_flags(args.rest, "data"))
     require_interval(trainer)

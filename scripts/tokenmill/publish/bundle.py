@@ -72,8 +72,8 @@ def bundle(plan: Plan) -> Bundled:
     paths, splits = plan.paths, exported_parts(plan)
     splits.pop("retrieval", None)  # This split reaches the bundle only as CEPE's passages.
     converted = (file for step in plan.read_all("convert", Step) for file in step.files)
-    made = training_files(plan)
-    made = made | {str(Path(file.path).relative_to(paths.sample)): file for file in converted}
+    copies = {str(Path(file.path).relative_to(paths.sample)): file for file in converted}
+    made = training_files(plan) | copies
     data: dict[str, Stored | bytes] = {
         path: file for path, file in made.items() if not path.startswith("retrieval/")
     }

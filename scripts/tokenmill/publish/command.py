@@ -99,7 +99,7 @@ def prepare_command(
     # A container may not see the bundle, so it gets links only where the data does not fit.
     stager.stage_data([prepared] if prepared else [], admission.samples, not in_container)
     commanded = admission.commanded
-    if prepared and (needed := backend.adapt(prepared, commanded or prepared, stager.data)):
+    if prepared and commanded and (needed := backend.adapt(prepared, commanded, stager.data)):
         prepared = _build_on_node(stager, needed)
     if gets_flags:
         command = backend.command(command, stager.stage_caches(prepared))

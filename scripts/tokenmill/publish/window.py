@@ -1,7 +1,6 @@
 """Choose which of a bundle's files a node holds, if it has no room for all of them."""
 
 from collections.abc import Container
-from dataclasses import dataclass
 
 from tokenmill.base.units import format_bytes
 from tokenmill.bundle.manifest import File
@@ -15,15 +14,11 @@ def size_of(files: list[File]) -> int:
     return sum({file.checksum: file.size for file in files}.values())
 
 
-@dataclass
 class Window:
-    files: list[File]
-    order: Order | None
-    first_sample: int
-
-    def __post_init__(self) -> None:
-        by_path, order = {file.path: file for file in self.files}, self.order
-        first_row = order.rows_for(self.first_sample + 1) - 1 if order else 0
+    def __init__(self, files: list[File], order: Order | None, first_sample: int) -> None:
+        self.files, self.order = files, order
+        by_path = {file.path: file for file in files}
+        first_row = order.rows_for(first_sample + 1) - 1 if order else 0
         self.ahead: list[list[File]] = []
         self.behind: list[File] = []
         for segment in order.segments if order else ():

@@ -51,7 +51,7 @@ def _early_steps(trainer: Trainer, samples: int, consumed: int = 0) -> list[tupl
         for (_, size), (end, _) in pairwise([*_schedule(trainer), (samples, 0)]):
             steps.append((max(0, -((consumed - min(end, samples)) // size)), size))
             consumed += steps[-1][0] * size
-    elif trainer.has("--rampup-batch-size") and trainer.release.rampup != "ignored":
+    elif trainer.has("--rampup-batch-size") and not trainer.release.ignores_rampup:
         name, full = "--rampup-batch-size", _batch_size(trainer)
         values = [whole_number(name, value, 0) for value in trainer.flags[name]]
         is_complete = len(values) == 3 and all(values)
@@ -59,7 +59,8 @@ def _early_steps(trainer: Trainer, samples: int, consumed: int = 0) -> list[tupl
             raise UsageError(f"{name} takes START STEP SAMPLES; steps must end at {full} exactly.")
         start, step, last = values
         per_step = last / ((full - start) // step)
-        while consumed <= (min(last, samples) if trainer.release.rampup == "clamped" else last):
+        end = min(last, samples) if trainer.release.clamps_rampup else last
+        while consumed <= end:
             steps.append((1, start + int(consumed / per_step) * step))
             consumed += steps[-1][1]
     return steps
@@ -68,7 +69,7 @@ def _early_steps(trainer: Trainer, samples: int, consumed: int = 0) -> list[tupl
 def _iterations(trainer: Trainer, samples: int) -> int:
     steps = _early_steps(trainer, samples)
     left = samples - sum(count * size for count, size in steps)
-    if trainer.release.rampup != "unclamped":
+    if trainer.release.clamps_rampup:
         left = max(0, left)
     return sum(count for count, _ in steps) + left // _batch_size(trainer)
 

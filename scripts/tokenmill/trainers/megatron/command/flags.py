@@ -16,7 +16,6 @@ from tokenmill.trainers.megatron.command.releases import (
     OLDEST,
     Release,
     parse_version,
-    release,
 )
 
 KINDS = tuple(kind for kind, module in BACKENDS.items() if module == "megatron.backend")
@@ -152,7 +151,7 @@ class Trainer(TrainerFlags, frozen=True):
 
     @property
     def release(self) -> Release:
-        return release(self.minor if self.kind in CORE else OLDEST)
+        return Release(self.minor if self.kind in CORE else OLDEST)
 
     @property
     def needs_one_path(self) -> bool:

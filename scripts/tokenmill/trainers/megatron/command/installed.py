@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from tokenmill.base.errors import notice
 from tokenmill.trainers.launchers import read_start, shebang, shell_script
 from tokenmill.trainers.megatron.command.flags import CORE, Trainer
@@ -55,7 +53,7 @@ def _is_python(program: str) -> bool:
     return bool(re.fullmatch(r"python[\d.]*", Path(program).name))
 
 
-def find_installed(command: Sequence[str] = ()) -> Installed | None:
+def _find_installed(command: Sequence[str]) -> Installed | None:
     """With no command, or a shell script, this looks in the working directory and on PATH."""
     pythons = [*command[:1], *shebang(command[0])[:1]] if command else []
     if python := next(filter(_is_python, pythons), None):
@@ -71,24 +69,24 @@ def find_installed(command: Sequence[str] = ()) -> Installed | None:
     )
 
 
-def with_installed(trainer: Trainer, command: Sequence[str] = ()) -> Trainer:
-    """`trainer` with the release that is installed. Only a sure find overrules a set version."""
+def version_to_use(trainer: Trainer, command: Sequence[str] = ()) -> str | None:
+    """The installed release, or else the trainer's. Only a sure find overrules a set version."""
     if trainer.kind not in CORE or trainer.pasted:
-        return trainer
-    if (found := find_installed(command)) is None:
+        return trainer.version
+    if (found := _find_installed(command)) is None:
         if trainer.version is None:
             notice(UNSET)
-        return trainer
+        return trainer.version
     fact = f"{found.folder} is megatron-core {found.version}"
     if found.version not in (f"0.{minor}" for minor in range(OLDEST, NEWEST + 1)):
         notice(
             f"{fact}, which tokenmill does not know, so it may miss these caches for "
             f"0.{trainer.minor}. Paste a description that it wrote: see docs/megatron.md"
         )
-        return trainer
+        return trainer.version
     if found.version != f"0.{trainer.minor}":
         if trainer.version and not found.is_sure:
             notice(f"{fact}, but the version is set to {trainer.version}. Check which one trains")
-            return trainer
+            return trainer.version
         notice(f"{fact}, so caches are named for it and not for 0.{trainer.minor}")
-    return msgspec.structs.replace(trainer, version=found.version)
+    return found.version

@@ -1,8 +1,6 @@
-"""How megatron-core's releases differ, as data. Versions are the N of 0.N."""
+"""How megatron-core's releases differ. Versions are the N of 0.N."""
 
 import re
-from dataclasses import dataclass, replace
-from functools import cache
 
 from tokenmill.base.errors import UsageError
 
@@ -12,43 +10,22 @@ DEFAULT_TEXT = "megatron.core.tokenizers.text.models.default_tokenizer.DefaultTo
 MEGATRON_TEXT = "megatron.core.tokenizers.text.text_tokenizer.MegatronTokenizerText"
 
 
-@dataclass(frozen=True)
 class Release:
-    split_in_names: bool = False  # The split is in file names, and in a blend's description.
-    # Blends may lack weights, and a single per-split prefix with a weight is no blend.
-    unweighted_blends: bool = False
-    wide_sample_index: bool = False
-    surplus_in_size: bool = True  # A blend's size includes its parts' surplus.
-    renormalize_key: bool = False
-    # A "clamped" ramp-up stops at the end of training, and an "ignored" one has no effect.
-    rampup: str = "unclamped"
-    eval_interval_optional: bool = False
-    stops_by_samples: bool = False  # Training also ends once --train-samples are consumed.
-    tokenizer_class: str | None = None  # If this is None, each tokenizer type has its own class.
-    hf_switches_on: bool = False  # The default of use_fast and include_special_tokens.
-
-
-CHANGES: dict[int, dict[str, object]] = {
-    7: {"split_in_names": True, "unweighted_blends": True},
-    8: {"wide_sample_index": True},
-    9: {"renormalize_key": True, "rampup": "clamped"},
-    10: {"wide_sample_index": False},
-    11: {"renormalize_key": False, "surplus_in_size": False},
-    15: {"tokenizer_class": DEFAULT_TEXT},
-    17: {"hf_switches_on": True},
-    18: {"rampup": "ignored"},
-    20: {"tokenizer_class": MEGATRON_TEXT},
-    21: {"eval_interval_optional": True, "stops_by_samples": True},
-}
-
-
-@cache
-def release(minor: int) -> Release:
-    found = Release()
-    for since, changes in CHANGES.items():
-        if since <= minor:
-            found = replace(found, **changes)  # type: ignore[arg-type]
-    return found
+    def __init__(self, minor: int) -> None:
+        # The split is in file names, and in a blend's description.
+        self.split_in_names = minor >= 7
+        # Blends may lack weights, and a single per-split prefix with a weight is no blend.
+        self.unweighted_blends = minor >= 7
+        self.wide_sample_index = minor in (8, 9)
+        self.surplus_in_size = minor <= 10  # A blend's size includes its parts' surplus.
+        self.renormalize_key = minor in (9, 10)
+        self.clamps_rampup = minor >= 9  # A ramp-up stops at the end of training.
+        self.ignores_rampup = minor >= 18
+        self.eval_interval_optional = minor >= 21
+        self.stops_by_samples = minor >= 21  # Training also ends once --train-samples are consumed.
+        self.has_one_tokenizer_class = minor >= 15  # Before, each type had a class of its own.
+        self.tokenizer_class = MEGATRON_TEXT if minor >= 20 else DEFAULT_TEXT
+        self.hf_switches_on = minor >= 17  # The default of use_fast and include_special_tokens.
 
 
 def parse_version(version: str, has_paste: bool) -> int:

@@ -83,8 +83,8 @@ def tokenizer_object(trainer: Trainer) -> Any:
     needed = "--vocab-size" if kind == "NullTokenizer" else "--tokenizer-model"
     if kind not in BY_VOCAB_FILE and not trainer.has(needed):
         raise UsageError(f"--tokenizer-type {kind} needs {needed}. Add it.")
-    new_class = None if trainer.has("--legacy-tokenizer") else trainer.release.tokenizer_class
-    name, path, options = _modern(trainer, kind, new_class) if new_class else _legacy(trainer, kind)
+    is_modern = trainer.release.has_one_tokenizer_class and not trainer.has("--legacy-tokenizer")
+    name, path, options = _modern(trainer, kind) if is_modern else _legacy(trainer, kind)
     return {"class": name, "tokenizer_path": path} | {key: str(options[key]) for key in options}
 
 
@@ -114,7 +114,7 @@ def _legacy(trainer: Trainer, kind: str) -> tuple[str, object, dict[str, object]
     return "CustomTikTokenizer", [model], options
 
 
-def _modern(trainer: Trainer, kind: str, name: str) -> tuple[str, object, dict[str, object]]:
+def _modern(trainer: Trainer, kind: str) -> tuple[str, object, dict[str, object]]:
     def switch(option: str) -> bool:
         if trainer.release.hf_switches_on:
             return not trainer.has(f"--tokenizer-hf-no-{option}")
@@ -147,4 +147,4 @@ def _modern(trainer: Trainer, kind: str, name: str) -> tuple[str, object, dict[s
     known = [key for key, since in OPTIONS[kind].items() if since <= trainer.minor]
     path = kind if kind in BY_VOCAB_FILE else trainer.text("--tokenizer-model")
     options = {key: values[key] for key in known if key in values}
-    return name, None if kind == "NullTokenizer" else path, options
+    return trainer.release.tokenizer_class, None if kind == "NullTokenizer" else path, options

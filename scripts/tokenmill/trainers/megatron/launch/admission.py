@@ -19,7 +19,7 @@ from tokenmill.trainers.megatron.command.ending import (
     scheduler_flag,
 )
 from tokenmill.trainers.megatron.command.flags import BRIDGE, Trainer, pick_flags
-from tokenmill.trainers.megatron.command.installed import with_installed
+from tokenmill.trainers.megatron.command.installed import version_to_use
 from tokenmill.trainers.megatron.command.launches import Launch
 from tokenmill.trainers.megatron.command.tokenizers import EOD_FLAGS
 from tokenmill.trainers.megatron.command.validation import check_validation
@@ -68,7 +68,7 @@ def admit(
     flags = TrainerFlags(USUAL_KIND, None, pick_flags(words, "count"))
     shows_count = not flags.flags.keys().isdisjoint({"--train-iters", "--train-samples"})
     if planned:
-        version = with_installed(Trainer.of(planned.trainer), request.argv).version
+        version = version_to_use(Trainer.of(planned.trainer), request.argv)
         real = as_commanded(planned, words, version)
         flags = replace(real.trainer, kind=planned.trainer.kind)
     trainer, options = Trainer.of(flags), checkpoint_options(words)
