@@ -10,10 +10,8 @@ from typing import IO, Any
 
 from tokenmill.base.progress import Advance
 from tokenmill.readers.model import BLOCK, damaged
-from tokenmill.readers.streams import Chunks, as_file
+from tokenmill.readers.streams import Chunks, Member, as_file
 
-# A member's name, and its bytes, or None for a link or a device.
-Member = tuple[str, Chunks | None]
 # zipfile raises the last two for a member that is encrypted, or packed by a method that it lacks.
 FAILURES = (
     tarfile.TarError,

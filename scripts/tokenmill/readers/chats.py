@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from tokenmill.base.errors import name_some
-from tokenmill.readers.fields import MissingField, NotText, find
+from tokenmill.readers.fields import MissingField, NotText, find, name_keys
 
 Chat = dict[str, Any]  # It has `messages`, and perhaps `tools`.
 USUAL_FIELDS = ("messages", "conversations")
@@ -58,10 +58,11 @@ def _message(turn: object) -> dict[str, Any]:
 
 
 def chat_in(record: dict[str, Any], fields: tuple[str, ...]) -> str:
-    found = ((field, find(record, field)) for field in fields)
-    field, turns = next((pair for pair in found if pair[1] is not None), ("", None))
-    if not field:
-        seen = name_some((repr(str(key)[:40]) for key in record), 20)
+    for field in fields:
+        if (turns := find(record, field)) is not None:
+            break
+    else:
+        seen = name_keys(record)
         raise MissingField(f"there is no {fields[0]!r} (keys seen: {seen}); set `chat.field`")
     if len(turns := _listed(turns, repr(field))) > MOST_MESSAGES:
         raise NotText(f"the chat has over {MOST_MESSAGES:,} messages, which is the limit")

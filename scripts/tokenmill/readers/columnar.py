@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tokenmill.base.errors import InputError
 from tokenmill.base.progress import Advance
-from tokenmill.readers.fields import MissingField, match_key, missing_field
+from tokenmill.readers.fields import MissingField, match_key, missing_field, outer_of
 from tokenmill.readers.model import BLOCK, Batcher, Piece, ReadOptions, Records, damaged, too_large
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -44,7 +44,7 @@ def columns_to_read(names: list[str], options: ReadOptions) -> list[str]:
         return names
     found = []
     for field in *options.text_fields, *options.where:
-        name = match_key(names, field) or match_key(names, field.partition(".")[0])
+        name = match_key(names, field) or match_key(names, outer_of(field))
         if name is not None:
             found.append(name)
         elif field not in options.partition and not (
@@ -52,7 +52,7 @@ def columns_to_read(names: list[str], options: ReadOptions) -> list[str]:
         ):
             raise missing_field(field, names)
     for field in options.stored_fields:
-        name = match_key(names, field) or match_key(names, field.partition(".")[0])
+        name = match_key(names, field) or match_key(names, outer_of(field))
         # Where one is missing, every column is read, so that an error can list the keys.
         found += [name] if name else [] if field in options.partition else names
     return list(dict.fromkeys(found))
@@ -65,12 +65,10 @@ def _records(place: str, batches: Batches, options: ReadOptions) -> Iterator[Rec
         stored += size
         room = BATCH_BYTES if _shares_values(batch.schema) else 4 * BLOCK * len(batch)
         step = max(1, min(1024, room // max(1, batch.nbytes)))
-        has_maps = any("map<" in str(field.type) for field in batch.schema)
+        maps = "lossy" if any("map<" in str(field.type) for field in batch.schema) else None
         for start in range(0, len(batch), step):
             blocks: list[Records] = []
-            for row in batch.slice(start, step).to_pylist(
-                maps_as_pydicts="lossy" if has_maps else None
-            ):
+            for row in batch.slice(start, step).to_pylist(maps_as_pydicts=maps):
                 number += 1
                 records = batcher.records
                 before = len(records.texts)

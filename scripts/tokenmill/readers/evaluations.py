@@ -36,9 +36,7 @@ def _read_file(path: str, options: ReadOptions, seen: set[str]) -> list[Evaluati
     for block in read(Piece(path), options):
         records = parse(block, options)
         keys = keys or records.keys
-        for drop in (drop for drop in records.drops if drop.cause):
-            place = f"{path}, {records.unit} {base + drop.line}"
-            raise InputError(f"{place}: {drop.cause}. Mend the record.")
+        records.refuse_bad(path, base)
         for doubt in records.doubts:
             raise InputError(f"{path}: {doubt}.")
         for line, text in zip(records.lines, records.texts, strict=True):
@@ -55,9 +53,9 @@ def _read_file(path: str, options: ReadOptions, seen: set[str]) -> list[Evaluati
                 found.append(Evaluation(f"{records.unit} {base + line}", strings))
         base += records.span
     if not found:
-        cause = (
-            missing_field(options.text_field, keys) if keys else "it holds no text; check `where`"
-        )
+        cause = "it holds no text; check `where`"
+        if keys:
+            cause = str(missing_field(options.text_field, keys))
         raise InputError(f"{path}: {cause}, or `skip` the file.")
     return found
 

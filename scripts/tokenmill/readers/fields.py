@@ -9,13 +9,8 @@ from tokenmill.base.errors import name_some
 
 JOINER = "\n\n"
 DEEPEST_LIST = 8
-SPEAKERS = {
-    "role",
-    "roles",
-    "from",
-    "speaker",
-    "speakers",
-}  # What a turn of a chat calls its author.
+# What a turn of a chat calls its author.
+SPEAKERS = {"role", "roles", "from", "speaker", "speakers"}
 
 
 class NotText(Exception):
@@ -37,8 +32,12 @@ def match_key(keys: Iterable[str], wanted: str) -> str | None:
     return matches[0] if matches else None
 
 
+def name_keys(keys: Iterable[str], most: int = 20) -> str:
+    return name_some((repr(str(key)[:40]) for key in keys), most)
+
+
 def missing_field(field: str, keys: Iterable[str]) -> MissingField:
-    seen = name_some((repr(str(key)[:40]) for key in keys), 20) or "none"
+    seen = name_keys(keys) or "none"
     return MissingField(
         f"there is no field {field!r} (keys seen: {seen}); check `text_field` and any `where`"
     )
@@ -77,7 +76,7 @@ def dotted_keys(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
 
 def _lookup_in_each(items: list[dict[str, Any]], field: str) -> list[Any]:
     """Some items may lack the field, as a tool call lacks `content`, but not all of them."""
-    first = field.partition(".")[0]
+    first = outer_of(field)
     having = [item for item in items if match_key(item, first) or match_key(item, field)]
     # A chat turn's `content` is either a string, or a list of parts that each have a `text`.
     return [
@@ -118,20 +117,14 @@ def _in_turns(
         for outer, pairs in groupby(fields.items(), lambda pair: outer_of(pair[1])):
             group, key = dict(pairs), match_key(value, outer)
             inner = {field: path.partition(".")[2] for field, path in group.items()}
-            if (
-                key
-                and len(group) > 1
-                and all(inner.values())
-                and isinstance(value[key], dict | list)
-            ):
+            go_deeper_together = len(group) > 1 and all(inner.values())
+            if key and go_deeper_together and isinstance(value[key], dict | list):
                 yield from _in_turns(value[key], inner)
                 continue
             for field, path in group.items():
                 with suppress(MissingField):
-                    yield (
-                        field,
-                        lookup(value, path) if is_record else _lookup_in_each([value], path),
-                    )
+                    found = lookup(value, path) if is_record else _lookup_in_each([value], path)
+                    yield field, found
 
 
 def lookup_all(record: dict[str, Any], fields: tuple[str, ...], seen: set[str]) -> list[Any]:
@@ -157,7 +150,7 @@ def _strings(value: object, depth: int) -> Iterator[str | None]:
     elif isinstance(value, str | None):
         yield value
     elif isinstance(value, dict):
-        keys = name_some(repr(str(key)[:40]) for key in value) or "none"
+        keys = name_keys(value, 8) or "none"
         raise NotText(
             f"the text is a dict, not a string; add one of its keys ({keys}) to `text_field`, "
             "after a dot"

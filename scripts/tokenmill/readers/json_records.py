@@ -192,9 +192,8 @@ class _Window:
                 if cut and len(self.text) - self.at > limit:
                     raise OverflowError from None
                 if not cut or not self.grow(limit):
-                    closed = "Unterminated" not in error.msg and self.text.rstrip().endswith(
-                        self.last
-                    )
+                    ends_well = self.text.rstrip().endswith(self.last)
+                    closed = ends_well and "Unterminated" not in error.msg
                     cause = "it is truncated" if cut and not closed else error.msg
                     raise ValueError(cause) from None
                 continue
@@ -224,9 +223,10 @@ def _objects(window: _Window, limit: int) -> Iterator[tuple[object, int]]:
         raise ValueError("what follows this object is not another object")
 
 
-def _read_values(
-    path: str, values: Iterator[tuple[object, int]], options: ReadOptions, what: str
-) -> Iterator[Block]:
+def read_values(path: str, chunks: Chunks, options: ReadOptions, what: str) -> Iterator[Block]:
+    """Read the items of one "array", or one "object" after another."""
+    split, last = (_items, "]") if what == "array" else (_objects, "}")
+    values = split(_Window(chunks, last), options.max_record_size)
     batcher, number = Batcher("item"), 0
     try:
         for number, (value, size) in enumerate(values, 1):
@@ -245,15 +245,3 @@ def _read_values(
         place = f"{path}, after item {number}" if number else f"{path}, item 1"
         raise damaged(place, f"the JSON {what} is broken: {error}") from None
     yield from batcher.rest()
-
-
-def read_array(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Block]:
-    return _read_values(
-        path, _items(_Window(chunks, "]"), options.max_record_size), options, "array"
-    )
-
-
-def read_objects(path: str, chunks: Chunks, options: ReadOptions) -> Iterator[Block]:
-    return _read_values(
-        path, _objects(_Window(chunks, "}"), options.max_record_size), options, "object"
-    )

@@ -27,9 +27,7 @@ MOST_CONTROLS = 0.05
 class Layout:
     kind: str
     compression: str | None = None
-    encoding: str | None = (
-        None  # What to convert from, or None if the bytes can be used as they are.
-    )
+    encoding: str | None = None  # What to convert from, unless the bytes can be used as they are.
     looks_like: str | None = None  # The format that a file read as plain text seems to be in.
     looks_foreign: bool = False  # Whether its first bytes are those of UTF-16 or UTF-32.
 
@@ -51,11 +49,10 @@ def sniff(
     detected = json.detect_encoding(head)
     encoding = codecs.lookup(options.encoding or detected).name.removesuffix("-sig")
     try:
-        text = (
-            codecs.getincrementaldecoder(encoding)("replace").decode(head).lstrip("\ufeff \t\r\n")
-        )
+        text = codecs.getincrementaldecoder(encoding)("replace").decode(head)
     except UnicodeError as error:
         raise streams.not_in(encoding, place, error) from None
+    text = text.lstrip("\ufeff \t\r\n")
     named = options.format or format_by_name(name)
     dump = next((kind for kind, start in DUMPS.items() if start.match(text[:20].lower())), None)
     _refuse_impostors(place, text[:200].lower(), named, options)

@@ -44,12 +44,10 @@ class ReadOptions(msgspec.Struct, frozen=True):
     trusts_marks: bool = False
     # Evaluation files give only `stored_fields`, and need not have any one of them.
     only_fields: bool = False
-    chat_fields: tuple[
-        str, ...
-    ] = ()  # If set, a record's text is the chat in the first that it has.
-    partition: dict[
-        str, str | None
-    ] = {}  # The fields that the file's folders state, as in lang=en/.
+    # If set, a record's text is the chat in the first of these that it has.
+    chat_fields: tuple[str, ...] = ()
+    # The fields that the file's folders state, as in lang=en/.
+    partition: dict[str, str | None] = {}
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -80,8 +78,7 @@ class Records(msgspec.Struct, tag=True):
     texts: list[str] = []
     lines: list[int] = []
     span: int = 0
-    # The records that were met. They are counted apart from texts and drops, so that a lost one
-    # shows.
+    # The records that were met, counted apart from texts and drops so that a lost one shows.
     count: int = 0
     drops: list[Drop] = []
     repaired: int = 0
@@ -139,16 +136,19 @@ class Records(msgspec.Struct, tag=True):
         except (MissingField, NotText) as error:
             return self.reject(line, str(error))
 
+    def refuse_bad(self, path: str, before: int) -> None:
+        """Fail on the first bad record. `before` lines or rows of the file precede this block."""
+        for drop in self.drops:
+            if drop.cause:
+                place = f"{path}, {self.unit} {before + drop.line}"
+                raise InputError(f"{place}: {drop.cause}. Mend the record.")
+
     def inside(self, member: str, before: int) -> "Records":
         """As records of an archive. `before` lines or rows of the `member` precede them."""
-        self.drops = [
-            Drop(
-                drop.line, drop.reason, f"{member}, {self.unit} {before + drop.line}: {drop.cause}"
-            )
-            if drop.cause
-            else drop
-            for drop in self.drops
-        ]
+        for index, drop in enumerate(self.drops):
+            if drop.cause:
+                cause = f"{member}, {self.unit} {before + drop.line}: {drop.cause}"
+                self.drops[index] = Drop(drop.line, drop.reason, cause)
         self.unit = "record"
         return self
 

@@ -42,8 +42,8 @@ from tokenmill.readers.names import (
 
 TEXT_READERS: dict[str, Callable[[str, streams.Chunks, ReadOptions], Iterator[Block]]] = {
     "lines": json_records.read_lines,
-    "array": json_records.read_array,
-    "objects": json_records.read_objects,
+    "array": partial(json_records.read_values, what="array"),
+    "objects": partial(json_records.read_values, what="object"),
     "text": text_records.read_text,
     "csv": partial(text_records.read_table, usual=","),
     "tsv": partial(text_records.read_table, usual="\t"),
@@ -53,6 +53,7 @@ NEEDS_SEEKING = (*COLUMNAR, "zip")
 DEEPEST_ARCHIVE = 3  # OpenWebText is a tar of tars.
 NAMES_KEPT = 1000  # Of each kind of member in an archive, this many names are looked at.
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+NamesByKind = dict[tuple[bool, ...], list[str]]
 
 
 def _layout(path: str, file: BinaryIO, options: ReadOptions) -> Layout:
@@ -136,9 +137,8 @@ def _read_stream(
         with NamedTemporaryFile(prefix="tokenmill-") as copy:
             copy.writelines(chunks)
             copy.flush()
-            yield from _read_seekable(
-                place, Piece(copy.name), layout.kind, options, lambda _: None, depth
-            )
+            piece = Piece(copy.name)
+            yield from _read_seekable(place, piece, layout.kind, options, lambda _: None, depth)
     elif layout.kind == "tar":
         from tokenmill.readers.archives import tar_members
 
@@ -154,31 +154,16 @@ def _read_stream(
         yield from TEXT_READERS[layout.kind](place, chunks, options)
 
 
-def is_wanted_member(member: str, options: ReadOptions) -> bool:
-    return not is_hidden(member) and (
-        is_data_name(member, options.format is not None) or is_packed_name(member)
-    )
+def _is_wanted(member: str, options: ReadOptions) -> bool:
+    is_data = is_data_name(member, options.format is not None) or is_packed_name(member)
+    return is_data and not is_hidden(member)
 
 
-class _Members:
-    """The names of an archive's files. Of millions, only some of each kind are kept."""
-
-    def __init__(self) -> None:
-        self.by_kind: dict[tuple[bool, ...], list[str]] = {}
-
-    def add(self, name: str, is_read: bool) -> None:
-        hints = (
-            HELD_OUT.search(name.lower()),
-            TRAIN.search(name.lower()),
-            NEVER_TEXT.fullmatch(name),
-        )
-        if len(names := self.by_kind.setdefault((is_read, *map(bool, hints)), [])) < NAMES_KEPT:
-            names.append(name)
-
-    def names(self, is_read: bool) -> list[str]:
-        return [
-            name for kind, names in self.by_kind.items() if kind[0] == is_read for name in names
-        ]
+def _note_name(by_kind: NamesByKind, name: str) -> None:
+    """Keep the name of an archive's file. Of millions, only some of each kind are kept."""
+    hints = HELD_OUT.search(name.lower()), TRAIN.search(name.lower()), NEVER_TEXT.fullmatch(name)
+    if len(names := by_kind.setdefault(tuple(map(bool, hints)), [])) < NAMES_KEPT:
+        names.append(name)
 
 
 def _doubts_about(taken: list[str], passed: list[str], options: ReadOptions) -> Iterator[str]:
@@ -195,24 +180,22 @@ def _doubts_about(taken: list[str], passed: list[str], options: ReadOptions) -> 
 
 
 def _read_archive(
-    place: str,
-    members: Iterator[tuple[str, streams.Chunks | None]],
-    options: ReadOptions,
-    depth: int,
+    place: str, members: Iterator[streams.Member], options: ReadOptions, depth: int
 ) -> Iterator[Block]:
     """The members' records, numbered through the whole archive."""
     if depth == DEEPEST_ARCHIVE:
         raise InputError(f"{place}: archives are nested more than {depth} deep. Unpack it once.")
     batcher = Batcher("record")
-    seen = _Members()
+    read_names: NamesByKind = {}
+    unread_names: NamesByKind = {}
     for name, chunks in members:
-        if chunks is None or not is_wanted_member(name, options):
+        if chunks is None or not _is_wanted(name, options):
             if chunks is not None:  # A link's file has an entry of its own.
-                seen.add(name, is_read=False)
+                _note_name(unread_names, name)
             batcher.extend(Records(span=1, count=1, drops=[Drop(1, "not_data")]))
             yield from batcher.full()
             continue
-        seen.add(name, is_read=True)
+        _note_name(read_names, name)
         inner, before = f"{place}, in {name}", 0
         for block in _read_stream(inner, *sniff(inner, name, chunks, options), options, depth + 1):
             if isinstance(block, JsonLines) and len(block.data) >= streams.HEAD:
@@ -223,7 +206,7 @@ def _read_archive(
                 batcher.extend(records := parse(block, options).inside(name, before))
                 before += records.span
                 yield from batcher.full()
-    taken, passed = seen.names(is_read=True), seen.names(is_read=False)
+    taken, passed = list(chain(*read_names.values())), list(chain(*unread_names.values()))
     if not taken:
         raise InputError(
             f"{place}: the archive holds no data file (it has {name_some(passed) or 'nothing'}). "
@@ -253,10 +236,8 @@ def read_texts(path: str, options: ReadOptions, skip_faults: bool = False) -> It
     with suppress(*([InputError] if skip_faults else [])):
         for block in read(Piece(path), options):
             records = parse(block, options)
-            for drop in records.drops:
-                if drop.cause and not skip_faults:
-                    place = f"{path}, {records.unit} {base + drop.line}"
-                    raise InputError(f"{place}: {drop.cause}. Mend the record.")
+            if not skip_faults:
+                records.refuse_bad(path, base)
             base += records.span
             yield from records.texts
 

@@ -14,6 +14,8 @@ from tokenmill.base.files import read_blocks
 from tokenmill.readers.model import BLOCK, damaged
 
 Chunks = Iterator[bytes]
+# The name of a file in an archive, and its bytes, or None for a link or a device.
+Member = tuple[str, Chunks | None]
 HEAD = 1 << 16
 MAGIC = {
     "gzip": rb"\x1f\x8b",

@@ -53,10 +53,8 @@ def _read_whole(path: str, chunks: Chunks, options: ReadOptions) -> Records:
     with SpooledTemporaryFile(max_size=16 << 20) as held:
         for data in _runs(chunks, options):
             if data is None or held.tell() + len(data) - 1 > options.max_record_size:
-                records.reject(
-                    1,
-                    f"{too_large(options)}; `document` or `separator` can cut it into several",
-                )
+                remedy = "`document` or `separator` can cut it into several"
+                records.reject(1, f"{too_large(options)}; {remedy}")
                 return records
             _refuse_binary(path, number, data)
             number += data.count(b"\n")
@@ -255,9 +253,8 @@ def read_table(path: str, chunks: Chunks, options: ReadOptions, usual: str) -> I
                 cause = f"the row has {len(cells)} cells, but the header has {len(names)}"
                 batcher.records.reject(at, f"{cause}; quote cells that hold {delimiter!r}")
             else:
-                batcher.records.add_record(
-                    at, dict(zip(names, cells, strict=False)), options, cells=True
-                )
+                record = dict(zip(names, cells, strict=False))
+                batcher.records.add_record(at, record, options, cells=True)
             following = above + 2 + rows.line_num
             may_swallow = delimiter == "\t" and following > number + 1 and not options.trusts_quotes
             if may_swallow and _swallowed(cells, width):

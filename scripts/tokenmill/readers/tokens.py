@@ -43,9 +43,8 @@ def _documents_of(data: Indexed, piece: Piece) -> tuple[Array | range, range]:
             firsts, byte, 0, count, key=lambda n: data.token_start(n) * data.dtype.itemsize
         )
 
-    return firsts, range(
-        first_from(piece.start), count if piece.stop is None else first_from(piece.stop)
-    )
+    stop = count if piece.stop is None else first_from(piece.stop)
+    return firsts, range(first_from(piece.start), stop)
 
 
 def _prefix_blocks(piece: Piece) -> Blocks:
@@ -54,27 +53,21 @@ def _prefix_blocks(piece: Piece) -> Blocks:
         what = "a segment of an order" if data.canary_tokens else "floating-point numbers"
         raise InputError(f"{data.idx} holds {what}, not documents of ids. Leave it out.")
     data.verify_bin()
-    if (
-        extra := Path(data.bin).stat().st_size
-        - data.token_start(data.sequences) * data.dtype.itemsize
-    ):
+    width = data.dtype.itemsize
+    if extra := os.path.getsize(data.bin) - data.token_start(data.sequences) * width:
         raise data.damaged(f"it leaves out the last {extra:,} bytes of its .bin")
     firsts, documents = _documents_of(data, piece)
     for number in documents[::BLOCK_DOCUMENTS]:
         edges = np.asarray(firsts[number : min(number + BLOCK_DOCUMENTS, documents.stop) + 1])
         lengths, base = data.lengths[edges[0] : edges[-1]], data.token_start(int(edges[0]))
         ends = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-        offsets = data.offsets[edges[0] : edges[-1] + 1] // data.dtype.itemsize - base
+        offsets = data.offsets[edges[0] : edges[-1] + 1] // width - base
         in_order = np.diff(edges).min() >= 0 and lengths.min(initial=0) >= 0
         if not (in_order and np.array_equal(offsets, ends[: len(offsets)])):
             raise data.damaged("its lengths, offsets and documents do not agree")
         for first, some, start, stop in document_blocks(np.diff(ends[edges - edges[0]])):
-            offset = (base + start) * data.dtype.itemsize
-            yield (
-                number + first,
-                some,
-                np.fromfile(data.bin, data.dtype, stop - start, offset=offset),
-            )
+            tokens = np.fromfile(data.bin, data.dtype, stop - start, offset=(base + start) * width)
+            yield number + first, some, tokens
 
 
 def _numbered(blocks: Iterator[tuple[Array, Array]]) -> Blocks:
@@ -93,29 +86,24 @@ def _datatrove_blocks(piece: Piece) -> Blocks:
     low, high = np.searchsorted(edges[:-1] * int(width), [piece.start, piece.stop or size + 1])
     for first, lengths, start, stop in document_blocks(np.diff(edges[low : high + 1])):
         offset = int((edges[low] + start) * width)
-        yield (
-            low + first,
-            lengths,
-            np.fromfile(piece.path, f"<u{width:.0f}", stop - start, offset=offset),
-        )
+        tokens = np.fromfile(piece.path, f"<u{width:.0f}", stop - start, offset=offset)
+        yield low + first, lengths, tokens
 
 
 def _flat_ids(path: str, vocab_size: int) -> Array:
     """A flat file does not state the width of its ids, but wide ones have zeros in their tops."""
     head = np.fromfile(path, np.uint8, 1 << 16)
-    if int.from_bytes(head[:4].tobytes(), "little") in LLM_C_MAGIC or re.match(
-        r"chunk-\d+-\d+", os.path.basename(path)
-    ):
+    is_llm_c = int.from_bytes(head[:4].tobytes(), "little") in LLM_C_MAGIC
+    if is_llm_c or re.match(r"chunk-\d+-\d+", os.path.basename(path)):
         raise InputError(
             f"{path}: it is a file of llm.c or litdata, whose header `tokenized` does not "
             "read. Give the text under `files`, or `skip` it."
         )
-    zeros = (
-        width
-        for width in (8, 4)
-        if len(head) % width == 0 and not head.reshape(-1, width)[:, width // 2 :].any()
-    )
-    width = next(zeros, 4 if vocab_size > 1 << 16 else 2)
+    for width in 8, 4:
+        if len(head) % width == 0 and not head.reshape(-1, width)[:, width // 2 :].any():
+            break
+    else:
+        width = 4 if vocab_size > 1 << 16 else 2
     if os.path.getsize(path) % width:
         raise damaged(
             path, f"it has no index or header, and is no whole number of {width}-byte ids"

@@ -41,9 +41,8 @@ class Wanted:
             return value in self.numbers or value in self.floats or str(value) in self.texts
         if isinstance(value, list):
             return any(map(self.accepts, value))
-        return (
-            value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        ) in self.texts
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        return text in self.texts
 
     def _accepts_cell(self, cell: str) -> bool:
         if self.cells and NUMBER.fullmatch(cell):
