@@ -25,7 +25,6 @@ def demo_file(name: str, path: Path) -> None:
     for module in modules[int(number) :: DEMO_FILES]:
         source = module.read_text(encoding="utf-8", errors="replace")
         texts = _docstrings(source) if kind == "docs" else source.split("\n\n\n")
-        lines += [
-            json.dumps({"text": text, "module": module.stem}) + "\n" for text in texts if text
-        ]
+        records = ({"text": text, "module": module.stem} for text in texts if text)
+        lines += [json.dumps(record) + "\n" for record in records]
     write_bytes(path, gzip.compress("".join(lines).encode(), mtime=0))

@@ -75,18 +75,14 @@ class Transfer:
                 raise web.Transient(f"{web.redact(self.url)} cannot be resumed", 0) from None
             span = re.match(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
             if response.status_code == 206:
-                changed = not self.file.checksum and web.validator(response) not in (
-                    None,
-                    self.validator,
-                )
-                if not span or int(span[1]) != offset or changed:
+                is_same = self.file.checksum or web.validator(response) in (None, self.validator)
+                if not span or int(span[1]) != offset or not is_same:
                     self._restart(None)
                     raise web.Transient(f"{web.redact(self.url)} changed during the download", 0)
                 size: int | None = int(span[2])
             else:
                 size = web.stated_size(response)
-            # The size is checked first, so that a proxy's error page cannot wipe the part that has
-            # come.
+            # This comes first, so that a proxy's error page cannot wipe the part that has come.
             self._expect(size)
             if response.status_code != 206 or not offset:
                 self._restart(web.validator(response))
@@ -186,7 +182,6 @@ def _fetch(file: InputFile, path: Path, again: bool) -> None:
     elif not (verifiable and matches_checksum(path, file.checksum)):
         transfer.run()
     forced = checksum(path) if again else ""
-    write_json(
-        fetched_path(path), Fetched(version=file.stamp, size=path.stat().st_size, forced=forced)
-    )
+    record = Fetched(version=file.stamp, size=path.stat().st_size, forced=forced)
+    write_json(fetched_path(path), record)
     transfer.record.unlink(missing_ok=True)

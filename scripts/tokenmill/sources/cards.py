@@ -35,14 +35,9 @@ def _by_their_names(folder: Path) -> dict[str, list[str]]:
     """The splits of a config that names only a folder."""
     splits: dict[str, list[str]] = {}
     for name in glob.glob("**/*.*", root_dir=folder, recursive=True):
-        word = HELD_OUT.search(name.lower())
-        split = (
-            "train"
-            if not word
-            else "test"
-            if word[2].startswith(("test", "eval"))
-            else "validation"
-        )
+        split = "train"
+        if word := HELD_OUT.search(name.lower()):
+            split = "test" if word[2].startswith(("test", "eval")) else "validation"
         splits.setdefault(split, []).append(glob.escape(name))
     return splits
 
@@ -56,11 +51,8 @@ def _subset(folder: Path, entry: dict[str, Any]) -> Subset:
         split, paths = ("train", item) if isinstance(item, str) else (item["split"], item["path"])
         inside = [str(Path(entry.get("data_dir", ""), path)) for path in listed(paths)]
         patterns.setdefault(split, []).extend(inside)
-    return Subset(
-        entry.get("default", "").lower() == "true"
-        or entry.get("config_name", "default") == "default",
-        patterns,
-    )
+    says_default = entry.get("default", "").lower() == "true"
+    return Subset(says_default or entry.get("config_name", "default") == "default", patterns)
 
 
 def _subsets(card: Path) -> dict[str, Subset]:
@@ -73,12 +65,11 @@ def _subsets(card: Path) -> dict[str, Subset]:
     try:
         # The first cards listed only the configs' names here.
         entries = listed(read_yaml(card, front[0], TextLoader)["configs"])
-        named = [
-            entry
+        return {
+            entry.get("config_name", "default"): _subset(card.parent, entry)
             for entry in entries
             if isinstance(entry, dict) and entry.keys() & {"data_files", "data_dir"}
-        ]
-        return {entry.get("config_name", "default"): _subset(card.parent, entry) for entry in named}
+        }
     except (KeyError, TypeError, AttributeError):
         raise UsageError(
             f"{card}: its `configs` are not as the hub writes them. Name the files under `files`."
@@ -106,12 +97,8 @@ def held_out_by_card(root: str, files: list[str]) -> list[str]:
         with suppress(OSError, UsageError):  # That README may be about something else.
             if subsets := list(_subsets(folder / "README.md").values()):
                 splits = {name for subset in subsets for name in subset.patterns}
-                held = {
-                    f
-                    for s in splits
-                    if HELD_OUT.search(f"{s}.".lower())
-                    for f in _files(folder, subsets, s)
-                }
+                held_splits = [name for name in splits if HELD_OUT.search(f"{name}.".lower())]
+                held = {file for name in held_splits for file in _files(folder, subsets, name)}
                 return [file for file in files if os.path.abspath(file) in held]
     return []
 

@@ -67,15 +67,15 @@ def unread(source: Source, names: list[str]) -> Iterator[Doubt]:
     yield Doubt(f"these may be data, but would not be read: {name_some(shown)}", names, otherwise)
 
 
-def _twins(names: list[str], without: Callable[[str], str]) -> list[list[str]]:
+def _twins(names: list[str], records: set[str]) -> list[list[str]]:
+    """Groups of names that differ only in their compression, or in the format of their records."""
     groups: dict[str, list[str]] = {}
     for name in sorted(names):
-        groups.setdefault(without(name), []).append(name)
+        stem = name.rpartition(".")[0] if is_compressed_name(name) else name
+        if name in records and format_by_name(name):
+            stem = stem.rpartition(".")[0]
+        groups.setdefault(stem, []).append(name)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def _unpacked(name: str) -> str:
-    return name.rpartition(".")[0] if is_compressed_name(name) else name
 
 
 def misread(source: Source, names: list[str], is_named: Callable[[str], bool]) -> Iterator[Doubt]:
@@ -83,30 +83,20 @@ def misread(source: Source, names: list[str], is_named: Callable[[str], bool]) -
     to_name = "to read them all the same, name each in the config"
     kinds = {name: source.format or format_by_name(name) for name in names}
     records = {name for name, kind in kinds.items() if kind not in (None, "text")}
-
-    def stem(name: str) -> str:
-        return (
-            _unpacked(name).rpartition(".")[0]
-            if name in records and format_by_name(name)
-            else _unpacked(name)
-        )
-
-    if twins := [group for group in _twins(names, stem) if not all(map(is_named, group))]:
+    if twins := [group for group in _twins(names, records) if not all(map(is_named, group))]:
         pairs = name_some(" and ".join(group) for group in twins)
         cause = f"these look like the same data in two forms, and would both be read: {pairs}"
         yield Doubt(cause, [name for group in twins for name in group[1:]], to_name)
     held = [] if source.weight == 0 else held_out_among(names, source.format == "text")
+    unfinished = [name for name in names if "/_temporary/" in f"/{name}"]
     for cause, found in {
         "are named like test or validation data": held,
-        "are what Spark leaves of unfinished tasks": [
-            n for n in names if "/_temporary/" in f"/{n}"
-        ],
+        "are what Spark leaves of unfinished tasks": unfinished,
         "seem to describe the data": [*filter(ABOUT_DATA.fullmatch, names)] if records else [],
     }.items():
         if found := sorted(name for name in found if not is_named(name)):
-            yield Doubt(
-                f"these {cause}, but would be trained on: {name_some(found)}", found, to_name
-            )
+            message = f"these {cause}, but would be trained on: {name_some(found)}"
+            yield Doubt(message, found, to_name)
 
 
 def _start(path: str, size: int) -> bytes:

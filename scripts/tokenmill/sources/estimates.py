@@ -17,10 +17,10 @@ def text_bytes(file: InputFile, size: int | None = None) -> float:
         ratio = BYTES_PER_TOKEN / 2  # Most prefixes have ids of two bytes.
     elif is_compressed_name(file.path) or file.path.lower().endswith((".zip", ".tgz")):
         ratio = TEXT_PER_COMPRESSED_BYTE
+    elif format_by_name(file.path) == "parquet":
+        ratio = TEXT_PER_PARQUET_BYTE
     else:
-        ratio = (
-            TEXT_PER_PARQUET_BYTE if format_by_name(file.path) == "parquet" else TEXT_PER_PLAIN_BYTE
-        )
+        ratio = TEXT_PER_PLAIN_BYTE
     return ratio * (size or (UNKNOWN_SIZE if file.size is None else file.size))
 
 

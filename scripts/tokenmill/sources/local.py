@@ -30,16 +30,15 @@ def is_matched(name: str, pattern: str) -> bool:
     return not pattern.endswith("*") or is_data_name(name, any_format=True)
 
 
-def _saved_dataset(folder: Path, split: str | None) -> list[str] | None:
+def _saved_dataset(folder: Path, split: str) -> list[str] | None:
     try:
         if (folder / "dataset_dict.json").is_file():
             splits = json.loads((folder / "dataset_dict.json").read_bytes())["splits"]
-            if (split or "train") not in splits:
-                name = split or "train"
+            if split not in splits:
                 raise UsageError(
-                    f"{folder} has no split {name!r}; set `split`. {suggest(name, splits)}"
+                    f"{folder} has no split {split!r}; set `split`. {suggest(split, splits)}"
                 )
-            folder /= split or "train"
+            folder /= split
         if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
             listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
             return [str(folder / entry["filename"]) for entry in listed]
@@ -53,7 +52,7 @@ def _walk(
 ) -> None:
     if (real := os.path.realpath(folder)) in own_folders or os.path.basename(real) == SCRATCH_ROOT:
         found.passed_over.append(f"{folder}/")
-    elif (saved := _saved_dataset(Path(folder), choice.split)) is not None:
+    elif (saved := _saved_dataset(Path(folder), choice.split or "train")) is not None:
         found.files += saved
         found.has_splits = True
     elif (named := files_by_card(Path(folder), choice)) is not None:
@@ -65,8 +64,7 @@ def _walk(
     else:
         for entry in os.scandir(folder):
             if entry.is_dir() and not entry.name.startswith("."):
-                # The folder itself is added to those that are passed over, since links may form a
-                # loop.
+                # Links may form a loop, so this folder is passed over if it is met again.
                 _walk(entry.path, found, is_read, choice, own_folders | {real})
             elif entry.is_dir():
                 found.passed_over.append(f"{entry.path}/")

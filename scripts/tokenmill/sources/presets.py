@@ -85,11 +85,10 @@ def _checksums(base: str, domain: str, names: list[str]) -> dict[str, str]:
             raise
         return {}
     listed: dict[str, list[tuple[str, str]]] = {}
-    for match in filter(
-        None, (re.fullmatch(r"([0-9a-fA-F]{64})\s+\*?(.+)", line) for line in lines)
-    ):
-        path = "/" + match[2].removeprefix("./").lstrip("/")
-        listed.setdefault(path.rpartition("/")[2], []).append((path, match[1].lower()))
+    for line in lines:
+        if match := re.fullmatch(r"([0-9a-fA-F]{64})\s+\*?(.+)", line):
+            path = "/" + match[2].removeprefix("./").lstrip("/")
+            listed.setdefault(path.rpartition("/")[2], []).append((path, match[1].lower()))
     found = {}
     endings = Counter(
         f"/{name.split('/', depth)[-1]}" for name in names for depth in range(name.count("/") + 1)

@@ -29,6 +29,7 @@ from tokenmill.sources.urls import filesystem_origin, list_origins, location, ur
 
 AUTO_MARGIN = 1.15
 MOST_SUGGESTED = 5000  # Looking for a near name among more would take seconds.
+Remotes = dict[str, tuple[Remote, str] | None]  # By path: the pin and the URL, or None if local.
 
 
 @dataclass
@@ -85,7 +86,7 @@ def canonical_path(path: str, here: str) -> str:
 class _Listed:
     """All that a source's entries lead to, by canonical path."""
 
-    files: dict[str, tuple[Remote, str] | None] = field(default_factory=dict)  # None if local.
+    files: Remotes = field(default_factory=dict)
     unread: set[str] = field(default_factory=set)
     held_by_card: set[str] = field(default_factory=set)
     roots: set[str] = field(default_factory=set)
@@ -155,21 +156,18 @@ def _naming(
 
     @cache
     def asked_for() -> set[str]:
-        below = {e: e if source.hub else name_under(root, os.path.abspath(e)) for e in entries}
-        patterns = [
-            entry
-            for entry in entries
-            if HELD_OUT.search(f"{below[entry].lower()}.".replace("*", "."))
-        ]
+        patterns = []
+        for entry in entries:
+            below = entry if source.hub else name_under(root, os.path.abspath(entry))
+            if HELD_OUT.search(f"{below.lower()}.".replace("*", ".")):
+                patterns.append(entry)
         return {name for each in patterns for name in _matched(each, paths, everything.files)}
 
     def is_named(name: str) -> bool:
         remote = everything.files[path := paths[name]]
-        spellings = (
-            path,
-            path.removesuffix(".bin"),
-            *((remote[0].name, remote[1]) if remote else ()),
-        )
+        spellings = [path, path.removesuffix(".bin")]
+        if remote:
+            spellings += [remote[0].name, remote[1]]
         return not literal.isdisjoint(spellings) or name in asked_for()
 
     return is_named
@@ -180,9 +178,8 @@ def _doubts(
 ) -> Iterator[doubts.Doubt]:
     is_named = _naming(source, root, paths, everything)
     # A split that the user has chosen may well be one that is named like a test set.
-    found = list(
-        doubts.misread(source, list(paths), (lambda _: True) if source.split else is_named)
-    )
+    is_meant = (lambda _: True) if source.split else is_named
+    found = list(doubts.misread(source, list(paths), is_meant))
     yield from found
     said = {name for doubt in found for name in doubt.names}
     held = [name for name, path in paths.items() if path in everything.held_by_card]
@@ -193,18 +190,18 @@ def _doubts(
 
 
 def _take(
-    source: Source,
-    names: list[str],
-    wanted: float,
-    describe: Callable[[list[str]], list[InputFile]],
+    source: Source, paths: dict[str, str], remotes: Remotes, lock: LockFile, tokens_wanted: float
 ) -> list[InputFile]:
+    """The files that `max_files` chooses."""
     # Ranking by hash spreads a subset over the source, and a larger subset holds a smaller one.
-    ranked = sorted(names, key=text_hash)
+    ranked = sorted(paths, key=text_hash)
     if source.max_files != "auto":
-        return describe(ranked[: source.max_files])
-    files, needed = [], wanted * AUTO_MARGIN
+        return _describe(ranked[: source.max_files], paths, remotes, lock)
+    files, needed = [], tokens_wanted * AUTO_MARGIN
     for start in range(0, len(ranked), PROBES_AT_ONCE):
-        for file in describe(ranked[start : start + PROBES_AT_ONCE]) if needed > 0 else []:
+        if needed <= 0:
+            break
+        for file in _describe(ranked[start : start + PROBES_AT_ONCE], paths, remotes, lock):
             if needed > 0:
                 files.append(file)
                 needed -= file_tokens(file)
@@ -241,19 +238,14 @@ def resolve(
                 f"`skip` names {web.redact(pattern)!r}, which matches no file. {remedy}"
             )
         result.skipped += sorted(name for name in gone if paths.pop(name, 0) or unread.pop(name, 0))
-    if pairs := [
-        f"{paths.pop(name)} is {first}" for name, first in repeats.items() if name in paths
-    ]:
+    pairs = [f"{paths.pop(name)} is {first}" for name, first in repeats.items() if name in paths]
+    if pairs:
         result.notices.append(f"passed over, as links to files that are listed: {name_some(pairs)}")
     if not paths:
         raise UsageError("no file is left to read. Check `skip`.")
     result.available = len(paths)
     result.notices += passed_over_notice(unread)
-
-    def describe(names: list[str]) -> list[InputFile]:
-        return _describe({name: paths[name] for name in names}, everything.files, lock)
-
-    result.files = _take(source, list(paths), tokens_wanted, describe)
+    result.files = _take(source, paths, everything.files, lock, tokens_wanted)
     # Files outside `root` were added later, so they must not come before the others.
     result.files.sort(key=lambda file: (file.name.startswith("../"), file.name))
     found = list(doubts.unread(source, list(unread)))
@@ -306,9 +298,7 @@ def _links_in(path: str) -> int:
     return sum(step.is_symlink() for step in (Path(path), *Path(path).parents))
 
 
-def _matched(
-    pattern: str, paths: dict[str, str], remotes: dict[str, tuple[Remote, str] | None]
-) -> list[str]:
+def _matched(pattern: str, paths: dict[str, str], remotes: Remotes) -> list[str]:
     """The names of the files that a pattern, a folder, the end of a path or a URL stands for."""
     if web.is_url(pattern):
         urls = {name: found[1] for name, path in paths.items() if (found := remotes.get(path))}
@@ -331,26 +321,23 @@ def _matched(
     ]
 
 
-def _is_suspect(path: str, checksum: str | None) -> bool:
-    return not checksum and suspect_path(Path(path)).exists()
-
-
 def _describe(
-    paths: dict[str, str], remotes: dict[str, tuple[Remote, str] | None], lock: LockFile
+    names: list[str], paths: dict[str, str], remotes: Remotes, lock: LockFile
 ) -> list[InputFile]:
+    paths = {name: paths[name] for name in names}
     chosen = {path: found for path in paths.values() if (found := remotes[path])}
     lock.pin(list(chosen.values()))
-    lock.pin_again([pair for path, pair in chosen.items() if _is_suspect(path, pair[0].checksum)])
+    unverified = (path for path, (remote, _) in chosen.items() if not remote.checksum)
+    lock.pin_again([chosen[path] for path in unverified if suspect_path(Path(path)).exists()])
     files = []
     for name, path in paths.items():
         if not path.isascii() and re.search("[\udc80-\udcff]", path):
             raise UsageError(f"the file name {path!r} is not UTF-8. Rename the file.")
         if path in chosen:
             remote, url = chosen[path]
-            lock.claim(path, remote.version or "")
-            files.append(
-                InputFile(name, path, remote.size, remote.version or "", url, remote.checksum)
-            )
+            version = remote.version or ""
+            lock.claim(path, version)
+            files.append(InputFile(name, path, remote.size, version, url, remote.checksum))
         elif local := stamp(path):
             files.append(InputFile(name, path, int(local.partition(":")[0]), local))
         else:
