@@ -31,7 +31,6 @@ def _is_public(address: str) -> bool:
 
 
 def _mailbox(before: str, match: re.Match[str]) -> int:
-    """Each of these three gives how much of `before` belongs to an address, or 0 if it is none."""
     found = MAILBOX_BACKWARDS.match(before[::-1])
     is_other = VERSION.match(match[1]) or match[2].lower() in FILE_ENDINGS
     return 0 if not found or is_other or found[0][::-1] == "git" else found.end()
@@ -53,6 +52,7 @@ def _first_group(before: str, match: re.Match[str]) -> int:
 def _masked(
     text: str, pattern: re.Pattern[str], start: Callable[[str, re.Match[str]], int], mask: str
 ) -> str:
+    """`start` gives how much of the text before a match is of its address, or 0 if it is none."""
     parts, done = [], 0
     for match in pattern.finditer(text):
         if size := start(text[max(done, match.start() - LOOKS_BACK) : match.start()], match):

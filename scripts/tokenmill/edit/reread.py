@@ -29,10 +29,9 @@ def reread(
 ) -> Iterator[tuple[Documents, Records]]:
     """Documents are told by the sidecar's hashes. `fields` must start with the edits' own."""
     shard, planned = plan.paths.shard(name), plan.shards[name]
-    composition = plan.sources[planned.source].composition
-    options = structs.replace(
-        plan.sources[planned.source].options, stored_fields=fields or composition.fields
-    )
+    source = plan.sources[planned.source]
+    composition = source.composition
+    options = structs.replace(source.options, stored_fields=fields or composition.fields)
     hashes = _tokenized_hashes(shard, composition)
     awaited = next(hashes, None)
     for block in (block for piece in planned.pieces for block in read(piece, options)):

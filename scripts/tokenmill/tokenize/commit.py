@@ -71,8 +71,7 @@ def new_shard(
         yield writer
         writer.sidecar.close()
         check_guards()
-        # The old receipt goes first, so that it never stands beside a shard that it does not
-        # describe.
+        # The old receipt goes first, so that it never stands beside another shard.
         receipt_path(path).unlink(missing_ok=True)
         values, wide = 1 + receipt.documents + receipt.tokens, np.dtype(dtype).newbyteorder("<")
         stored = save_blocks(tokens_at, writer.blocks(), wide, rows=values)

@@ -2,26 +2,24 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 import xxhash
+from msgspec.structs import replace
 
 from tokenmill.edit.compose import Documents, compose
 from tokenmill.formats.shard import Array, narrowest
 from tokenmill.formats.sidecar import COUNTS, EDITED, LISTED
 from tokenmill.plan.model import Composition
-from tokenmill.readers.model import Block, Drop, ReadOptions, Records
+from tokenmill.readers.model import Block, ReadOptions, Records
 from tokenmill.readers.reader import parse
+from tokenmill.tokenizer.markers import Markers
 from tokenmill.tokenizer.reference import Engine
-from tokenmill.tokenizer.vocabulary import SpecialIds
-
-if TYPE_CHECKING:
-    from tokenmill.tokenize.marked import MarkedEncoder
+from tokenmill.tokenizer.vocabulary import DataTokenizer
 
 SEARCHED_PER_BLOCK = 8
 # The references are some 30 times slower, so comparing one text in 2,048 costs about 2%.
@@ -42,14 +40,7 @@ class Encoded(msgspec.Struct, array_like=True):
     """A block's results. Arrays are raw buffers, so that they cross between processes unpickled."""
 
     file: int
-    span: int
-    records: int
-    unit: str
-    drops: list[Drop]
-    repaired: int
-    notices: list[str]
-    doubts: list[str]
-    seen: set[str]
+    ledger: Records  # Its counts, drops and notices, without its texts.
     text_bytes: int
     tokens: memoryview
     columns: dict[str, memoryview]  # Each column is an array of int64.
@@ -85,16 +76,34 @@ def _raw(values: Iterable[int] | Array, dtype: str = "<i8") -> memoryview:
     return array.astype(dtype, copy=False).view(np.uint8).data
 
 
-@dataclass(frozen=True)
 class Encoder:
-    engine: Engine
-    special: SpecialIds
-    options: ReadOptions
-    language: str | None  # The language to split sentences in, or None to keep documents whole.
-    end_marks: Callable[[], set[str]] = set  # The strings that may be meant to end a document.
-    composition: Composition = field(default_factory=Composition)
-    marked: "MarkedEncoder | None" = None
-    marker_pattern: Callable[[], re.Pattern[str]] | None = None
+    def __init__(
+        self,
+        engine: Engine,
+        tokenizer: DataTokenizer,
+        options: ReadOptions,
+        language: str | None,  # The language to split sentences in. None keeps documents whole.
+        composition: Composition,
+    ) -> None:
+        self.engine, self.tokenizer, self.special = engine, tokenizer, tokenizer.special
+        self.options = replace(options, stored_fields=composition.fields)
+        self.language, self.composition = language, composition
+        self.marked = None
+        if composition.has_markers:
+            from tokenmill.tokenize.marked import MarkedEncoder
+
+            self.marked = MarkedEncoder(tokenizer, composition)
+
+    @cached_property
+    def end_marks(self) -> set[str]:
+        """The strings that may be meant to end a document."""
+        eos = self.tokenizer.name_of(self.special.eos)
+        # An ordinary token, such as a line feed, may serve as EOS, but text holds it by right.
+        return {"<|endoftext|>", *([eos] if eos and eos[0] in "<[" and len(eos) > 2 else [])}
+
+    @cached_property
+    def marker_pattern(self) -> re.Pattern[str]:
+        return Markers(self.tokenizer).pattern
 
     def _ids(self, documents: Documents) -> tuple[list[Array], list[list[int]]]:
         """Also returns each document's sentence lengths, or the edges of its scored tokens."""
@@ -118,9 +127,9 @@ class Encoder:
     def _spelling(self, texts: list[str], is_first: bool) -> int:
         """A shard's first block is searched whole, and a few documents of each other one."""
         some = texts if is_first else texts[:: len(texts) // SEARCHED_PER_BLOCK + 1]
-        if self.marker_pattern is None or not some:
+        if self.marked or not some:
             return 0
-        found = list(filter(self.marker_pattern().search, some))
+        found = list(filter(self.marker_pattern.search, some))
         return round(len(found) * len(texts) / len(some))
 
     def __call__(self, task: Task) -> Encoded:
@@ -134,9 +143,8 @@ class Encoder:
                 f"over {LONGEST_RUN:,} characters in a row have no whitespace, or nothing else, "
                 "which is past the limit"
             )
-            documents.keep(
-                [not has_long_run(text) for text in documents.texts], "bad_record", cause
-            )
+            are_fine = [not has_long_run(text) for text in documents.texts]
+            documents.keep(are_fine, "bad_record", cause)
         if records.plain and not self.marked:
             self._look_for_marks(records)
         ids, lists = self._ids(documents)
@@ -157,14 +165,7 @@ class Encoder:
         comparisons = self._comparisons(texts, lines, ids, hashes, task.compare_at_least)
         return Encoded(
             task.file,
-            records.span,
-            records.count,
-            records.unit,
-            documents.drops,
-            records.repaired,
-            records.notices,
-            records.doubts,
-            records.seen,
+            replace(records, texts=[], lines=[], values={}, keys=[], drops=documents.drops),
             sum(map(len, encoded)),
             self._joined(ids).view(np.uint8).data,
             columns,
@@ -175,7 +176,7 @@ class Encoder:
 
     def _look_for_marks(self, records: Records) -> None:
         """A mark that is alone on a line, or at the edge of several, is meant to end documents."""
-        for mark in sorted(self.end_marks()):
+        for mark in sorted(self.end_marks):
             if not (texts := [text for text in records.texts if mark in text]):
                 continue
             lines = [line.strip() for text in texts for line in text.split("\n") if mark in line]
@@ -197,8 +198,10 @@ class Encoder:
         sentences.append(lengths := list(map(len, ids)))
         if not ids:
             return np.empty(0, np.uint32)
-        lengths[0] += self.special.bos is not None
-        lengths[-1] += self.special.eos is not None
+        if self.special.bos is not None:
+            lengths[0] += 1
+        if self.special.eos is not None:
+            lengths[-1] += 1
         return np.concatenate(ids)
 
     def _joined(self, ids: list[Array]) -> Array:

@@ -60,12 +60,8 @@ class Importer:
             )
         # An id that ends every document, and is in none of them, is a mark too.
         only_ends = len(found) == counts.max() == np.count_nonzero(tokens == usual)
-        if (
-            role == "eos"
-            and only_ends
-            and len(found) >= TELLING
-            and name.strip("▁Ġ") not in ENDS_LINES
-        ):
+        is_punctuation = name.strip("▁Ġ") in ENDS_LINES
+        if role == "eos" and only_ends and len(found) >= TELLING and not is_punctuation:
             raise InputError(
                 f"{path}: every document ends in {self._named(usual)}, which is nowhere else in "
                 f"them. That looks like the EOS of another tokenizer; this run's is "
@@ -81,11 +77,8 @@ class Importer:
         is_open = ~is_eos[ends - 1] & ~is_eos[ends - lengths]
         are_even = len(lengths) > 2 and (lengths[:-1] == lengths[0]).all()
         are_long = are_even and len(lengths) >= TELLING and lengths[0] >= SHORTEST_ROW
-        if (
-            (are_even and has_inner.any())
-            or (are_long and is_open.any())
-            or (has_inner & is_open).mean() > 0.5
-        ):
+        are_rows = (are_even and has_inner.any()) or (are_long and is_open.any())
+        if are_rows or (has_inner & is_open).mean() > 0.5:
             raise InputError(f"{path}: it holds packed or padded rows, not documents. {UNPACKED}")
 
     def with_marks(self, path: str, lengths: Array, tokens: Array) -> tuple[Array, Array]:
@@ -119,7 +112,7 @@ class Importer:
 
 def import_shard(job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
     special, started = job.special, time.monotonic()
-    importer = Importer(DataTokenizer(job.vocabulary, special))
+    importer = Importer(job.tokenizer)
     reference, receipt = load_reference(job.vocabulary), job.new_receipt("imported", "document")
     with new_shard(path, tokens_at, receipt, job.dtype, job.input_bytes) as shard:
         for file, (piece, read) in enumerate(zip(job.pieces, receipt.inputs, strict=True)):

@@ -49,7 +49,9 @@ def preload(plan: Plan) -> None:
         return
     tokenizer = frozen_tokenizer(plan)
     engines = Engines(tokenizer.vocabulary)
-    _ = engines.reference, plan.config.tokenizer.engine == "auto" and engines.fast
+    _ = engines.reference
+    if plan.config.tokenizer.engine == "auto":
+        _ = engines.fast
     _preloaded.append((tokenizer, engines))
 
 
@@ -59,11 +61,9 @@ def _make(plan: Plan, name: str, job: ShardJob, twins: list[Path]) -> str:
     is_imported = plan.config.sources[shard.source].tokenized
     for made in () if f"tokenize/{name}" in plan.forced else dict.fromkeys([path, *twins]):
         header = find_record(receipt_path(made), ReceiptHeader)
-        if (
-            header is None
-            or fault_of(plan, name, header)
-            or (is_imported and header.stamp != shard.stamp)
-        ):
+        if header is None or fault_of(plan, name, header):
+            continue
+        if is_imported and header.stamp != shard.stamp:
             continue
         if receipt := _reusable(plan, job, shard, made):
             if made != path:
@@ -73,11 +73,9 @@ def _make(plan: Plan, name: str, job: ShardJob, twins: list[Path]) -> str:
             receipt.stamp, receipt.refetched = shard.stamp, job.refetched or receipt.refetched
             receipt.unseen, receipt.fixes = sorted(unseen_in(receipt)), FIXES
             write_json(receipt_path(path), receipt)
-            return (
-                "reused: the input's bytes have not changed"
-                if made == path
-                else f"linked to {made}"
-            )
+            if made != path:
+                return f"linked to {made}"
+            return "reused: the input's bytes have not changed"
     require_inputs(plan, shard)
     if is_imported:
         return f"imported: {import_shard(job, path, spare_path(path)).documents:,} documents"
@@ -87,10 +85,11 @@ def _make(plan: Plan, name: str, job: ShardJob, twins: list[Path]) -> str:
 
 def tokenize(plan: Plan, name: str, threads: str) -> None:
     shard, path, settings = plan.shards[name], plan.paths.shard(name), plan.config.tokenizer
+    source = plan.sources[shard.source]
     tokenizer, engines = _preloaded[0] if _preloaded else (frozen_tokenizer(plan), None)
     job = ShardJob(
         shard.pieces,
-        plan.sources[shard.source].options,
+        source.options,
         tokenizer.vocabulary,
         tokenizer.special,
         settings.language if settings.unit == "sentence" else None,
@@ -102,19 +101,13 @@ def tokenize(plan: Plan, name: str, threads: str) -> None:
         refetched(shard.files),
         engines,
         is_whole_source=False,
-        composition=plan.sources[shard.source].composition,
+        composition=source.composition,
     )
     # Twins take turns, so that the first tokenizes and the others link to its files.
-    twins = [
-        plan.paths.shard(f"{s}/{name.partition('/')[2]}") for s in plan.sources[shard.source].twins
-    ]
-    turn = (
-        exclusive(lock_beside(twins[0]), "a job that reads the same files")
-        if twins
-        else nullcontext()
-    )
+    twins = [plan.paths.shard(f"{twin}/{name.partition('/')[2]}") for twin in source.twins]
+    other_job = "a job that reads the same files"
     try:
-        with turn:
+        with exclusive(lock_beside(twins[0]), other_job) if twins else nullcontext():
             print(_make(plan, name, job, twins), file=sys.stderr)
     except InputError as error:
         for file in shard.files:

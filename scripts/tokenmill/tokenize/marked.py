@@ -18,11 +18,8 @@ Marked = tuple[Array, list[int]]  # A document's ids, and the edges of those tha
 
 class MarkedEncoder:
     def __init__(self, tokenizer: DataTokenizer, composition: Composition) -> None:
-        self.special, self.markers, self.chat = (
-            tokenizer.special,
-            Markers(tokenizer),
-            composition.chat,
-        )
+        self.special, self.chat = tokenizer.special, composition.chat
+        self.markers = Markers(tokenizer)
         self.marker_ids = set(self.markers.ids.values())
 
     @cached_property

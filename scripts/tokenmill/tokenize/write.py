@@ -5,35 +5,26 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from os.path import getsize
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
 from tokenmill.base.errors import InputError, TokenmillError, notice
 from tokenmill.base.files import stamp, write_json
 from tokenmill.base.progress import Advance, progress
-from tokenmill.formats.receipt import (
-    DETECTED,
-    FIXES,
-    Dropped,
-    Input,
-    Receipt,
-    receipt_path,
-)
+from tokenmill.formats.receipt import DETECTED, FIXES, Dropped, Input, Receipt, receipt_path
 from tokenmill.formats.shard import narrowest
 from tokenmill.formats.sidecar import EDITED, SCORED, SENTENCES
 from tokenmill.plan.model import Composition
 from tokenmill.readers.fields import outer_of
 from tokenmill.readers.model import SEPARATOR, Piece, ReadOptions, found_nowhere
 from tokenmill.readers.reader import fingerprint, looks_foreign, read, records_before
-from tokenmill.tokenize.commit import new_shard
+from tokenmill.tokenize.commit import ShardWriter, new_shard
 from tokenmill.tokenize.encode import Encoded, Encoder, Task
 from tokenmill.tokenize.workers import encode_in_order
 from tokenmill.tokenizer.engines import fastest_engine
-from tokenmill.tokenizer.markers import Markers
 from tokenmill.tokenizer.reference import Engine, load_reference
 from tokenmill.tokenizer.vocabulary import DataTokenizer, SpecialIds, Vocabulary
 
@@ -91,17 +82,6 @@ class ShardJob:
     def tokenizer(self) -> DataTokenizer:
         return DataTokenizer(self.vocabulary, self.special)
 
-    def encoder(self, engine: Engine) -> Encoder:
-        composition, marked = self.composition, None
-        if composition.has_markers:
-            from tokenmill.tokenize.marked import MarkedEncoder
-
-            marked = MarkedEncoder(self.tokenizer, composition)
-        options = replace(self.options, stored_fields=composition.fields)
-        pattern = None if marked else cache(lambda: Markers(self.tokenizer).pattern)
-        more = lambda: self.end_marks, composition, marked, pattern
-        return Encoder(engine, self.special, options, self.language, *more)
-
     @property
     def more_columns(self) -> list[str]:
         chat = self.composition.chat
@@ -119,12 +99,6 @@ class ShardJob:
     @property
     def reference(self) -> Engine:
         return self.engines.reference
-
-    @cached_property
-    def end_marks(self) -> set[str]:
-        eos = self.tokenizer.name_of(self.special.eos)
-        # An ordinary token, such as a line feed, may serve as EOS, but text holds it by right.
-        return {"<|endoftext|>", *([eos] if eos and eos[0] in "<[" and len(eos) > 2 else [])}
 
     @property
     def input_bytes(self) -> int:
@@ -169,34 +143,28 @@ def finish_receipt(receipt: Receipt, path: Path, started: float) -> Receipt:
     return receipt
 
 
-def _tasks(job: ShardJob, advance: Advance) -> Iterator[Task]:
+def _tasks(pieces: list[Piece], options: ReadOptions, advance: Advance) -> Iterator[Task]:
     compare = ALWAYS_COMPARED
-    for file, piece in enumerate(job.pieces):
-        for block in read(
-            piece, replace(job.options, stored_fields=job.composition.fields), advance
-        ):
+    for file, piece in enumerate(pieces):
+        for block in read(piece, options, advance):
             yield Task(file, block, compare)
             compare = 0
 
 
 def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> Receipt:
-    special, receipt, total = job.special, job.new_receipt(engine.name), job.input_bytes
+    receipt, total = job.new_receipt(engine.name), job.input_bytes
     stamps = [stamp(piece.path) for piece in job.pieces]
     seen: list[set[str]] = [set() for _ in job.pieces]
-    encoder = job.encoder(engine)
+    encoder = Encoder(engine, job.tokenizer, job.options, job.language, job.composition)
     with new_shard(path, tokens_at, receipt, job.dtype, total, job.more_columns) as shard:
-        with (
-            progress(path.name, total) as advance,
-            closing(encode_in_order(encoder, _tasks(job, advance), job.threads)) as blocks,
-        ):
-            for block in blocks:
-                columns = {name: np.frombuffer(raw, "<i8") for name, raw in block.columns.items()}
-                columns["line"] = columns["line"] + receipt.inputs[block.file].span
-                ids = np.frombuffer(block.tokens, narrowest(special.vocab_size))
-                shard.append(ids, file=np.full(len(columns["line"]), block.file), **columns)
-                _compare(engine, job, receipt, block)
-                _count(job, receipt, block)
-                seen[block.file] |= block.seen
+        with progress(path.name, total) as advance:
+            tasks = _tasks(job.pieces, encoder.options, advance)
+            with closing(encode_in_order(encoder, tasks, job.threads)) as blocks:
+                for block in blocks:
+                    _append(shard, block)
+                    _compare(engine, job, receipt, block)
+                    _count(job, receipt, block)
+                    seen[block.file] |= block.ledger.seen
         if lost := receipt.records - receipt.documents - sum(receipt.dropped.values()):
             raise TokenmillError(
                 f"{path}: {lost:,} of {receipt.records:,} records are neither documents nor drops. "
@@ -213,6 +181,13 @@ def _write_with(engine: Engine, job: ShardJob, path: Path, tokens_at: Path) -> R
             if stamp(piece.path) != before:
                 raise InputError(f"{piece.path} changed while it was read. Run again.")
     return receipt
+
+
+def _append(shard: ShardWriter, block: Encoded) -> None:
+    columns = {name: np.frombuffer(raw, "<i8") for name, raw in block.columns.items()}
+    columns["line"] = columns["line"] + shard.receipt.inputs[block.file].span
+    ids = np.frombuffer(block.tokens, narrowest(shard.receipt.vocab_size))
+    shard.append(ids, file=np.full(len(columns["line"]), block.file), **columns)
 
 
 def _unseen(job: ShardJob, receipt: Receipt, seen: list[set[str]]) -> list[str]:
@@ -241,7 +216,8 @@ def _compare(engine: Engine, job: ShardJob, receipt: Receipt, block: Encoded) ->
         return
     differs = f"{engine.name} differs from the reference tokenizer"
     if not receipt.compared:
-        probes = PROBES + [f"x{token}y  {token}  z" for token in job.vocabulary.added_tokens]
+        added = [token["content"] for token in job.vocabulary.added]
+        probes = PROBES + [f"x{token}y  {token}  z" for token in added]
         pairs = zip(engine.encode(probes), job.reference.encode(probes), strict=True)
         if not all(np.array_equal(*pair) for pair in pairs):
             raise Mismatch(f"{differs} on awkward text")
@@ -253,27 +229,25 @@ def _compare(engine: Engine, job: ShardJob, receipt: Receipt, block: Encoded) ->
 
 
 def _count(job: ShardJob, receipt: Receipt, block: Encoded) -> None:
-    source = receipt.inputs[block.file]
-    source.unit = block.unit
-    for doubt in block.doubts:
+    source, ledger = receipt.inputs[block.file], block.ledger
+    source.unit = ledger.unit
+    for doubt in ledger.doubts:
         raise InputError(f"{source.path}: {doubt}.")
-    for text in block.notices:
-        if len(receipt.notices) < MOST_NOTICES and not any(
-            said.endswith(text) for said in receipt.notices
-        ):
+    for text in ledger.notices:
+        is_new = not any(said.endswith(text) for said in receipt.notices)
+        if is_new and len(receipt.notices) < MOST_NOTICES:
             receipt.notices.append(f"{source.path}: {text}")
-    for drop in block.drops:
+    for drop in ledger.drops:
         count = receipt.dropped[drop.reason] = receipt.dropped.get(drop.reason, 0) + 1
         if drop.cause or count <= EXAMPLES_PER_REASON:
-            receipt.drops.append(
-                Dropped(block.file, source.span + drop.line, drop.reason, drop.cause)
-            )
+            line = source.span + drop.line
+            receipt.drops.append(Dropped(block.file, line, drop.reason, drop.cause))
         if drop.cause and count > job.max_bad_records:
             remedy = f"Mend it, or raise `max_bad_records` (now {job.max_bad_records}) to drop it."
             raise _bad_record(job, receipt, receipt.drops[-1], remedy)
-    source.span += block.span
-    receipt.records += block.records
-    receipt.repaired += block.repaired
+    source.span += ledger.span
+    receipt.records += ledger.count
+    receipt.repaired += ledger.repaired
     receipt.spelling += block.spelling
     for name, count in block.edited.items():
         receipt.edited[name] = receipt.edited.get(name, 0) + count

@@ -78,11 +78,8 @@ class ChatTemplate:
     def _render(
         self, chat: Chat, count: int | None = None, asks: bool = False, sign: str = ""
     ) -> str:
-        given = {
-            "messages": chat["messages"][:count],
-            "tools": chat.get("tools"),
-            "documents": None,
-        }
+        messages = chat["messages"][:count]
+        given = {"messages": messages, "tools": chat.get("tools"), "documents": None}
         try:
             return self.template.render(
                 self.variables | given, add_generation_prompt=asks, answer_signs=sign

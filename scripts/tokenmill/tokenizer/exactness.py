@@ -11,12 +11,10 @@ from collections import Counter
 import msgspec
 
 from tokenmill.tokenizer.rank_files import reads_alike
-from tokenmill.tokenizer.specs import Spec, steps_of, vocab_of
+from tokenmill.tokenizer.specs import MARK_SPACES, PREPEND, Spec, steps_of, vocab_of
 from tokenmill.tokenizer.vocabulary import Vocabulary
 
 FAST_ENGINES = ("gigatoken", "fastokens")
-PREPEND = {"type": "Prepend", "prepend": "▁"}
-MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
@@ -25,9 +23,8 @@ def sentencepiece_spec(vocabulary: Vocabulary) -> Spec | None:
     from gigatoken._load.sentencepiece import sentencepiece_to_tokenizer_json
 
     try:
-        return dict(
-            msgspec.json.decode(sentencepiece_to_tokenizer_json(vocabulary.files[vocabulary.main]))
-        )
+        converted = sentencepiece_to_tokenizer_json(vocabulary.files[vocabulary.main])
+        return msgspec.json.decode(converted, type=Spec)
     except ValueError:
         return None
 
@@ -63,9 +60,8 @@ def sentencepiece_obstacle(vocabulary: Vocabulary, spec: Spec | None = None) -> 
     # Among equal scores sentencepiece merges the leftmost pair, while a list has a fixed order.
     counts = Counter(merged.values())
     tied = {piece for piece, score in merged.items() if counts[score] > 1}
-    if tied and (
-        len({merged[piece] for piece in tied}) > 1 or not _only_space_runs_tie(tied, list(merged))
-    ):
+    has_one_tie = len({merged[piece] for piece in tied}) == 1
+    if tied and not (has_one_tie and _only_space_runs_tie(tied, list(merged))):
         return "has tied scores"
     return None
 
@@ -118,13 +114,8 @@ def _byte_fallback_engines(
 def exact_engines(spec: Spec) -> tuple[str, ...]:
     """The fast engines that may be given this tokenizer.json, the fastest first."""
     model = spec["model"]
-    if (
-        "merges" not in model
-        or model.get("continuing_subword_prefix")
-        or model.get("end_of_word_suffix")
-    ):
-        return ()
-    if not _plain_added_tokens(spec["added_tokens"]):
+    has_affixes = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
+    if "merges" not in model or has_affixes or not _plain_added_tokens(spec["added_tokens"]):
         return ()
     normalizers, splitters = steps_of(spec.get("normalizer")), steps_of(spec.get("pre_tokenizer"))
     if model.get("byte_fallback"):
@@ -139,13 +130,9 @@ def exact_engines(spec: Spec) -> tuple[str, ...]:
 
 def fast_spec(vocabulary: Vocabulary) -> tuple[Spec, tuple[str, ...]]:
     """The tokenizer as a fast engine is to load it, and the engines that are exact for it."""
-    if not vocabulary.is_sentencepiece:
-        engines = exact_engines(spec := vocabulary.spec())
-    elif (converted := sentencepiece_spec(vocabulary)) and not sentencepiece_obstacle(
-        vocabulary, converted
-    ):
-        spec, engines = converted, ("gigatoken",)
-    else:
+    spec = sentencepiece_spec(vocabulary) if vocabulary.is_sentencepiece else vocabulary.spec()
+    if spec is None or (vocabulary.is_sentencepiece and sentencepiece_obstacle(vocabulary, spec)):
         return {}, ()
+    engines = ("gigatoken",) if vocabulary.is_sentencepiece else exact_engines(spec)
     # The engines match every added token in a text, and a special one must stay plain text.
     return spec | {"added_tokens": [t for t in spec["added_tokens"] if not t["special"]]}, engines

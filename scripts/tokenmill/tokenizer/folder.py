@@ -14,7 +14,14 @@ import msgspec
 from tokenmill.base.errors import UsageError
 from tokenmill.tokenizer.exactness import sentencepiece_obstacle, sentencepiece_spec
 from tokenmill.tokenizer.rank_files import QWEN
-from tokenmill.tokenizer.specs import MATCHING, Spec, split_then_bytes, steps_of
+from tokenmill.tokenizer.specs import (
+    MARK_SPACES,
+    MATCHING,
+    PREPEND,
+    Spec,
+    split_then_bytes,
+    steps_of,
+)
 from tokenmill.tokenizer.vocabulary import Vocabulary, parse_settings, token_name
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
@@ -30,6 +37,9 @@ CONVERTED = {
     "vocab.json": GPT2 | QWEN2,
     "vocab.txt": BERT,
 }
+MORE_SPECIAL = "additional_special_tokens"
+METASPACE = {"type": "Metaspace", "replacement": "▁"}
+UNMARK_SPACES = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
 
 
 @dataclass
@@ -42,9 +52,8 @@ class Settings:
 
     @property
     def family(self) -> str:
-        return (
-            self.named_class.lower().removesuffix("fast").removesuffix("tokenizer").replace("_", "")
-        )
+        name = self.named_class.lower()
+        return name.removesuffix("fast").removesuffix("tokenizer").replace("_", "")
 
     def refuse(self, setting: str, cause: str, file: str) -> UsageError:
         return UsageError(
@@ -56,7 +65,8 @@ class Settings:
     def set(self, spec: Spec, key: str, value: Any, setting: str) -> None:
         if steps_of(spec.get(key)) != steps_of(value):
             spec[key] = value
-            self.changed_by += [setting] if setting not in self.changed_by else []
+            if setting not in self.changed_by:
+                self.changed_by.append(setting)
 
 
 def _read_settings(folder: Path) -> Settings:
@@ -68,14 +78,11 @@ def _read_settings(folder: Path) -> Settings:
     if (listed := config.get("added_tokens_decoder")) is None:
         # Older releases of transformers wrote these two files, and newer ones then ignore them.
         names = read("special_tokens_map.json")
-        more = [
-            *(config.get("additional_special_tokens") or []),
-            *(names.get("additional_special_tokens") or []),
-        ]
-        config |= names | {"additional_special_tokens": more}
+        more = [*(config.get(MORE_SPECIAL) or []), *(names.get(MORE_SPECIAL) or [])]
+        config |= names | {MORE_SPECIAL: more}
         listed = {id: {"content": name} for name, id in read("added_tokens.json").items()}
     named = [config.get(f"{role}_token") for role in ROLES]
-    special = set(map(token_name, [*named, *(config.get("additional_special_tokens") or [])]))
+    special = set(map(token_name, [*named, *(config.get(MORE_SPECIAL) or [])]))
     added = []
     for id, token in sorted(listed.items(), key=lambda pair: int(pair[0])):
         is_special = bool(token.get("special") or token["content"] in special)
@@ -95,17 +102,10 @@ def _llama(spec: Spec, settings: Settings) -> None:
     prefix, legacy = config.get("add_prefix_space", True), config.get("legacy") is not False
     normalizer = splitter = None
     if legacy:
-        spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-        first = [{"type": "Prepend", "prepend": "▁"}] if prefix else []
-        normalizer = {"type": "Sequence", "normalizers": [*first, spaces]}
+        steps = [PREPEND, MARK_SPACES] if prefix else [MARK_SPACES]
+        normalizer = {"type": "Sequence", "normalizers": steps}
     else:
-        scheme = "first" if prefix else "never"
-        splitter = {
-            "type": "Metaspace",
-            "replacement": "▁",
-            "prepend_scheme": scheme,
-            "split": False,
-        }
+        splitter = METASPACE | {"prepend_scheme": "first" if prefix else "never", "split": False}
     setting = "add_prefix_space" if legacy or not prefix else "legacy"
     settings.set(spec, "normalizer", normalizer, setting)
     settings.set(spec, "pre_tokenizer", splitter, setting)
@@ -116,25 +116,20 @@ def _splitting(spec: Spec, settings: Settings, main: str) -> None:
     # transformers 4 turns the prefix space off unless it is stated. Release 5's own class does not.
     keeps_own = not settings.named_class or family == "tokenizersbackend"
     prefix = config.get("add_prefix_space", None if keeps_own else False)
-    if (
-        family in LLAMA
-        and (config.get("add_prefix_space") is not None or config.get("from_slow"))
-        and any(settings.folder.glob("*.model"))
-    ):
+    converts_again = config.get("add_prefix_space") is not None or config.get("from_slow")
+    if family in LLAMA and converts_again and any(settings.folder.glob("*.model")):
         _llama(spec, settings)  # Either setting makes transformers convert the .model again.
     if family in QWEN2 and main == "vocab.json":
         settings.set(spec, "normalizer", {"type": "NFC"}, "tokenizer_class")
         settings.set(spec, "pre_tokenizer", split_then_bytes(QWEN), "tokenizer_class")
     splitter = spec.get("pre_tokenizer") or {}
     if splitter.get("type") == "ByteLevel" and prefix is not None:
-        settings.set(
-            spec, "pre_tokenizer", splitter | {"add_prefix_space": bool(prefix)}, "add_prefix_space"
-        )
+        changed = splitter | {"add_prefix_space": bool(prefix)}
+        settings.set(spec, "pre_tokenizer", changed, "add_prefix_space")
     elif config.get("add_prefix_space") is not None and family in ("t5", "bloom", "qwen2"):
-        steps = steps_of(splitter)
         has = any(
             s.get("add_prefix_space") or s.get("prepend_scheme") in ("always", "first")
-            for s in steps
+            for s in steps_of(splitter)
         )
         if has != bool(prefix) and (family != "qwen2" or main == "vocab.json"):
             raise settings.refuse("add_prefix_space", f"{main} says otherwise", main)
@@ -156,10 +151,8 @@ def _letter_case(spec: Spec, settings: Settings, main: str) -> None:
             ("handle_chinese_chars", "tokenize_chinese_chars", True),
         ):
             # The many classes that derive from BERT's apply these too, with their own defaults.
-            value = spec["normalizer"] | {
-                key: config.get(setting, usual if is_bert else normalizer[key])
-            }
-            settings.set(spec, "normalizer", value, setting)
+            value = config.get(setting, usual if is_bert else normalizer[key])
+            settings.set(spec, "normalizer", spec["normalizer"] | {key: value}, setting)
 
 
 def _added_tokens(vocabulary: Vocabulary, settings: Settings, own: list[Spec]) -> list[Spec]:
@@ -190,27 +183,17 @@ def _added_tokens(vocabulary: Vocabulary, settings: Settings, own: list[Spec]) -
 def _from_sentencepiece(vocabulary: Vocabulary, settings: Settings, in_text: bool) -> Spec | None:
     """The model as transformers converts it, or None if sentencepiece itself is to be used."""
     config, name = settings.config, vocabulary.path.name
-    marks_spaces_otherwise = config.get("legacy") is False or not config.get(
-        "add_prefix_space", True
-    )
+    marks_otherwise = config.get("legacy") is False or not config.get("add_prefix_space", True)
     # transformers puts a space first, even if the model itself does not.
     gains_prefix = settings.family in LLAMA and vocabulary.processor.normalize("a") == "a"
-    if not (in_text or marks_spaces_otherwise or gains_prefix):
+    if not (in_text or marks_otherwise or gains_prefix):
         return None
     if (spec := sentencepiece_spec(vocabulary)) is None:
         setting = "added_tokens" if in_text else "legacy or add_prefix_space"
         raise settings.refuse(setting, "the model is not BPE with byte fallback", name)
     _llama(spec, settings)
-    return spec | {
-        "decoder": {
-            "type": "Sequence",
-            "decoders": [
-                {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-                {"type": "ByteFallback"},
-                {"type": "Fuse"},
-            ],
-        }
-    }
+    decoders = [UNMARK_SPACES, {"type": "ByteFallback"}, {"type": "Fuse"}]
+    return spec | {"decoder": {"type": "Sequence", "decoders": decoders}}
 
 
 def apply_settings(vocabulary: Vocabulary) -> Vocabulary:
@@ -234,7 +217,8 @@ def apply_settings(vocabulary: Vocabulary) -> Vocabulary:
                 f"{vocabulary.path} {obstacle}. Its ids are sentencepiece's, as with "
                 "`use_fast=False`; transformers' fast tokenizer gives others for some texts"
             )
-    settings.changed_by += ["added_tokens"] if in_text else []
+    if in_text:
+        settings.changed_by.append("added_tokens")
     if spec is None or not settings.changed_by:
         extra = {token["content"]: token["id"] for token in new}
         return replace(vocabulary, extra=extra, stated=stated, notices=notices)

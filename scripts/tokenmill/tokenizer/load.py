@@ -97,20 +97,16 @@ def _with_unread_settings(plain: Vocabulary) -> Vocabulary:
         if eos and not unread and eos != (own := plain.usual_name("eos", plain.ids())):
             unread = [f"its settings name {eos!r} as EOS in place of {own!r}"]
         alone, remedy = f"{plain.path} is read alone, but in its folder", "name the folder"
-        return replace(
-            plain, notices=[f"{alone} {text}. To apply that, {remedy}" for text in unread]
-        )
+        notices = [f"{alone} {text}. To apply that, {remedy}" for text in unread]
+        return replace(plain, notices=notices)
     return plain
 
 
 def template_beside(source: str, vocabulary: Vocabulary) -> str | None:
     """transformers now saves a chat template in a file of its own. Only chats need to fetch it."""
     path = vocabulary.path.with_name(TEMPLATE)
-    if not (
-        path.exists()
-        or Path(source).expanduser().exists()
-        or "chat_template" in vocabulary.settings
-    ):
+    is_local = Path(source).expanduser().exists()
+    if not (path.exists() or is_local or "chat_template" in vocabulary.settings):
         from huggingface_hub import hf_hub_download
 
         share_certificates()

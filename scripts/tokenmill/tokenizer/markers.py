@@ -75,10 +75,8 @@ class Markers:
         The character `escape` is left out. It keeps a marker that it stands in from being found.
         """
         ids, places = self._encode(self._parts(text, escape))
-        starts, found = (
-            [match.start() for match in self.pattern.finditer(text)] if edges else [],
-            [],
-        )
+        starts = [match.start() for match in self.pattern.finditer(text)] if edges else []
+        found = []
         for number, edge in enumerate(edges or ()):
             # No token reaches across a marker, so only the text since the last one is done again.
             marker = int(np.searchsorted(starts, edge)) - 1

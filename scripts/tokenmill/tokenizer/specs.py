@@ -12,6 +12,9 @@ USUAL_NAMES = {
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 MATCHING = ("single_word", "lstrip", "rstrip", "normalized")  # How an added token is found in text.
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+# The normalizers with which SentencePiece's models mark the start of a text, and its spaces.
+PREPEND = {"type": "Prepend", "prepend": "▁"}
+MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 
 
 def _decoded(data: Any, but: tuple[str, ...]) -> Spec:
@@ -43,12 +46,8 @@ def steps_of(component: Spec | None) -> list[Spec]:
 
 def split_then_bytes(pattern: str) -> Spec:
     """The pre-tokenizer of byte-level BPE with a split pattern of its own."""
-    split = {
-        "type": "Split",
-        "pattern": {"Regex": pattern},
-        "behavior": "Isolated",
-        "invert": False,
-    }
+    regex = {"Regex": pattern}
+    split = {"type": "Split", "pattern": regex, "behavior": "Isolated", "invert": False}
     return {"type": "Sequence", "pretokenizers": [split, BYTE_LEVEL | {"use_regex": False}]}
 
 

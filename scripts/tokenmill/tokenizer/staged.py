@@ -16,14 +16,13 @@ CLASSES = {
 
 def _as_config(settings: dict[str, Any]) -> bytes:
     """special_tokens_map.json gives tokens as objects, which transformers refuses in a config."""
-    plain = {
-        key: token_name(v)
-        for key, v in settings.items()
-        if key.endswith("_token") and isinstance(v, dict)
-    }
-    if isinstance(more := settings.get("additional_special_tokens"), list):
-        settings = settings | {"additional_special_tokens": list(map(token_name, more))}
-    return json.dumps(settings | plain, indent=1).encode()
+    plain = dict(settings)
+    for key, value in settings.items():
+        if key.endswith("_token") and isinstance(value, dict):
+            plain[key] = token_name(value)
+        elif key == "additional_special_tokens" and isinstance(value, list):
+            plain[key] = list(map(token_name, value))
+    return json.dumps(plain, indent=1).encode()
 
 
 def frozen_files(vocabulary: Vocabulary) -> dict[str, bytes]:

@@ -107,10 +107,6 @@ class Vocabulary:
         return msgspec.json.decode(self.files[self.main], type=_Added).added_tokens
 
     @property
-    def added_tokens(self) -> list[str]:
-        return [token["content"] for token in self.added]
-
-    @property
     def matched_tokens(self) -> set[str]:
         """The added tokens that a text can yield."""
         return {token["content"] for token in self.added if not token.get("special")}
