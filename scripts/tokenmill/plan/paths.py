@@ -9,10 +9,46 @@ from tokenmill.base.files import Stored
 from tokenmill.config.model import Config
 
 
+class _Place:
+    """A fixed path under the run's folder. A `shared` one is under the results, for all runs."""
+
+    def __init__(self, path: str, shared: bool = False) -> None:
+        self.path, self.shared = path, shared
+
+    def __get__(self, paths: "Paths", owner: type) -> Path:
+        return Path(paths.results, "" if self.shared else paths.name, self.path)
+
+
 class Paths(Struct):
     name: str
     results: str
     logs: str
+
+    # No run's name can start with an underscore or a dot.
+    shards = _Place("_shards", shared=True)
+    tokenizers = _Place("_tokenizers", shared=True)
+    head_lock = _Place(".lock", shared=True)
+    # Holds the name of the last run's SLURM jobs, until that run has ended well.
+    slurm_run = _Place(".slurm-run", shared=True)
+
+    last_plan = _Place("plan.json")
+    sample = _Place("sample")
+    fates = _Place("sample/fates.npy")
+    near_duplicates = _Place("sample/near_duplicates.npy")
+    # With `continue_from`, each document's mark from the past text that it is a copy of.
+    inherited = _Place("sample/past/inherited.npy")
+    bundle = _Place("bundle")
+    bundles = _Place("bundles")
+    divergence = _Place("divergence.json")
+    holdouts = _Place("holdouts.json")
+    # The hashes of blocked texts, each with that of the entry that blocks it.
+    blocked = _Place("blocked-v1.npy")
+    text = _Place("text")
+    quantiles = _Place("quantiles.json")
+    summary = _Place("summary.json")
+    report = _Place("report.html")
+    bad_records = _Place("bad_records.tsv")
+    outcome = _Place("outcome.txt")  # The text that the head prints last.
 
     @classmethod
     def of(cls, config: Config) -> "Paths":
@@ -22,91 +58,6 @@ class Paths(Struct):
     @property
     def run(self) -> Path:
         return Path(self.results, self.name)
-
-    @property
-    def shards(self) -> Path:
-        """Runs in one folder share shards. No run's name can start with an underscore."""
-        return Path(self.results, "_shards")
-
-    @property
-    def tokenizers(self) -> Path:
-        return Path(self.results, "_tokenizers")
-
-    @property
-    def head_lock(self) -> Path:
-        return Path(self.results, ".lock")
-
-    @property
-    def last_plan(self) -> Path:
-        return self.run / "plan.json"
-
-    @property
-    def sample(self) -> Path:
-        return self.run / "sample"
-
-    @property
-    def fates(self) -> Path:
-        return self.sample / "fates.npy"
-
-    @property
-    def near_duplicates(self) -> Path:
-        return self.sample / "near_duplicates.npy"
-
-    @property
-    def inherited(self) -> Path:
-        """With `continue_from`, each document's mark from the past text that it is a copy of."""
-        return self.sample / "past" / "inherited.npy"
-
-    @property
-    def bundle(self) -> Path:
-        return self.run / "bundle"
-
-    @property
-    def bundles(self) -> Path:
-        return self.run / "bundles"
-
-    @property
-    def divergence(self) -> Path:
-        return self.run / "divergence.json"
-
-    @property
-    def holdouts(self) -> Path:
-        return self.run / "holdouts.json"
-
-    @property
-    def blocked(self) -> Path:
-        """The hashes of blocked texts, each with that of the entry that blocks it."""
-        return self.run / "blocked-v1.npy"
-
-    @property
-    def text(self) -> Path:
-        return self.run / "text"
-
-    @property
-    def quantiles(self) -> Path:
-        return self.run / "quantiles.json"
-
-    @property
-    def summary(self) -> Path:
-        return self.run / "summary.json"
-
-    @property
-    def report(self) -> Path:
-        return self.run / "report.html"
-
-    @property
-    def bad_records(self) -> Path:
-        return self.run / "bad_records.tsv"
-
-    @property
-    def slurm_run(self) -> Path:
-        """Holds the name of the last run's SLURM jobs, until that run has ended well."""
-        return Path(self.results, ".slurm-run")
-
-    @property
-    def outcome(self) -> Path:
-        """The text that the head prints last."""
-        return self.run / "outcome.txt"
 
     def passed(self, kind: str) -> Path:
         """The folder of a pass's files, which is deleted once the next pass has read them."""
@@ -122,9 +73,6 @@ class Paths(Struct):
         """Where a shard of a record is now. The results may have moved since it was checked."""
         return self.shards.joinpath(*Path(recorded).parts[-3:])
 
-    def shard_log(self, shard: str) -> Path:
-        return Path(self.logs, "tokenize", f"{shard}.log")
-
     def marker(self, step: str) -> Path:
         return Path(f"{self.results}/{self.name}/steps/{step}.json")
 
@@ -138,8 +86,8 @@ class Paths(Struct):
         return self.marker(step).with_suffix(".doubt")
 
     def log(self, step: str) -> Path:
-        if step.startswith("tokenize/"):
-            return self.shard_log(step.removeprefix("tokenize/"))
+        if step.startswith("tokenize/"):  # Runs share a shard's log, as they do the shard.
+            return Path(self.logs, f"{step}.log")
         return Path(self.logs, self.name, f"{step}.log")
 
     def progress(self, step: str) -> Path:

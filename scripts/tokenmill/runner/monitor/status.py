@@ -1,7 +1,7 @@
 """`tokenmill status`: the state of each shard, step and node, and why any of them failed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -49,10 +49,10 @@ class Entry:
 
 @dataclass
 class Status:
-    shards: list[Entry] = field(default_factory=list)
-    steps: list[Entry] = field(default_factory=list)
-    nodes: list[Entry] = field(default_factory=list)
-    tokens: int = 0  # In the shards that are done.
+    shards: list[Entry]
+    steps: list[Entry]
+    nodes: list[Entry]
+    tokens: int  # In the shards that are done.
 
 
 class Inspector:
@@ -108,40 +108,37 @@ class Inspector:
                 return False
         return log.job in self._jobs if log.job else is_held(self.plan.paths.head_lock)
 
-    def unfinished(self, name: str, step: str, path: Path, target: Path | str) -> Entry:
-        entry = self._by_log(name, step, path, target)
+    def unfinished(self, name: str, step: str, target: str, path: Path | None = None) -> Entry:
+        """The entry of a step that is not done. `path` is its log, if not the usual one."""
+        entry = self._by_log(name, step, path or self.plan.paths.log(step), target)
         was_killed = (entry.cause or "").startswith(KILLED)
-        if (shared := self.last_job.get(step)) and (
-            was_killed or entry.cause in (None, self._why_stale(step))
-        ):
+        shared = self.last_job.get(step)
+        if shared and (was_killed or entry.cause in (None, self._why_stale(step))):
             log, place = self._shared_log(shared), str(self.plan.paths.log(shared))
             if log.unfinished and not log.error and self._is_running(log):
-                entry = Entry(
-                    name, "running", f"it waits in process {log.pid} on {log.host}", place
-                )
+                cause = f"it waits in process {log.pid} on {log.host}"
+                entry = Entry(name, "running", cause, place)
             elif log.error and (was_killed or not log.host):  # SLURM ended or refused it.
-                entry = Entry(name, "failed", log.error, place, str(target))
+                entry = Entry(name, "failed", log.error, place, target)
         entry.job = (self.last_job if entry.state == "running" else self.next_job).get(step)
         return entry
 
-    def _by_log(self, name: str, step: str, path: Path, target: Path | str) -> Entry:
-        log = read_log(path)
+    def _by_log(self, name: str, step: str, path: Path, target: str) -> Entry:
+        log, job = read_log(path), self._queued(step)
         # The log may still be that of an earlier attempt.
-        if (job := self._queued(step)) and not (
-            log.error and log.job == job.id and step in self.last_job
-        ):
+        if job and not (log.error and log.job == job.id and step in self.last_job):
             where = f"SLURM job {job.id} is {job.state.lower()}"
             return Entry(name, "running", where, str(path) if log.job == job.id else None)
         settings = self.plan.steps.get(step)
         if log.error and settings and self.last_settings.get(step, settings) != settings:
-            return Entry(name, "missing", "it failed with other settings", target=str(target))
+            return Entry(name, "missing", "it failed with other settings", target=target)
         if log.error:
-            return Entry(name, "failed", log.error, str(path), str(target))
+            return Entry(name, "failed", log.error, str(path), target)
         if not log.unfinished:
-            return Entry(name, "missing", self._why_stale(step), target=str(target))
+            return Entry(name, "missing", self._why_stale(step), target=target)
         if self._is_running(log):
             return Entry(name, "running", f"process {log.pid} on {log.host}", str(path))
-        return Entry(name, "failed", _killed(log), str(path), str(target))
+        return Entry(name, "failed", _killed(log), str(path), target)
 
     def _differs(self, path: Path, receipt: ReceiptHeader, verify: bool) -> bool:
         """Only a shard that was written to since its check, or its receipt, is read again."""
@@ -152,29 +149,26 @@ class Inspector:
             doubted = not scanned.untouched()
         else:
             doubted = status.st_mtime_ns > receipt_path(path).stat().st_mtime_ns
-        if not (verify or doubted):
-            return False
-        return checksum(path) != receipt.checksum
+        return (verify or doubted) and checksum(path) != receipt.checksum
 
     def shard(self, shard: str, verify: bool) -> Entry:
         paths = self.plan.paths
         path, download = paths.shard(shard), self.plan.shards[shard].download
-        name = str(path)
-        if self.survey.is_current(f"tokenize/{shard}"):
+        name, step = str(path), f"tokenize/{shard}"
+        if self.survey.is_current(step):
             receipt = read_record(receipt_path(path), ReceiptHeader)
             if self._differs(path, receipt, verify):
                 cause = "its bytes differ from its receipt"
-                return Entry(name, "corrupt", cause, str(paths.shard_log(shard)), name)
+                return Entry(name, "corrupt", cause, str(paths.log(step)), name)
             self.tokens += receipt.tokens
             return Entry(name, "done")
-        entry = self.unfinished(name, f"tokenize/{shard}", paths.shard_log(shard), path)
+        entry = self.unfinished(name, step, target=name)
         if entry.state == "missing" and set_aside_path(path).exists():
             problem = self.problems.get(path, "it was damaged").removeprefix(f"{name}: ")
             cause = f"the check set it aside: {problem}"
             return Entry(name, "corrupt", cause, str(paths.log("check")), name)
         if entry.state == "missing" and download:
-            step = f"download/{download}"
-            fetching = self.unfinished(name, step, paths.log(step), path)
+            fetching = self.unfinished(name, f"download/{download}", target=name)
             return entry if fetching.state == "missing" else fetching
         return entry
 
@@ -190,7 +184,7 @@ class Inspector:
                 if need not in seen and (kind := split_step(need)[0]).disposable:
                     seen.add(need)
                     yield from () if kind.shared_as else entries(need)
-            yield self.unfinished(step, step, paths.log(step), paths.marker(step))
+            yield self.unfinished(step, step, str(paths.marker(step)))
 
         for step in steps_through(self.plan, TARGETS[-1]):
             yield from entries(step)
@@ -214,7 +208,7 @@ class Inspector:
         paths, step = self.plan.paths, f"publish/{ANY_TOKEN}/nodes/{name}"
         pinned = self.plan.config.publish and self.plan.config.publish.nodes and name != HOST
         target = str(paths.marker(step)) if pinned else "publish"
-        entry = self.unfinished(name, f"stage/{name}", log or paths.log(step), target)
+        entry = self.unfinished(name, f"stage/{name}", target, log or paths.log(step))
         if entry.state == "running" or result is None:
             return entry
         if result.error:
@@ -233,5 +227,5 @@ def inspect(plan: Plan, last_settings: Mapping[str, str], verify: bool) -> Statu
     steps = list(inspector.steps(any(shard.state == "corrupt" for shard in shards)))
     if plan.config.tokenizer.train and not plan.tokenizer.path.exists():
         name = "train_tokenizer"
-        steps.insert(0, inspector.unfinished(name, name, plan.paths.log(name), plan.tokenizer.path))
+        steps.insert(0, inspector.unfinished(name, name, str(plan.tokenizer.path)))
     return Status(shards, steps, inspector.nodes(steps[-1].state == "done"), inspector.tokens)
