@@ -9,7 +9,7 @@ from tokenmill.base.sections import listed
 from tokenmill.base.slurm import expand_hostlist
 from tokenmill.base.web import is_http
 from tokenmill.config.composing import EDITS
-from tokenmill.config.curation import FUNCTION, check_curation
+from tokenmill.config.curation import check_curation, names_function
 from tokenmill.config.exports import EXPORTS
 from tokenmill.config.groups import CLUSTER_SIZE, source_in
 from tokenmill.config.model import Config, Reading, Source
@@ -38,11 +38,8 @@ def configure_trainers(config: Config) -> list[Configured]:
 
 def mixed_on_disk(config: Config, trainers: Iterable[Configured]) -> list[str]:
     """The outputs that are read without weights, so that the sources' sizes in them are the mix."""
-    unweighted = [trainer.name for trainer in trainers if not trainer.demand.reads_weights]
-    return [
-        *(f"export.{name}" for name in config.exports),
-        *(f"trainers.{name}" for name in unweighted),
-    ]
+    unweighted = [f"trainers.{each.name}" for each in trainers if not each.demand.reads_weights]
+    return [f"export.{name}" for name in config.exports] + unweighted
 
 
 def unmasked_exports(config: Config) -> list[str]:
@@ -50,7 +47,7 @@ def unmasked_exports(config: Config) -> list[str]:
     return [name for name in config.exports if not EXPORTS[name].marks_padding]
 
 
-def check_reading(reading: Reading) -> None:
+def _check_reading(reading: Reading) -> None:
     check_encoding(reading.encoding)
     require(
         not reading.separator or reading.document in (None, "file"),
@@ -81,7 +78,7 @@ def _check_tokenized(config: Config, source: Source) -> None:
 def _check_composition(config: Config, source: Source) -> None:
     for name in listed(source.edit):
         require(
-            name in EDITS or (FUNCTION.fullmatch(name) and ".py:" not in name),
+            name in EDITS or names_function(name),
             f"edit: {name!r} is neither {' nor '.join(EDITS)}, nor MODULE:FUNCTION. For edits.py, "
             'write such as "edits:clean".',
         )
@@ -128,16 +125,10 @@ def _check_groups(config: Config, source: Source) -> None:
 
 
 def _check_source(config: Config, name: str, source: Source) -> None:
-    ways = [
-        source.preset,
-        source.hub,
-        source.url_list,
-        source.files and not source.hub,
-        source.tokenized,
-    ]
-    require(
-        sum(map(bool, ways)) == 1, "give exactly one of files, preset, hub, url_list and tokenized."
-    )
+    # A hub data set may have `files` too, which then choose among its own.
+    ways = source.preset, source.hub or source.files, source.url_list, source.tokenized
+    given = [way for way in ways if way]
+    require(len(given) == 1, "give exactly one of files, preset, hub, url_list and tokenized.")
     require(
         not source.config or source.hub or source.files,
         "`config` belongs to a `hub` data set, or a clone of one. Remove it.",
@@ -147,7 +138,7 @@ def _check_source(config: Config, name: str, source: Source) -> None:
         "a hub data set takes `files`, or `config` and `split`, not both.",
     )
     require(not source.mirror or is_http(source.mirror), "`mirror` must be an http(s) URL.")
-    check_reading(source)
+    _check_reading(source)
     require(
         source.weight is not None or not any(other.weight for other in config.sources.values()),
         f"other sources have a weight, but {name} has none. Give all a weight, or none.",
@@ -240,10 +231,8 @@ def check_config(config: Config) -> None:
     )
     if config.order:
         _check_order(config, config.order)
-    require(
-        sample.decontaminate is None or sample.decontaminate.files,
-        "sample.decontaminate needs `files`.",
-    )
+    if sample.decontaminate:
+        require(sample.decontaminate.files, "sample.decontaminate needs `files`.")
     weights = [source.weight for source in config.sources.values() if source.weight != 0]
     require(weights, "every source has weight 0, so nothing is trained on. Raise one.")
     weighted = len(weights) > 1 and any(weights)
@@ -257,7 +246,7 @@ def check_config(config: Config) -> None:
         with about(f"sources.{name}"):
             _check_source(config, name, source)
     with about("sample.decontaminate"):
-        check_reading(sample.decontaminate or Reading())
+        _check_reading(sample.decontaminate or Reading())
     with about("publish.nodes"):
         for hostlist in listed(config.publish and config.publish.nodes):
             expand_hostlist(hostlist)

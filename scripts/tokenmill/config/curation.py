@@ -64,6 +64,11 @@ def filter_limits(filters: Filters) -> list[tuple[str, Criterion, float]]:
     ]
 
 
+def names_function(name: str) -> bool:
+    """Whether `name` is MODULE:FUNCTION, and not the likely mistake FILE.py:FUNCTION."""
+    return bool(FUNCTION.fullmatch(name)) and ".py:" not in name
+
+
 def _check_condition(condition: Condition) -> None:
     low, high = condition.min, condition.max
     require(condition != Condition(), "it needs one of min, max, in and not_in.")
@@ -100,9 +105,7 @@ def check_curation(keep: dict[str, Condition], filters: Filters, annotate: list[
             require(limit == limit, f"filters.{name}.{setting} is NaN. Give a number, or null.")
     for name in annotate:
         require(
-            name == "language"
-            or name in FILTERS
-            or (FUNCTION.fullmatch(name) and ".py:" not in name),
+            name == "language" or name in FILTERS or names_function(name),
             f"annotate: {name!r} is neither `language`, nor a filter, nor MODULE:FUNCTION. For "
             'scores.py, write such as "scores:toxicity".',
         )

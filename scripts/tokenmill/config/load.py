@@ -66,6 +66,16 @@ def _options(kind: inspect.Type) -> list[inspect.Type]:
     return [kind, *_options(kind.type)] if isinstance(kind, inspect.Metadata) else [kind]
 
 
+def _named_sections(data: Mapping[str, Any], kind: inspect.StructType, place: str) -> Any:
+    """Sections under names that the user chose. Those of sources and trainers name folders."""
+    for name in data:
+        if "." not in place and not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
+            raise UsageError(
+                f"{place}: {name!r} cannot name a folder. Use quoted letters, digits and ._-"
+            )
+    return {name: _convert(each or {}, kind, f"{place}.{name}") for name, each in data.items()}
+
+
 def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
     """Convert section by section, so that an error can name its whole key."""
     options = _options(kind)
@@ -83,26 +93,11 @@ def _convert(value: Any, kind: inspect.Type, place: str) -> Any:
                 example = f"{{{option.fields[0].name}: ...}}"
                 raise UsageError(f"{place} takes settings, such as {example}. See docs/config.md.")
             return _section(value, option, place)
-        if isinstance(option, inspect.DictType) and isinstance(
-            option.value_type, inspect.StructType
-        ):
-            names_folders = "." not in place and isinstance(value, Mapping)
-            for name in value if names_folders else ():
-                if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
-                    raise UsageError(
-                        f"{place}: {name!r} cannot name a folder. Use quoted letters, "
-                        "digits and ._-"
-                    )
-            if isinstance(value, Mapping):
-                return {
-                    k: _convert(v or {}, option.value_type, f"{place}.{k}")
-                    for k, v in value.items()
-                }
-        if isinstance(option, inspect.DictType) and place.endswith(".upsample"):
-            pairs = value.items() if isinstance(value, Mapping) else ()
-            return {
-                as_text(key): rate for key, rate in pairs
-            } or value  # YAML reads `2:` as a number.
+        if isinstance(option, inspect.DictType) and isinstance(value, Mapping):
+            if isinstance(option.value_type, inspect.StructType):
+                return _named_sections(value, option.value_type, place)
+            if place.endswith(".upsample"):  # YAML reads the key `2:` as a number.
+                return {as_text(key): rate for key, rate in value.items()}
         if isinstance(option, inspect.ListType) and isinstance(value, list):
             if isinstance(option.item_type, inspect.StructType | inspect.Metadata):
                 return [_convert(v, option.item_type, f"{place}[{n}]") for n, v in enumerate(value)]
@@ -149,17 +144,14 @@ def _section(data: Mapping[str, Any], kind: inspect.StructType, place: str) -> A
         return msgspec.convert(values, kind.cls, strict=False)
     except msgspec.ValidationError as error:
         cause, _, at = str(error).partition(" - at `$.")
-        cause = cause.replace("Object missing required field", "it needs").replace(
-            "`object", "`mapping"
-        )
+        cause = cause.replace("Object missing required field", "it needs")
+        cause = cause.replace("`object", "`mapping")
         where = (lead + at.rstrip("`")).rstrip(".") or "the config"
         raise UsageError(f"{where}: {cause[0].lower()}{cause[1:]}. See docs/config.md.") from None
 
 
 def parse_config(data: Mapping[str, Any]) -> Config:
-    kind = inspect.type_info(Config)
-    assert isinstance(kind, inspect.StructType)
-    config: Config = _section(data, kind, "")
+    config: Config = _section(data, cast(inspect.StructType, inspect.type_info(Config)), "")
     check_config(config)
     # The earliest of some duplicates wins, and a source that only validates must keep its texts.
     config.sources = dict(sorted(config.sources.items(), key=lambda pair: pair[1].weight != 0))
@@ -170,11 +162,8 @@ def default_config_file() -> Path:
     local = Path("config/config.yaml")
     others = [local.with_suffix(".yml")]
     if not local.exists():
-        others = [
-            *Path().glob("*.[yY]*[lL]*"),
-            *Path().glob("[cC]onfig*/*"),
-            *Path().glob("config*"),
-        ]
+        patterns = "*.[yY]*[lL]*", "[cC]onfig*/*", "config*"
+        others = [path for pattern in patterns for path in Path().glob(pattern)]
     for path in sorted(path for path in others if path.is_file()):
         with path.open("rb") as file:
             if re.search(rb"\bsources\W*:", file.read(1 << 20)):

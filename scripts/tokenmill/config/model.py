@@ -231,11 +231,7 @@ class Config(Section, kw_only=True):
     @property
     def exports(self) -> dict[str, object]:
         """The exports that are asked for, each with its settings."""
-        return {
-            name: value
-            for name, value in structs.asdict(self.export).items()
-            if value and name in EXPORTS
-        }
+        return {name: value for name in EXPORTS if (value := getattr(self.export, name))}
 
     def max_epochs_of(self, source: str) -> float:
         return self.sources[source].max_epochs or self.sample.max_epochs

@@ -36,13 +36,11 @@ def counts_clusters(config: Config, source: str, column: str) -> bool:
 
 
 def uses_clusters(config: Config) -> bool:
-    columns = (
-        (name, column) for name, source in config.sources.items() for column in source.group_by
-    )
-    return any(counts_clusters(config, name, column) for name, column in columns)
+    grouped = (name for name, source in config.sources.items() if CLUSTER_SIZE in source.group_by)
+    return any(counts_clusters(config, name, CLUSTER_SIZE) for name in grouped)
 
 
-def plan_attributes(config: Config, name: str, signed: bool = False) -> list[Attribute]:
+def plan_attributes(config: Config, name: str, signed: bool) -> list[Attribute]:
     """Computed ones come first, since their columns hide a record's fields of the same names.
 
     With `signed`, there are signatures even if the config asks for no near-duplicates.

@@ -5,7 +5,7 @@ import os
 from importlib.metadata import version
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from tokenmill.base.errors import Problems, UsageError, about
 from tokenmill.base.files import digest
@@ -92,9 +92,7 @@ def _resolve_all(
     config: Config, paths: Paths, trainers: list[Configured]
 ) -> tuple[dict[str, Resolved], list[InputFile]]:
     """Each source's files, and the evaluation files."""
-    own_folders = {
-        os.path.realpath(folder) for folder in (paths.results, paths.logs, config.download.dir)
-    }
+    own_folders = set(map(os.path.realpath, (paths.results, paths.logs, config.download.dir)))
     shares = weight_shares(config) or dict.fromkeys(trained_sources(config), 1.0)
     wanted = tokens_wanted(config, trainers, shares) or {}
     trained_share = 1 - sum(config.sample.holdout.fractions.values())
@@ -130,14 +128,14 @@ def _shard_key(
     language = config.tokenizer.language if config.tokenizer.unit == "sentence" else None
     # With no bad record allowed, the size limit can fail a shard but never change one.
     if not source.max_bad_records:
-        options = msgspec.structs.replace(options, max_record_size=MAX_RECORD_SIZE)
+        options = replace(options, max_record_size=MAX_RECORD_SIZE)
     # Nearly every file reads the same either way. The receipt of one that does not says so.
     if options.encoding == "utf-8":
-        options = msgspec.structs.replace(options, encoding=None)
-    options = msgspec.structs.replace(options, trusts_quotes=False, trusts_marks=False)
+        options = replace(options, encoding=None)
+    options = replace(options, trusts_quotes=False, trusts_marks=False)
     # Defaults are left out, so that a release with a new option keeps every key.
-    usual, given = map(msgspec.structs.asdict, (ReadOptions(), options))
-    changed = {name: value for name, value in given.items() if value != usual[name]}
+    usual = asdict(ReadOptions())
+    changed = {name: value for name, value in asdict(options).items() if value != usual[name]}
     settings = language, config.tokenizer.engine, config.shards.dtype
     changed |= {"tokenized": True} if source.tokenized else {}
     changed |= {"composition": composition} if composition != Composition() else {}

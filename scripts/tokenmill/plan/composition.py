@@ -18,9 +18,8 @@ ENDS_AT_EOS = ("--reset-attention-mask", "--reset-position-ids")
 
 
 def _own_template(source: str, tokenizer: DataTokenizer) -> str:
-    stated = template_beside(source, tokenizer.vocabulary) or tokenizer.vocabulary.settings.get(
-        "chat_template"
-    )
+    vocabulary = tokenizer.vocabulary
+    stated = template_beside(source, vocabulary) or vocabulary.settings.get("chat_template")
     if isinstance(stated, list):
         stated = {entry.get("name"): entry.get("template") for entry in stated}.get("default")
     require(
@@ -41,9 +40,8 @@ def _try_out(config: Config, chat: ChatPlan, tokenizer: DataTokenizer) -> None:
         raise UsageError(f"its template, line {error.lineno}: {error.message}. Mend it.") from None
     with suppress(BadChat):  # It may insist on a system prompt. The records will tell.
         text, eos = template.render(PROBE, False).text, tokenizer.name_of(tokenizer.special.eos)
-        for name, settings in (
-            config.trainers.items() if eos and eos in text.rpartition("Hi.")[0] else ()
-        ):
+        ends_turns_with_eos = eos and eos in text.rpartition("Hi.")[0]
+        for name, settings in config.trainers.items() if ends_turns_with_eos else ():
             require(
                 not any(flag in str(settings.args) for flag in ENDS_AT_EOS),
                 f"its template ends turns with the EOS, {eos}, and the flags of trainers.{name} "

@@ -20,10 +20,7 @@ class GroupMix:
 
     def _named(self, pattern: str, place: str) -> Array:
         if not (found := np.array([names_group(pattern, name) for name in self.names])).any():
-            sizes = (
-                f"{name} ({tokens:,.0f})"
-                for name, tokens in zip(self.names, self.tokens, strict=True)
-            )
+            sizes = map("{} ({:,.0f})".format, self.names, self.tokens)
             raise TokenmillError(
                 f"{place}: no group is named {pattern!r}. Those that have training tokens are "
                 f"{name_some(sizes, 30)}."

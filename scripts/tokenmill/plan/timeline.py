@@ -46,9 +46,8 @@ def _phases(config: Config, settings: OrderSettings) -> Iterator[Phase]:
         for pattern, share in patterns.items():
             mix[source_in(pattern)] += share
         name, packing = phase.name or f"phase-{number}", phase.packing or settings.packing
-        yield Phase(
-            name, start, stop, length, packing, mix, patterns=UNSET if patterns == mix else patterns
-        )
+        stated = UNSET if patterns == mix else patterns
+        yield Phase(name, start, stop, length, packing, mix, patterns=stated)
         start = stop
 
 

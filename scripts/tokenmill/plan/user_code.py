@@ -54,11 +54,8 @@ def code_checksum(module: str) -> str:
     while waiting:
         parts = (wanted := waiting.pop()).split(".")
         for count, path in enumerate(_files_of(wanted), 1):
-            if (
-                (name := ".".join(parts[:count])) not in found
-                and path
-                and _is_users_own(name, path)
-            ):
+            name = ".".join(parts[:count])
+            if name not in found and path and _is_users_own(name, path):
                 found[name] = path
                 waiting += _imported_by(name, path)
     checksums = {name: checksum(path) for name, path in found.items()}
