@@ -237,10 +237,8 @@ R = TypeVar("R", bound=Record)
 
 @cache
 def _newest_format(kind: type[Record]) -> int:
-    defaults = zip(
-        reversed(kind.__struct_fields__), reversed(kind.__struct_defaults__), strict=False
-    )
-    return int(dict(defaults)["format"])
+    names, defaults = kind.__struct_fields__, kind.__struct_defaults__
+    return int(defaults[names.index("format") - len(names)])  # They are those of the last fields.
 
 
 def read_record(path: Path, kind: type[R]) -> R:

@@ -123,14 +123,6 @@ def _acquire(path: Path, me: str, waiting_for: str | None) -> None:
         time.sleep(min(0.5, 0.02 + (now - began) / 20))
 
 
-class LostLock(Interrupted):
-    def __init__(self, path: Path) -> None:
-        super().__init__(
-            f"another process took over the lock {path} while this one was frozen or cut off, so "
-            "this one's work is discarded. Run the same command again."
-        )
-
-
 @contextmanager
 def _heartbeat(path: Path, owner: str) -> Iterator[None]:
     program, pid = Path(__file__).with_name("heartbeat.py"), os.getpid()
@@ -149,7 +141,7 @@ def _heartbeat(path: Path, owner: str) -> Iterator[None]:
             heart.communicate()
 
 
-def owner_of(path: Path) -> str | None:
+def _owner_of(path: Path) -> str | None:
     holder = _holder(path)
     return holder[0] if holder else None
 
@@ -164,8 +156,11 @@ def exclusive(path: Path, waiting_for: str | None = None) -> Iterator[None]:
 
     def require_ownership() -> None:
         # Another thread may ask just as the lock is released, and a forked child long after.
-        if owner_of(path) != me and not released and os.getpid() == pid:
-            raise LostLock(path)
+        if _owner_of(path) != me and not released and os.getpid() == pid:
+            raise Interrupted(
+                f"another process took over the lock {path} while this one was frozen or cut off, "
+                "so this one's work is discarded. Run the same command again."
+            )
 
     _acquire(path, me, waiting_for)
     try:
@@ -173,7 +168,7 @@ def exclusive(path: Path, waiting_for: str | None = None) -> Iterator[None]:
             yield
     finally:
         released = True
-        if os.getpid() == pid and owner_of(path) == me:
+        if os.getpid() == pid and _owner_of(path) == me:
             path.unlink(missing_ok=True)
 
 

@@ -106,9 +106,8 @@ def node_states(partition: str | None) -> dict[str, Node]:
     fields = [row.split() for row in rows]
     nodes = {name: Node(state, []) for name, state, *_ in fields}
     # A partition that is up comes before one that is not, and the default one before the others.
-    for name, _, holder, *_ in sorted(
-        fields, key=lambda f: (f[3:] not in ([], ["up"]), f[2][-1] != "*")
-    ):
+    fields.sort(key=lambda f: (f[3:] not in ([], ["up"]), not f[2].endswith("*")))
+    for name, _, holder, *_ in fields:
         nodes[name].partitions.append(holder.rstrip("*"))
     return nodes
 

@@ -111,21 +111,19 @@ def _hub_headers(url: str) -> dict[str, str]:
 
 
 def _asked_wait(status: int, headers: Mapping[str, str]) -> float | None:
+    from email.utils import parsedate_to_datetime
+
     # The hub states its quota on every reply, but only a 429 means that it has run out.
     reset = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
     if reset and status == 429:
         return float(reset[1])
-    value = headers.get("Retry-After", "")
+    value = headers.get("Retry-After", "")  # Seconds, or a date.
     try:
-        return float(value) if value.isdigit() else _seconds_until(value)
+        if value.isdigit():
+            return float(value)
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
     except ValueError:
         return None
-
-
-def _seconds_until(date: str) -> float:
-    from email.utils import parsedate_to_datetime
-
-    return max(0.0, parsedate_to_datetime(date).timestamp() - time.time())
 
 
 def send(

@@ -90,9 +90,8 @@ def run_mixed_job(plan: Plan, job: str, threads: int) -> None:
     from tokenmill.steps.waves import among, steps_left, waves_of
 
     graph, failed, skipped = among(plan, plan.shared[job]), dict[str, str](), set[str]()
-    ended = plan.paths.marker(job).with_suffix(
-        ".txt"
-    )  # The steps that an earlier attempt got through.
+    # This file lists the steps that an earlier attempt got through.
+    ended = plan.paths.marker(job).with_suffix(".txt")
     ended.parent.mkdir(parents=True, exist_ok=True)
     if plan.forced and ended.exists():
         plan.forced &= {*graph} - {*ended.read_text().splitlines()}

@@ -16,27 +16,24 @@ DONE, FAILED = b"+", b"-"
 DIED = "its process was killed, as for lack of memory. Raise `mem_mb`, or run it again."
 
 
-def _attempt(work: Callable[[], None], log: Path) -> bytes:
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("w") as file:
-        os.dup2(file.fileno(), sys.stderr.fileno())
-    try:
-        work()
-    except SystemExit:  # Its message is in the log.
-        return FAILED
-    except Exception:
-        traceback.print_exc()
-        return FAILED
-    return DONE
-
-
 def run_each(logs: dict[str, Path], work: Callable[[str], None], processes: int) -> dict[str, str]:
     """Call `work` for each step, with its messages in its own log. Returns why any failed."""
     waiting, failed = deque(logs), dict[str, str]()
     busy: dict[Worker, str] = {}
 
-    def attempt(step: bytes) -> bytes:
-        return _attempt(lambda: work(step.decode()), logs[step.decode()])
+    def attempt(message: bytes) -> bytes:
+        step = message.decode()
+        logs[step].parent.mkdir(parents=True, exist_ok=True)
+        with logs[step].open("w") as file:
+            os.dup2(file.fileno(), sys.stderr.fileno())
+        try:
+            work(step)
+        except SystemExit:  # Its message is in the log.
+            return FAILED
+        except Exception:
+            traceback.print_exc()
+            return FAILED
+        return DONE
 
     def start(worker: Worker) -> None:
         busy[worker] = waiting.popleft()

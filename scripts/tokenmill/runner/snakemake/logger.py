@@ -61,11 +61,10 @@ class LogHandler(LogHandlerBase):
     def _catch_up(self) -> None:
         """Snakemake hands records to plugins through a queue. This waits until it is empty."""
         arrived = threading.Event()
+        marker = logging.makeLogRecord({"levelno": logging.INFO, "arrived": arrived})
         for handler in logger.handlers:
             if isinstance(handler, QueueHandler):
-                handler.enqueue(
-                    logging.makeLogRecord({"levelno": logging.INFO, "arrived": arrived})
-                )
+                handler.enqueue(marker)
                 arrived.wait(10)
 
     def _release(self) -> None:
@@ -117,18 +116,16 @@ class LogHandler(LogHandlerBase):
             self._show(event, record)
 
     def _show(self, event: LogEvent | None, record: logging.LogRecord) -> None:
-        origin, is_warning = (
-            getattr(record, "exception", record.module),
-            record.levelno >= logging.WARNING,
-        )
-        self.is_idle &= event != LogEvent.RUN_INFO and record.levelno < logging.ERROR
+        origin = getattr(record, "exception", record.module)
+        is_warning = record.levelno >= logging.WARNING
+        repeats_failure = self.errors and origin in AFTER_FAILURE
+        if event == LogEvent.RUN_INFO or record.levelno >= logging.ERROR:
+            self.is_idle = False
         if event == LogEvent.JOB_ERROR:
             self._show_failure(record)
         elif origin == "RuleException":  # The job's own record follows, and may have the cause.
             self.exceptions.append(record.getMessage().strip())
-        elif record.funcName == "auto_report" or (
-            is_warning and not (self.errors and origin in AFTER_FAILURE)
-        ):
+        elif record.funcName == "auto_report" or (is_warning and not repeats_failure):
             self._say_once(record.getMessage().strip())
 
     def close(self) -> None:

@@ -184,11 +184,14 @@ class Workflow:
 
         self._with_dag(hand_over)
 
+    def _overwrites(self) -> tuple[Any, Any]:
+        settings = self._workflow.resource_settings
+        return settings._parsed_overwrite_threads, settings._parsed_overwrite_resources
+
     def treat_alike(self, rule: str, twin: str) -> None:
         """Let the flags that name `rule`, such as --set-threads and --until, reach `twin` too."""
         rule, twin = self._rule_name(rule), self._rule_name(twin)
-        settings = self._workflow.resource_settings
-        for given in settings._parsed_overwrite_threads, settings._parsed_overwrite_resources:
+        for given in self._overwrites():
             if rule in given:
                 given.setdefault(twin, given[rule])
 
@@ -287,22 +290,13 @@ class Workflow:
 
     def is_tuned(self, rule: str) -> bool:
         """Whether the user has set the rule's threads or resources."""
-        settings, rule = self._workflow.resource_settings, self._rule_name(rule)
-        return (
-            rule in settings._parsed_overwrite_threads
-            or rule in settings._parsed_overwrite_resources
-        )
+        return any(self._rule_name(rule) in given for given in self._overwrites())
 
     def asked_targets(self, known: Iterable[str]) -> list[str] | None:
         """Which of these target rules are asked for. None if anything else is, or only a part."""
         dag, found = self._workflow.dag, []
-        if (
-            self.named_files()
-            or dag.untilrules
-            or dag.omitrules
-            or dag.batch
-            or len(dag.rules) < len(self._workflow.rules)
-        ):
+        is_partial = dag.untilrules or dag.omitrules or dag.batch
+        if self.named_files() or is_partial or len(dag.rules) < len(self._workflow.rules):
             return None
         for asked in dag.targetrules:
             found += [name for name in known if self._stands_for(asked, self._rule_name(name))][:1]

@@ -62,34 +62,25 @@ class Publishing:
                 "for the target `prepare`, and start the trainer with `tokenmill exec`, which "
                 "stages in its job.",
             )
-        # A dry run must also work away from the cluster, where it takes the nodes as named.
-        submits = self.run.submits and (slurm.available() or self.run.started)
-        if not (self.run.started or submits) and (names := named_nodes(self.settings)):
-            return Nodes(usable=names)
-        with exit_on_error():
+            # A dry run must also work away from the cluster, where it takes the nodes as named.
+            submits = self.run.submits and (slurm.available() or self.run.started)
+            if not (self.run.started or submits) and (names := named_nodes(self.settings)):
+                return Nodes(usable=names)
             return find_nodes(self.settings, submits)
 
     def _state(self, node: str) -> slurm.Node:
         """The node's state and partitions now: it may be days since the run began."""
         asked, states = self._states
-        if (
-            self.settings
-            and self.run.submits
-            and slurm.available()
-            and time.monotonic() > asked + STATES_SECONDS
-        ):
+        is_old = time.monotonic() > asked + STATES_SECONDS
+        if is_old and self.settings and self.run.submits and slurm.available():
             with suppress(TokenmillError):
                 states = slurm.node_states(self.settings.partition)
             self._states = time.monotonic(), states
         return states.get(node, slurm.Node("idle", []))
 
-    def _marker(self, node: str) -> str:
-        return self.run.marker(
-            f"publish/{self.token}/{'here' if self.nodes.here else f'nodes/{node}'}"
-        )
-
     def markers(self, wildcards: Any) -> list[str]:
-        return [self._marker(node) for node in ([HOST] if self.nodes.here else self.nodes.usable)]
+        jobs = ["here"] if self.nodes.here else [f"nodes/{node}" for node in self.nodes.usable]
+        return [self.run.marker(f"publish/{self.token}/{job}") for job in jobs]
 
     def published(self, wildcards: Any) -> list[str]:
         return [self.run.marker(f"publish/{self.token}/all")] if self.settings else []

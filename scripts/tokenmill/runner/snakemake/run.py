@@ -175,9 +175,8 @@ class Run:
             self.job_of = {step: job for job, steps in jobs.items() for step in steps}
         self.plan_path = head.frozen_path(self.plan)
         if starts:
-            head.freeze(
-                self.plan, self.plan_path, None if self.job_of is None else self.job_of.values()
-            )
+            shard_jobs = None if self.job_of is None else self.job_of.values()
+            head.freeze(self.plan, self.plan_path, shard_jobs)
             # Executors write the value into a shell line without safe quoting.
             self.workflow.pass_to_jobs(PLAN_VARIABLE, quote(str(self.plan_path.absolute())))
             self.started = True
@@ -288,9 +287,8 @@ class Run:
         if not self.workflow.is_head:  # The head has seen to a job's inputs.
             return []
         steps = self.plan.shared.get(step, [step])
-        if not (
-            steps[0] in self.plan.steps or steps[0].removeprefix("tokenize/") in self.plan.shards
-        ):
+        is_shard = steps[0].removeprefix("tokenize/") in self.plan.shards
+        if not is_shard and steps[0] not in self.plan.steps:
             what = "shard" if step.startswith("tokenize/") else "step"
             sys.exit(f"error: {self._output(step)} is not a {what} of this run.")
         pairs = ((each, need) for each in steps for need in needs_of(self.plan, each))
