@@ -5,13 +5,11 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from tokenmill.base.errors import TokenmillError, UsageError, name_some, require, say
+from tokenmill.base.errors import UsageError, name_some, require, say
 from tokenmill.base.files import to_json
 from tokenmill.bundle.manifest import MANIFEST
-from tokenmill.cli.runs import config_of
+from tokenmill.cli.runs import last_plan_of
 from tokenmill.cli.workflow import slurm_profile
-from tokenmill.plan.model import last_plan
-from tokenmill.plan.paths import Paths
 
 DOCUMENTS_SHOWN = 50
 
@@ -31,8 +29,7 @@ def find_command(args: Namespace) -> None:
     from tokenmill.report.trace import Tracer
 
     texts, checkpoint = _texts(args), args.checkpoint and Path(args.checkpoint).absolute()
-    if (plan := last_plan(paths := Paths.of(config_of(args)))) is None:
-        raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
+    plan = last_plan_of(args)
     tracer = Tracer(plan, args.trainer)
     query = Query(tokenizer=str(plan.tokenizer.path), texts=texts, words=args.words)
     if args.field is not None:
@@ -57,8 +54,9 @@ def find_command(args: Namespace) -> None:
         return
     for found in documents[:DOCUMENTS_SHOWN]:
         say(f"{found.source}: {found.file}, {found.unit} {found.line}: {found.fate}")
-        numbers = {"texts": found.texts if len(texts) > 1 else [], "samples": found.samples}
-        numbers |= {
+        numbers = {
+            "texts": found.texts if len(texts) > 1 else [],
+            "samples": found.samples,
             "iterations": found.iterations or [],
             "its copies' samples": found.samples_of_copies,
         }

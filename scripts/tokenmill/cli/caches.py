@@ -40,11 +40,10 @@ def index_command(args: Namespace) -> None:
     if any(cache.folder is None and cache.arrays for cache in caches):
         notice("without --data-cache-path the trainer rebuilds its blends at every start")
     folders = ", ".join(dict.fromkeys(cache.folder for cache in caches if cache.folder))
-    say(
-        f"Wrote {len(written)} files in {folders}"
-        if written
-        else f"The caches in {folders} are sound"
-    )
+    if written:
+        say(f"Wrote {len(written)} files in {folders}")
+    else:
+        say(f"The caches in {folders} are sound")
 
 
 def doctor_command(args: Namespace) -> None:

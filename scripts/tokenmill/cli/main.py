@@ -39,7 +39,10 @@ def _span(least: int) -> Callable[[str], range]:
     def numbers(text: str) -> range:
         """As in Python, FIRST:END leaves out its end."""
         found = re.fullmatch(r"(\d+)(?:(-|\.\.|:)(\d+))?", text)
-        span = found and range(int(found[1]), int(found[3] or found[1]) + (found[2] != ":"))
+        span = None
+        if found:
+            first, last = int(found[1]), int(found[3] or found[1])
+            span = range(first, last if found[2] == ":" else last + 1)
         if not span or span.start < least:
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not a whole number of {least} or more, or a range such as 10-20"
@@ -170,20 +173,17 @@ def build_parser() -> argparse.ArgumentParser:
     check.add_argument("--tokenizer", metavar="T", help="default: a bundle's own")
     check.add_argument("--pattern", metavar="P", help="for a tiktoken rank file")
     check.add_argument("--eos-token", metavar="TOKEN", help="default: the tokenizer's own")
-    _names_a_trainer(
-        index := command("index", "caches", "build the caches for existing .bin/.idx files")
-    )
+    index = command("index", "caches", "build the caches for existing .bin/.idx files")
+    _names_a_trainer(index)
     index.add_argument("--bundle", metavar="OUT", help="wrap data and caches as a bundle instead")
-    _names_a_trainer(
-        command("doctor", "caches", "say whether a training command will hit its cache")
-    )
+    doctor = command("doctor", "caches", "say whether a training command will hit its cache")
+    _names_a_trainer(doctor)
     _stages(
         command("stage", "nodes", "copy a bundle to this node, and print the trainer's data flags")
     )
     _executes(command("exec", "nodes", "stage, then become a command with the data flags put in"))
-    _reads_a_run(
-        trace := command("trace", "runs", "show the documents in a training iteration or sample")
-    )
+    trace = command("trace", "runs", "show the documents in a training iteration or sample")
+    _reads_a_run(trace)
     which = trace.add_mutually_exclusive_group(required=True)
     which.add_argument(
         "--iteration",
@@ -204,9 +204,8 @@ def build_parser() -> argparse.ArgumentParser:
     trace.add_argument("--split", choices=("train", "valid", "test"), default="train")
     trace.add_argument("--for", dest="trainer", metavar="NAME", help="which trainer, if several")
     trace.add_argument("--json", action="store_true", help="with whole texts and ids")
-    _finds(
-        command("find", "answers", "show the documents that have a text, and when they are read")
-    )
+    find = command("find", "answers", "show the documents that have a text, and when they are read")
+    _finds(find)
     diff = command("diff", "answers", "show how two runs differ")
     for side in "ab":
         diff.add_argument(side, metavar=side.upper(), help="a run's name, or a bundle")
@@ -232,10 +231,10 @@ def parse(words: list[str]) -> argparse.Namespace:
     args.rest = words[cut + 1 :]
     if name in TAKES_REST and not args.rest:
         parser.error(f"{name} needs {TAKES_REST[name]}, after --")
-    if unknown or not (args.command or args.version):
-        parser.error(
-            f"unrecognized arguments: {' '.join(unknown)}" if unknown else "name a command"
-        )
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if not (args.command or args.version):
+        parser.error("name a command")
     return args
 
 

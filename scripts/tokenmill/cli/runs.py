@@ -26,20 +26,26 @@ if TYPE_CHECKING:
 
 ENTRIES_SHOWN = 20
 TEXT_SHOWN = 300
+WORST_FIRST = ("failed", "corrupt", "running", "missing", "done")
 
 
 def config_of(args: Namespace) -> Config:
     """As in Snakemake, --configfile is relative to where the command was typed."""
-    args.configfile = [
-        os.path.abspath(file) if args.directory else file for file in args.configfile
-    ]
     if args.directory:
+        args.configfile = [os.path.abspath(file) for file in args.configfile]
         args.directory = os.path.abspath(args.directory)
         if not os.path.isdir(args.directory):
             raise UsageError(f"{args.directory} is not a folder. Check --directory.")
         os.chdir(args.directory)
     overlay = parse_overlay(args.config)
     return load_config([Path(file) for file in args.configfile] or [default_config_file()], overlay)
+
+
+def last_plan_of(args: Namespace) -> Plan:
+    paths = Paths.of(config_of(args))
+    if (plan := last_plan(paths)) is None:
+        raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
+    return plan
 
 
 def plan_command(args: Namespace) -> None:
@@ -63,9 +69,8 @@ def preview_command(args: Namespace) -> None:
 
     config = config_of(args)
     for name in args.sources:
-        require(
-            name in config.sources, f"there is no source {name!r}. {suggest(name, config.sources)}"
-        )
+        remedy = suggest(name, config.sources)
+        require(name in config.sources, f"there is no source {name!r}. {remedy}")
     for line in preview(config, args.sources or list(config.sources), args.documents):
         say(line)
 
@@ -103,11 +108,7 @@ def status_command(args: Namespace) -> None:
             say(f"Tokens: {tokens:,}" + (" so far" if counts["done"] < len(entries) else ""))
         quiet = {"nodes": (), "shards": ("done",), "steps": ("done", "missing")}[section]
         shown = [entry for entry in entries if entry["state"] not in quiet or entry["cause"]]
-        shown.sort(
-            key=lambda entry: ("failed", "corrupt", "running", "missing", "done").index(
-                entry["state"]
-            )
-        )
+        shown.sort(key=lambda entry: WORST_FIRST.index(entry["state"]))
         for entry in shown[:ENTRIES_SHOWN]:
             say(f"  {entry['state']:8}{entry['name']}")
             if entry["state"] != "missing" or entry["cause"] or counts["done"]:
@@ -129,10 +130,8 @@ def _traced(args: Namespace) -> list[tuple["BundleTracer", range]]:
         tracer = BundleTracer(Path(args.bundle), args.trainer)
         if not (tracer.rows and args.split == "train"):
             notice("a bundle knows files and lines only for an order. Leave out --bundle for them")
-    elif last := last_plan(paths := Paths.of(config_of(args))):
-        tracer = Tracer(last, args.trainer)
     else:
-        raise TokenmillError(f"{paths.run} has not been run yet. Run `prepare` first.")
+        tracer = Tracer(last_plan_of(args), args.trainer)
     if not (iterations := args.iteration):
         return [(tracer, args.sample)]
     if size := args.batch_size:

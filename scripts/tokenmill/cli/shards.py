@@ -76,9 +76,8 @@ def tokenize_command(args: Namespace) -> None:
         notice(f"{count:,} records were dropped as {reason}; see {receipt_path(output)}")
     if receipt.repaired:
         notice(f"lone surrogates were replaced in {receipt.repaired:,} documents")
-    say(
-        f"{output}: {receipt.documents:,} documents, {receipt.tokens:,} tokens, by {receipt.engine}"
-    )
+    counts = f"{receipt.documents:,} documents, {receipt.tokens:,} tokens"
+    say(f"{output}: {counts}, by {receipt.engine}")
 
 
 def check_command(args: Namespace) -> None:

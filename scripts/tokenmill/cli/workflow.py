@@ -62,11 +62,9 @@ def run_command(args: Namespace) -> None:
     if not find_spec("snakemake"):
         raise ModuleNotFoundError(name="snakemake")
     _check_config_flags(args.rest)
-    words = [
-        w
-        for word in args.rest
-        for w in (word.split("=", 1) if word.startswith("--profile=") else [word])
-    ]
+    words: list[str] = []
+    for word in args.rest:
+        words += word.split("=", 1) if word.startswith("--profile=") else [word]
     words = [
         slurm_profile(words) if (before, word) == ("--profile", "slurm") else word
         for before, word in pairwise(["", *words])
