@@ -45,9 +45,8 @@ def find_blocked(plan: Plan, batch: str) -> Blocked:
         record, rows = Blocked(), [np.empty((0, 2), np.uint64)]
         for each in plan.block_lists:
             listed = Listed(each.field, read_entries(each.path, each.field))
-            record.lists.append(
-                effect := ListEffect(each.field, Path(each.path).name, len(listed.hashes))
-            )
+            effect = ListEffect(each.field, Path(each.path).name, len(listed.hashes))
+            record.lists.append(effect)
             for shard in (shard for shard in shards if shard.places):
                 if (found := listed.search(shard.column_paths)) is not None:
                     places = shard.places.start - shards[0].places.start + np.flatnonzero(found)
@@ -121,10 +120,8 @@ def drop_blocked(fates: Fates, corpus: Corpus) -> Takedown:
     result = Takedown(records[0].lists)
     for record in records[1:]:
         for total, part in zip(result.lists, record.lists, strict=True):
-            total.matched, total.searched = (
-                total.matched + part.matched,
-                total.searched + part.searched,
-            )
+            total.matched += part.matched
+            total.searched += part.searched
     for effect in (each for each in result.lists if not each.searched):
         raise TokenmillError(
             f"sample.block: no source stores {(column := columns_for(effect.field)[0])!r}, so "
@@ -133,9 +130,8 @@ def drop_blocked(fates: Fates, corpus: Corpus) -> Takedown:
     places = _blocked_places(corpus)
     history = History(corpus) if plan.continued else None
     for name, shard in corpus.shards.items():
-        if len(
-            own := places[slice(*np.searchsorted(places, [shard.places.start, shard.places.stop]))]
-        ):
+        low, high = np.searchsorted(places, [shard.places.start, shard.places.stop])
+        if len(own := places[low:high]):
             fates.set(own, CODE["blocked"])
             result.shards[name] = len(own)
             if history:

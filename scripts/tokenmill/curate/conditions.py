@@ -90,9 +90,8 @@ def judge(condition: Condition, values: Values) -> Verdicts:
     odd = ~comparable & values.present()
     if odd.any():
         stored, places = values.distinct
-        odd &= np.array([str(v).strip().lower() not in NO_VALUE or v is None for v in stored])[
-            places
-        ]
+        has_value = [v is None or str(v).strip().lower() not in NO_VALUE for v in stored]
+        odd &= np.array(has_value)[places]
     return Verdicts(passed & comparable, ~comparable, odd)
 
 
@@ -128,12 +127,10 @@ def column_of(name: str, shard: ShardColumns) -> Iterator[Values]:
 
 
 def describe(condition: Condition) -> str:
-    parts = {"min": condition.min, "max": condition.max}
-    texts = [
-        f"{k}: {v:g}" if isinstance(v, float) else f"{k}: {v}"
-        for k, v in parts.items()
-        if v is not None
-    ]
+    texts = []
+    for key, limit in ("min", condition.min), ("max", condition.max):
+        if limit is not None:
+            texts.append(f"{key}: {limit:g}" if isinstance(limit, float) else f"{key}: {limit}")
     for key, choices in ("in", condition.among), ("not_in", condition.not_in):
         if choices is not None:
             texts.append(f"{key}: {name_some(map(as_text, listed(choices)))}")

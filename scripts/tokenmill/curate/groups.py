@@ -27,9 +27,8 @@ from tokenmill.sources.lockfile import LockFile
 from tokenmill.steps.records import Group
 
 SAMPLED = 1 << 22  # Quantiles are cut by at most about this many documents, chosen by their hashes.
-Cuts = dict[
-    str, dict[str, list[float]]
-]  # For each column's key, the edges within each group above.
+# For each column's key, the edges within each group above.
+Cuts = dict[str, dict[str, list[float]]]
 
 
 class PinnedCuts(Record, kw_only=True):
@@ -68,13 +67,15 @@ def _label(value: object) -> str:
     return text.replace("/", "%2F").replace("*", "%2A")
 
 
-def _by_value(values: Values, chosen: Array) -> tuple[list[str], Array]:
-    stored, places = values.distinct
-    places, numbers = places[chosen].astype(np.int64), values.numbers[chosen]
-    is_number = np.array([value is None for value in stored])[places] & ~np.isnan(numbers)
-    distinct, among = np.unique(numbers[is_number], return_inverse=True)
-    places[is_number] = len(stored) + among
-    return [NO_VALUE if v is None else _label(v) for v in (*stored, *distinct.tolist())], places
+def _numbers_in(values: Values, chosen: Array, column: str) -> Array:
+    numbers: Array = values.numbers[chosen]
+    for row in chosen[np.isnan(numbers) & values.present()[chosen]][:1000].tolist():
+        if str(values[row]).strip().lower() not in EMPTY_CELLS:
+            raise TokenmillError(
+                f"group_by.{column}: {str(values[row])[:60]!r} is no number, so it fits no "
+                f"bucket. For a group of each value, write `{column}: {{}}`."
+            )
+    return numbers
 
 
 def _naturally(name: str) -> list[tuple[int, str]]:
@@ -112,16 +113,6 @@ class Grouper:
             return iter([Values(sizes.astype(np.float64))])
         return column_of(column, shard.attributes)
 
-    def _numbers_in(self, values: Values, chosen: Array, column: str) -> Array:
-        numbers: Array = values.numbers[chosen]
-        for row in chosen[np.isnan(numbers) & values.present()[chosen]][:1000].tolist():
-            if str(values[row]).strip().lower() not in EMPTY_CELLS:
-                raise TokenmillError(
-                    f"group_by.{column}: {str(values[row])[:60]!r} is no number, so it fits no "
-                    f"bucket. For a group of each value, write `{column}: {{}}`."
-                )
-        return numbers
-
     def _cut(self, column: str, count: int, sizes: Array) -> None:
         """Find the quantiles of each group that has none pinned."""
         cuts, found = self.cuts.setdefault(self.key, {}), [np.empty((3, 0))]
@@ -129,10 +120,8 @@ class Grouper:
             return
         limits = (SAMPLED / len(sizes) / sizes.clip(1)).clip(max=1) * 2.0**64
         for first, chosen, values, rows in self._blocks(column):
-            groups, numbers = (
-                self.numbers.read(first, len(values.numbers))[chosen],
-                self._numbers_in(values, chosen, column),
-            )
+            groups = self.numbers.read(first, len(values.numbers))[chosen]
+            numbers = _numbers_in(values, chosen, column)
             is_taken = (mix(rows["hash"]) <= limits[groups]) & np.isfinite(numbers)
             found.append(np.stack([groups, numbers, rows["tokens"]])[:, is_taken])
         sample = np.concatenate(found, axis=1)
@@ -141,9 +130,8 @@ class Grouper:
         for name, (_, numbers, tokens) in zip(self.names, parts, strict=True):
             if len(numbers) and name not in cuts:
                 ends = np.cumsum(tokens)
-                cuts[name] = numbers[
-                    np.searchsorted(ends, ends[-1] * np.arange(1, count) / count, "right")
-                ].tolist()
+                edges = ends[-1] * np.arange(1, count) / count
+                cuts[name] = numbers[np.searchsorted(ends, edges, "right")].tolist()
 
     def _by_bucket(
         self, numbers: Array, groups: Array, grouping: Grouping
@@ -155,9 +143,8 @@ class Grouper:
             order, cuts = np.argsort(groups, kind="stable"), self.cuts[self.key]
             present, starts = np.unique(groups[order], return_index=True)
             for group, own in zip(present.tolist(), np.split(order, starts)[1:], strict=True):
-                buckets[own] = np.searchsorted(
-                    cuts.get(self.names[group], []), numbers[own], "right"
-                )
+                edges = cuts.get(self.names[group], [])
+                buckets[own] = np.searchsorted(edges, numbers[own], "right")
         labels = [*map(str, range(grouping.buckets or 0)), NO_VALUE]
         return labels, np.where(np.isnan(numbers), len(labels) - 1, buckets)
 
@@ -165,19 +152,17 @@ class Grouper:
         """Split each group by one more column. Returns the new groups' documents and tokens."""
         found, totals = dict[str, int](), np.zeros((2, MOST_GROUPS), np.int64)
         for first, chosen, values, rows in self._blocks(column):
-            groups = (block := self.numbers.read(first, len(values.numbers)))[chosen].astype(
-                np.int64
-            )
+            block = self.numbers.read(first, len(values.numbers))
+            groups = block[chosen].astype(np.int64)
             if grouping.buckets:
-                labels, places = self._by_bucket(
-                    self._numbers_in(values, chosen, column), groups, grouping
-                )
+                numbers = _numbers_in(values, chosen, column)
+                labels, places = self._by_bucket(numbers, groups, grouping)
             else:
-                labels, places = _by_value(values, chosen)
+                distinct, places = values.tabulated(chosen)
+                labels = [NO_VALUE if value is None else _label(value) for value in distinct]
             pairs, among = np.unique(groups * len(labels) + places, return_inverse=True)
-            names = (
-                f"{self.names[n // len(labels)]}/{labels[n % len(labels)]}" for n in pairs.tolist()
-            )
+            numbered = (divmod(pair, len(labels)) for pair in pairs.tolist())
+            names = (f"{self.names[group]}/{labels[label]}" for group, label in numbered)
             groups = np.array([found.setdefault(name, len(found)) for name in names], int)[among]
             if len(found) > MOST_GROUPS:
                 raise TokenmillError(too_many_values(column))
@@ -194,9 +179,8 @@ class Grouper:
         self.names, totals = [self.source], np.array([[len(places)], [0]])
         functions = [a.key for a in plan.sources[self.source].attributes if a.kind == "function"]
         for column, grouping in plan.config.sources[self.source].group_by.items():
-            is_field = any(
-                a.name == column for a in self.corpus.sources[self.source][0].attributes.files
-            )
+            attributes = self.corpus.sources[self.source][0].attributes.files
+            is_field = any(attribute.name == column for attribute in attributes)
             self.key = digest(self.key, column, grouping, None if is_field else functions)
             self.key = f"{plan.config.name}/{self.source}/{column}/{self.key}"
             if grouping.quantiles:

@@ -53,9 +53,8 @@ def read_entries(path: str, field: str) -> list[str]:
         text = "\0"
     if "\0" in text:
         raise UsageError(f"{path} is not text in UTF-8. Save it as that, and do not compress it.")
-    lines = list(
-        filter(None, map(str.strip, (COMMENT.sub("", text) if "#" in text else text).split("\n")))
-    )
+    text = COMMENT.sub("", text) if "#" in text else text
+    lines = list(filter(None, map(str.strip, text.split("\n"))))
     if field == HOST:  # Nearly all lines of a long list are in their normal form.
         return [normalized(field, s) if NOT_PLAIN_HOST.search(s) else s for s in lines]
     return [normalized(field, line) for line in lines]
@@ -69,9 +68,8 @@ class Listed:
 
     def _hashes(self, texts: Iterable[str]) -> Array:
         encoded = (text.encode(errors="surrogatepass") for text in texts)
-        return np.fromiter(
-            map(xxh3_64_intdigest, encoded, repeat(text_hash(self.field))), np.uint64
-        )
+        seed = text_hash(self.field)
+        return np.fromiter(map(xxh3_64_intdigest, encoded, repeat(seed)), np.uint64)
 
     def _forms(self, value: Any) -> Iterator[str]:
         for each in value if isinstance(value, list) else [] if value is None else [value]:
@@ -90,20 +88,14 @@ class Listed:
 
     def matches(self, values: Values) -> Array:
         """For each value, the hash of an entry that names it, or 0."""
-        stored, places = values.distinct
-        found: Array = self._entries_for(stored)[places]
-        is_number = np.array([value is None for value in stored])[places] & ~np.isnan(
-            values.numbers
-        )
-        numbers, inverse = np.unique(values.numbers[is_number], return_inverse=True)
-        found[is_number] = self._entries_for(numbers.tolist())[inverse]
-        return found
+        distinct, places = values.tabulated()
+        return self._entries_for(distinct).take(places)
 
     def search(self, columns: dict[str, str]) -> Array | None:
         """`matches` for a shard, given its columns' files. None if it lacks the column."""
-        paths = {name: Path(columns[name]) for name in columns_for(self.field) if name in columns}
         found = [
-            np.concatenate(list(map(self.matches, read_values(p, name))))
-            for name, p in paths.items()
+            np.concatenate(list(map(self.matches, read_values(Path(columns[name]), name))))
+            for name in columns_for(self.field)
+            if name in columns
         ]
         return np.max(found, axis=0) if found else None

@@ -13,7 +13,7 @@ from tokenmill.formats.attributes import Values, read_values
 from tokenmill.formats.fate_names import CODE, fate_codes
 from tokenmill.formats.receipt import sidecar_path
 from tokenmill.formats.shard import Array
-from tokenmill.formats.sidecar import read_sidecar
+from tokenmill.formats.sidecar import read_column
 from tokenmill.formats.tables import save_array
 from tokenmill.plan.model import Plan
 from tokenmill.readers.where import as_text
@@ -83,18 +83,14 @@ def _witnesses(
     for side, is_on_it in sides.items():
         if len(rows := np.flatnonzero(is_on_it)):
             row = int(rows[distances[rows].argmin()])
-            value = (
-                f"{found:.6g}"
-                if isinstance(found := values[row], float)
-                else printable(as_text(found))
-            )
+            found = values[row]
+            value = f"{found:.6g}" if isinstance(found, float) else printable(as_text(found))
             yield side, Witness(shard, first + row, value[:LONGEST_LABEL], float(distances[row]))
 
 
 def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Effect]) -> Array:
     source = plan.config.sources[plan.shards[name].source]
-    blocks = (rows["tokens"] for rows in read_sidecar(sidecar_path(columns.path), ["tokens"]))
-    tokens, codes = np.concatenate([np.empty(0, np.int32), *blocks]), fate_codes(source.keep)
+    tokens, codes = read_column(sidecar_path(columns.path), "tokens"), fate_codes(source.keep)
     fates, judged = fates_by_length(tokens, plan.config.sample), []
     for threshold, total in zip(thresholds_of(source), effects, strict=True):
         first = 0
@@ -109,9 +105,8 @@ def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Ef
             part.unmatched = [one for one in total.unmatched if not is_among(values, one).any()]
             part.witnesses = dict(_witnesses(threshold, values, sides, name, first))
             labels, places = _labelled(values, verdicts, bool(threshold.limits))
-            judged.append(
-                (total, part, slice(first, first + len(some)), labels, places, verdicts.passed)
-            )
+            block = slice(first, first + len(some))
+            judged.append((total, part, block, labels, places, verdicts.passed))
             first += len(some)
         if first != len(fates):
             raise TokenmillError(
@@ -129,27 +124,18 @@ def _screen_shard(plan: Plan, name: str, columns: ShardColumns, effects: list[Ef
 def _files_without(plan: Plan, name: str, columns: ShardColumns) -> Iterator[tuple[str, str]]:
     """Each field of `keep`, with each file of several documents that has no value for it."""
     keep, shard = plan.config.sources[plan.shards[name].source].keep, plan.shards[name]
-    fields = {
-        a.name: stored for a, stored in attributes_of(plan, name).items() if a.kind == "field"
-    }
-    blocks = (
-        [rows["file"] for rows in read_sidecar(sidecar_path(columns.path), ["file"])]
-        if keep
-        else []
-    )
-    for field, stored in fields.items() if blocks else ():
+    if not keep or not len(files := read_column(sidecar_path(columns.path), "file")):
+        return
+    for attribute, stored in attributes_of(plan, name).items():
+        field = attribute.name
+        if attribute.kind != "field" or not stored or field not in keep:
+            continue
         # A list of flags is null for most documents, and perhaps for all of a file.
-        if (
-            stored
-            and field in keep
-            and not (only_excludes(keep[field]) and field in stored.keys_seen)
-        ):
-            files = np.concatenate(blocks)
-            present = np.concatenate(
-                [v.present() for v in read_values(Path(stored.file.path), field)]
-            )
-            is_without = (np.bincount(files, present) == 0) & (np.bincount(files) > 1)
-            yield from ((field, shard.files[number].path) for number in np.flatnonzero(is_without))
+        if only_excludes(keep[field]) and field in stored.keys_seen:
+            continue
+        present = np.concatenate([v.present() for v in read_values(Path(stored.file.path), field)])
+        is_without = (np.bincount(files, present) == 0) & (np.bincount(files) > 1)
+        yield from ((field, shard.files[number].path) for number in np.flatnonzero(is_without))
 
 
 def screen(plan: Plan, batch: str) -> Screened:

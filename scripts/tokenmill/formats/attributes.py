@@ -78,6 +78,15 @@ class Values:
         values = [json.loads(text) if text else None for text in encoded.dictionary.to_pylist()]
         return values, to_numpy(encoded.indices, "int32")
 
+    def tabulated(self, rows: Array | slice = slice(None)) -> tuple[list[Any], Array]:
+        """As `distinct`, for some rows, but with the plain numbers among the values."""
+        stored, places = self.distinct
+        places, numbers = places[rows].astype(np.int64), self.numbers[rows]
+        is_number = np.array([value is None for value in stored])[places] & ~np.isnan(numbers)
+        distinct, among = np.unique(numbers[is_number], return_inverse=True)
+        places[is_number] = len(stored) + among
+        return [*stored, *distinct.tolist()], places
+
     def present(self) -> Array:
         found: Array = ~np.isnan(self.numbers)
         if self.texts is not None and len(found):

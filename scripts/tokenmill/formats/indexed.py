@@ -114,7 +114,8 @@ class Indexed:
         self.dtype = np.dtype(DTYPES[code])
         self.sequences: int = sequences
         self.documents: int = max(0, entries - 1)
-        self._stored, self.canary_tokens = sequences, 0
+        self.stored: int = sequences  # The sequences in the file, with any canaries.
+        self.canary_tokens = 0
         if sequences and entries > 1 and self.offsets[-1] == CANARY_OFFSET:
             self.documents -= 1
             self.sequences = int(self.first_sequences[-1])
@@ -132,11 +133,11 @@ class Indexed:
 
     @cached_property
     def offsets(self) -> Array:
-        return self._map("<i8", 4 * self._stored, self.sequences)
+        return self._map("<i8", 4 * self.stored, self.sequences)
 
     @cached_property
     def first_sequences(self) -> Array:
-        return self._map("<i8", 12 * self._stored, self.documents + 1)
+        return self._map("<i8", 12 * self.stored, self.documents + 1)
 
     @cached_property
     def tokens(self) -> Array:

@@ -55,11 +55,8 @@ def write_index(folder: Path, columns: Columns, shards: list[Stored]) -> Stored:
 
 class MdsWriter:
     def __init__(self, folder: Path, columns: Columns, first_shard: int = 0) -> None:
-        self.folder, self.columns, self.first_shard = (
-            folder,
-            dict(sorted(columns.items())),
-            first_shard,
-        )
+        self.folder, self.first_shard = folder, first_shard
+        self.columns = dict(sorted(columns.items()))
         self.samples: list[bytes] = []
         self.size = 0
         self.files: list[Stored] = []

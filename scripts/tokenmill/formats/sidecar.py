@@ -94,7 +94,7 @@ def read_batches(
 
     with pa.OSFile(str(path)) as source:
         file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
-        if rows is None or len(rows) == file.metadata.num_rows:
+        if rows is None or rows == range(file.metadata.num_rows):
             yield from file.iter_batches(ROW_GROUP, columns=columns, use_threads=False)
             return
         first = 0
@@ -106,18 +106,10 @@ def read_batches(
             first += count
 
 
-def read_row(path: Path, columns: Sequence[str], row: int) -> dict[str, Any]:
-    """One row, as a pyarrow array for each column. Only its row group is read."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    with pa.OSFile(str(path)) as source:
-        file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
-        for group in range(file.num_row_groups):
-            if row < (rows := file.metadata.row_group(group).num_rows):
-                table = file.read_row_group(group, columns, use_threads=False).slice(row, 1)
-                return {name: table[name].chunk(0) for name in columns}
-            row -= rows
+def read_row(path: Path, columns: Sequence[str], row: int) -> Any:
+    """A batch of just that row. Only its row group is read."""
+    for batch in read_batches(path, columns, range(row, row + 1)):
+        return batch
     raise IndexError(row)
 
 
@@ -131,6 +123,11 @@ def read_sidecar(
 ) -> Iterator[dict[str, Array]]:
     for batch in read_batches(path, columns, rows):
         yield {name: to_numpy(batch[name], TYPES[name]) for name in columns}
+
+
+def read_column(path: Path, name: str) -> Array:
+    blocks = (rows[name] for rows in read_sidecar(path, [name]))
+    return np.concatenate([np.empty(0, TYPES[name]), *blocks])
 
 
 def read_lists(path: Path, name: str) -> tuple[Array, Array]:

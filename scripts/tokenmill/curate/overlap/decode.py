@@ -21,6 +21,10 @@ BYTE_OF = {chr(byte): byte for byte in PRINTABLE} | {
 }
 
 
+def joined(texts: list[str]) -> str:
+    return "".join(text.replace(END, " ") + END for text in texts)
+
+
 def _sentencepiece_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
     model = vocabulary.processor
     return {
@@ -42,7 +46,7 @@ def _tokenizers_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
     def spell(token: str) -> bytes:
         if model.get("byte_fallback") and (byte := BYTE_PIECE.fullmatch(token)):
             return bytes.fromhex(byte[1])
-        before = b" " * (opens_words and not (prefix and token.startswith(prefix)))
+        before = b" " if opens_words and not (prefix and token.startswith(prefix)) else b""
         after = b" " if suffix and token.endswith(suffix) else b""
         token = token.removeprefix(prefix or "").removesuffix(suffix or "")
         if byte_level and all(letter in BYTE_OF for letter in token):

@@ -74,11 +74,9 @@ def _word_items(records: list[Evaluation], fewest: int) -> list[Item]:
     for number, record in enumerate(records):
         words = list(islice(counts, len(record.strings)))
         long = [text for text, size in zip(record.strings, words, strict=True) if size >= fewest]
-        is_long_whole = sum(words) >= fewest
-        items += [
-            Item(number, text)
-            for text in long or (_wholes(record.strings) if is_long_whole else record.strings)
-        ]
+        if not long and sum(words) >= fewest:
+            long = _wholes(record.strings)
+        items += [Item(number, text) for text in long or record.strings]
     return items
 
 
@@ -99,12 +97,10 @@ def _matchers(
         add(some, WordMatcher(vocabulary, [item.text for item in some], window, settings.min_words))
     # A formula may have few words but many tokens, so by default such records are sought by those.
     if not settings.words and not is_protected.all():
-        some = [
-            Item(n, JOINER.join(records[n].strings)) for n in np.flatnonzero(~is_protected).tolist()
-        ]
-        matcher = TokenMatcher(
-            vocabulary, [item.text for item in some], settings.tokens or USUAL_WINDOW
-        )
+        left = np.flatnonzero(~is_protected).tolist()
+        some = [Item(number, JOINER.join(records[number].strings)) for number in left]
+        window = settings.tokens or USUAL_WINDOW
+        matcher = TokenMatcher(vocabulary, [item.text for item in some], window)
         if matcher.usable.any():
             add(some, matcher)
     return items, matchers, is_protected
@@ -114,12 +110,8 @@ def _unprotected(
     files: dict[str, list[Evaluation]], is_protected: Array, settings: Decontaminate
 ) -> tuple[dict[str, int], list[str]]:
     """For each file, the records that no copy of would be found. Also returns notices."""
-    limit, counts, notices, problems = (
-        "min_words" if settings.word_window else "tokens",
-        {},
-        [],
-        Problems(),
-    )
+    limit = "min_words" if settings.word_window else "tokens"
+    counts, notices, problems = {}, [], Problems()
     flags = iter(is_protected.tolist())
     for name, records in files.items():
         places = [record.place for record in records if not next(flags)]
@@ -161,10 +153,10 @@ def _search(plan: Plan, batch: str, settings: Decontaminate) -> Overlap:
     files = read_evaluations(paths, settings.read_options())
     records = [record for some in files.values() for record in some]
     items, matchers, is_protected = _matchers(load_stored(plan.tokenizer.path), records, settings)
-    texts, record_of = [item.text for item in items], np.array([item.record for item in items])
+    record_of = np.array([item.record for item in items])
     unprotected, notices = _unprotected(files, is_protected, settings)
     file_of = np.repeat(np.arange(len(files)), list(map(len, files.values())))[record_of]
-    by_item, by_file = DocumentCounts(len(texts)), DocumentCounts(len(files))
+    by_item, by_file = DocumentCounts(len(items)), DocumentCounts(len(files))
     found, base = [np.empty(0, np.int64)], 0
     for name in plan.batches[batch]:
         shard = Shard(plan.paths.shard(name))
@@ -189,16 +181,10 @@ def _search(plan: Plan, batch: str, settings: Decontaminate) -> Overlap:
     stored = save_array(plan.paths.sample / "overlap" / f"{batch}.npy", places)
     evaluations = {}
     for number, name in enumerate(files):
-        own = np.flatnonzero(file_of == number)
-        hit = [
-            ItemHit(
-                n,
-                records[items[n].record].place,
-                texts[n][:ITEM_CHARACTERS],
-                int(by_item.counts[n]),
-            )
-            for n in own[by_item.counts[own] > 0].tolist()
-        ]
+        own, hit = np.flatnonzero(file_of == number), []
+        for n in own[by_item.counts[own] > 0].tolist():
+            place, text = records[items[n].record].place, items[n].text[:ITEM_CHARACTERS]
+            hit.append(ItemHit(n, place, text, int(by_item.counts[n])))
         evaluations[name] = FileHits(
             len(own), int(by_file.counts[number]), hit, len(files[name]), unprotected[name]
         )

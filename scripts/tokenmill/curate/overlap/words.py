@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.curate.overlap.decode import END, Decoder
+from tokenmill.curate.overlap.decode import Decoder, joined
 from tokenmill.curate.overlap.hashes import HashTable, SpanHashes
 from tokenmill.curate.overlap.letters import END_CODE, GAP, Normalizer, split_words
 from tokenmill.formats.shard import Array
@@ -58,7 +58,7 @@ class WordMatcher:
         return self.decoder.decode(tokens, ends).decode(errors="replace")
 
     def _phrases_of_items(self, texts: list[str], first: int) -> Iterator[tuple[Array, ...]]:
-        written = self.words("".join(text.replace(END, " ") + END for text in texts))
+        written = self.words(joined(texts))
         letters, words = _counts(*written)
         usable = words >= self.fewest
         self.usable[first : first + len(texts)] = usable
@@ -138,7 +138,5 @@ def _counts(letters: Array, opens: Array) -> tuple[Array, Array]:
 def count_words(texts: list[str]) -> Iterator[int]:
     normalizer = Normalizer()
     for first in range(0, len(texts), ITEMS_AT_ONCE):
-        joined = "".join(
-            text.replace(END, " ") + END for text in texts[first : first + ITEMS_AT_ONCE]
-        )
-        yield from _counts(*split_words(normalizer.codes(joined)))[1].tolist()
+        codes = normalizer.codes(joined(texts[first : first + ITEMS_AT_ONCE]))
+        yield from _counts(*split_words(codes))[1].tolist()
