@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.files import checksum
 from tokenmill.bundle.manifest import MANIFEST, File, data_digest, read_manifest
-from tokenmill.bundle.order import Order, Segment
+from tokenmill.bundle.order import Order
 from tokenmill.bundle.origins import ROW_HASHES, files_in_catalog
 from tokenmill.bundle.stored_rows import OpenSegment, StoredRows
 from tokenmill.bundle.training_set import TrainingSet
@@ -45,10 +45,8 @@ def _origin_files(bundle: Path, order: Order) -> list[File]:
     catalogs = {file for segment in order.segments for file in segment.catalogs.values()}
     files = [*order.held_out, *catalogs, *(s.pieces for s in order.segments if s.pieces)]
     for catalog in catalogs:
-        try:
+        with suppress(TokenmillError):  # The catalog is listed, so it is reported with the rest.
             files += files_in_catalog(bundle, catalog)
-        except TokenmillError:
-            continue  # The catalog is in the list, so it is reported with the rest.
     return files
 
 
@@ -61,22 +59,18 @@ def _recorded(bundle: Path, data: Path, order: Order | None) -> dict[Path, str]:
     return recorded | {bundle / file.path: file.checksum for file in others}
 
 
-def _wrong_row_hashes(bundle: Path, data: Path, segment: Segment) -> Path | None:
-    """No checksum covers this file, and bundles can be compared without it."""
-    path = bundle / f"origins/{segment.checksum}{ROW_HASHES}"
-    if not path.exists():
-        return None
-    opened, step = OpenSegment(data, segment), max(1, BLOCK_TOKENS // (segment.length + 1))
-    with suppress(TokenmillError, ValueError):
-        table, rows = Table(path), opened.indexed.documents
-        spans = ((at, min(step, rows - at)) for at in range(0, rows, step))
-        if all(
-            table.read(at, at + count).tolist()
-            == list(map(xxh3_64_intdigest, opened.read(at, count)))
-            for at, count in spans
-        ):
-            return None
-    return path
+def _has_row_hashes(path: Path, opened: OpenSegment) -> bool:
+    """Whether the file has the hashes of this segment's rows. No checksum covers it."""
+    rows, step = opened.indexed.documents, max(1, BLOCK_TOKENS // opened.width)
+    try:
+        table = Table(path)
+        for at in range(0, rows, step):
+            hashes = list(map(xxh3_64_intdigest, opened.read(at, min(step, rows - at))))
+            if table.read(at, at + len(hashes)).tolist() != hashes:
+                return False
+    except (TokenmillError, ValueError):
+        return False
+    return True
 
 
 def _read_contents(found: Findings, data: Path, pool: Executor) -> Order | None:
@@ -141,9 +135,10 @@ def verify_bundle(path: Path, tokenizer: CheckTokenizer | None, pool: Executor) 
             cause = "differs from its recorded checksum" if value else "is missing"
             found.problems.append(f"{file} {cause}. Copy, stage or prepare the bundle again.")
     for segment in () if found.problems else segments:
-        if wrong := _wrong_row_hashes(bundle, data, segment):
+        file = bundle / f"origins/{segment.checksum}{ROW_HASHES}"
+        if file.exists() and not _has_row_hashes(file, OpenSegment(data, segment)):
             found.problems.append(
-                f"{wrong} differs from its segment. Delete it: it only saves time."
+                f"{file} differs from its segment. Delete it: it only saves time."
             )
     found.facts = [] if found.problems else [f"{path}: {', and '.join([verified, *found.facts])}"]
     return found

@@ -50,41 +50,39 @@ def _require_own_receipt(path: Path, shard: PlannedShard, receipt: Receipt) -> N
         )
 
 
-class _Copies:
-    """Finds the files of a source that have the same bytes, such as a.jsonl and a (1).jsonl."""
+def _note_copies(receipt: Receipt, firsts: dict[str, str], copies: dict[str, str]) -> None:
+    """Find the files that have an earlier one's bytes, such as a.jsonl and a (1).jsonl."""
+    if receipt.engine == "imported" and receipt.fixes < 2:  # Its inputs share a fingerprint.
+        return
+    for piece in (piece for piece in receipt.inputs if piece.span >= FEWEST_IN_COPY):
+        if (first := firsts.setdefault(piece.fingerprint, piece.path)) != piece.path:
+            copies[piece.path] = first
 
-    def __init__(self) -> None:
-        self.first: dict[str, str] = {}
-        self.pairs: dict[str, str] = {}
 
-    def add(self, receipt: Receipt) -> None:
-        if receipt.engine == "imported" and receipt.fixes < 2:  # Its inputs share a fingerprint.
-            return
-        for piece in (piece for piece in receipt.inputs if piece.span >= FEWEST_IN_COPY):
-            if (first := self.first.setdefault(piece.fingerprint, piece.path)) != piece.path:
-                self.pairs[piece.path] = first
-
-    def refusal(self) -> str:
-        pairs = name_some(f"{copy} repeats {first}" for copy, first in self.pairs.items())
-        copies = json.dumps(list(self.pairs)[:40], ensure_ascii=False)
-        return f"{pairs}, and would be read twice. Add {copies} to `skip`, or set `sample.dedup`."
+def _refusal_of(copies: dict[str, str]) -> str:
+    pairs = name_some(f"{copy} repeats {first}" for copy, first in copies.items())
+    listed = json.dumps(list(copies)[:40], ensure_ascii=False)
+    return f"{pairs}, and would be read twice. Add {listed} to `skip`, or set `sample.dedup`."
 
 
 def _add_up(
     plan: Plan,
     name: str,
     found: dict[str, CheckedShard],
-    notices: list[str],
+    result: Checked,
     bad: list[Example],
     problems: Problems,
-) -> tuple[CheckedSource, int]:
-    source, copies = CheckedSource([]), _Copies()
+) -> None:
+    """Add a source's counts and notices to `result`."""
+    source = result.sources[name] = CheckedSource([])
+    firsts: dict[str, str] = {}  # The first file that has each fingerprint.
+    copies: dict[str, str] = {}
     dropped: Counter[str] = Counter()
     said: list[str] = []
     shown: Counter[str] = Counter()
     seen: Counter[str] = Counter()  # The lines or rows of each file that earlier shards cover.
     unseen: list[set[str]] = []
-    spelling, vocab_size = 0, 0
+    spelling = 0
     for shard in plan.sources[name].shards:
         checked = found[f"{shard}.npy"]
         receipt = read_record(receipt_path(path := plan.paths.shard(shard)), Receipt)
@@ -108,12 +106,13 @@ def _add_up(
         source.repaired += receipt.repaired
         source.engines = sorted({*source.engines, receipt.engine})
         dropped.update(receipt.dropped)
-        spelling, vocab_size = spelling + receipt.spelling, max(vocab_size, receipt.vocab_size)
+        spelling += receipt.spelling
+        result.vocab_size = max(result.vocab_size, receipt.vocab_size)
         for edit, count in receipt.edited.items():
             source.edited[edit] = source.edited.get(edit, 0) + count
         said += receipt.notices
         unseen += [unseen_in(receipt)] if receipt.documents else []
-        copies.add(receipt)
+        _note_copies(receipt, firsts, copies)
     if unseen and (nowhere := sorted(set.intersection(*unseen))):
         problems.append(f"sources.{name}: {found_nowhere(nowhere, plan.sources[name].options)}")
     settings = plan.config.sources[name]
@@ -123,11 +122,11 @@ def _add_up(
             "as plain text. Set `special_tokens: ids` if they are meant as tokens, or else "
             "`special_tokens: text`."
         )
-    if copies.pairs and not plan.config.dedups(name):
-        problems.append(f"sources.{name}: {copies.refusal()}")
-    notices += said[:NOTICES_PER_SOURCE]
+    if copies and not plan.config.dedups(name):
+        problems.append(f"sources.{name}: {_refusal_of(copies)}")
+    result.notices += said[:NOTICES_PER_SOURCE]
     if more := len(said[NOTICES_PER_SOURCE:]):
-        notices.append(f"sources.{name}: {more:,} more notices are in its shards' receipts")
+        result.notices.append(f"sources.{name}: {more:,} more notices are in its shards' receipts")
     source.dropped = dict(sorted(dropped.items()))
     if len(seen) != (listed := plan.sources[name].files):
         raise TokenmillError(
@@ -135,8 +134,7 @@ def _add_up(
             "This is a fault in tokenmill; please report it."
         )
     if empty := [file for file, lines in seen.items() if not lines]:
-        notices.append(f"sources.{name}: no record is in {name_some(empty)}")
-    return source, vocab_size
+        result.notices.append(f"sources.{name}: no record is in {name_some(empty)}")
 
 
 def _list_bad_records(path: Path, bad: list[Example]) -> None:
@@ -156,8 +154,7 @@ def gate(plan: Plan) -> Checked:
     bad: list[Example] = []
     problems = Problems()
     for name in plan.sources:
-        result.sources[name], size = _add_up(plan, name, found, result.notices, bad, problems)
-        result.vocab_size = max(result.vocab_size, size)
+        _add_up(plan, name, found, result, bad, problems)
     if (train := plan.config.tokenizer.train) and result.vocab_size < train.vocab_size:
         result.notices.append(
             f"the tokenizer has {result.vocab_size:,} ids, not {train.vocab_size:,}: its text "
@@ -166,10 +163,8 @@ def gate(plan: Plan) -> Checked:
     listing = plan.paths.bad_records
     _list_bad_records(listing, bad)
     for name, source in result.sources.items():
-        count, allowed = (
-            source.dropped.get("bad_record", 0),
-            plan.config.sources[name].max_bad_records,
-        )
+        count = source.dropped.get("bad_record", 0)
+        allowed = plan.config.sources[name].max_bad_records
         if count > allowed:
             first = next(example for example in source.examples if example.cause)
             problems.append(
@@ -181,9 +176,8 @@ def gate(plan: Plan) -> Checked:
             advice = comparisons_in(plan.config.sources[name].where)
             remedy = advice[0] if advice else "Check its files and `where`, or remove the source"
             problems.append(
-                f"sources.{name} has no document: {source.records:,} records were "
-                "read, and dropped "
-                f"as {source.dropped}. {remedy}."
+                f"sources.{name} has no document: {source.records:,} records were read, and "
+                f"dropped as {source.dropped}. {remedy}."
             )
     problems.raise_any(TokenmillError)
     if bad:

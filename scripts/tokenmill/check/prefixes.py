@@ -37,15 +37,9 @@ def _column(data: Indexed, dtype: str, offset: int, count: int) -> Iterator[Arra
             yield np.fromfile(file, dtype, min(BLOCK_DOCUMENTS, count - start))
 
 
-def _stored_sequences(data: Indexed) -> int:
-    """How many sequences the .idx has, with an order's canaries."""
-    with open(data.idx, "rb") as file:
-        return int(HEADER.unpack(file.read(HEADER.size))[3])
-
-
-def _document_edges(data: Indexed, stored: int) -> Iterator[Array]:
+def _document_edges(data: Indexed) -> Iterator[Array]:
     last = 0
-    for number, edges in enumerate(_column(data, "<i8", 12 * stored, data.documents + 1)):
+    for number, edges in enumerate(_column(data, "<i8", 12 * data.stored, data.documents + 1)):
         if (np.diff(edges, prepend=last) < 0).any() or (edges[0] and not number):
             raise data.damaged("its documents are out of order")
         last = int(edges[-1])
@@ -56,15 +50,13 @@ def _document_edges(data: Indexed, stored: int) -> Iterator[Array]:
 
 def _sequence_blocks(data: Indexed) -> Iterator[tuple[Array, Array]]:
     """Yield where some sequences end in the .bin, and whether each is its document's last."""
-    stored, first, base = _stored_sequences(data), 0, 0
+    first, base = 0, 0
     # Some converters record no documents. GPT then takes each sequence as one.
-    documents = _document_edges(data, stored) if data.documents else iter(())
+    documents = _document_edges(data) if data.documents else iter(())
     edges: Array | None = np.empty(0, np.int64)
-    columns = (
-        _column(data, "<i4", 0, data.sequences),
-        _column(data, "<i8", 4 * stored, data.sequences),
-    )
-    for lengths, offsets in zip(*columns, strict=True):
+    all_lengths = _column(data, "<i4", 0, data.sequences)
+    all_offsets = _column(data, "<i8", 4 * data.stored, data.sequences)
+    for lengths, offsets in zip(all_lengths, all_offsets, strict=True):
         ends = base + np.cumsum(lengths, dtype=np.int64)
         if lengths.min() < 0:
             raise data.damaged("a length is negative")

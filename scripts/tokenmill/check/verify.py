@@ -71,11 +71,8 @@ def verify_shard(
         return result
     if receipt:
         result.checksum, result.sidecar_checksum = receipt.checksum, receipt.sidecar_checksum
-    result.documents, result.tokens, result.chunks = (
-        shard.documents,
-        len(shard.tokens),
-        int(chunks.sum()),
-    )
+    result.documents, result.tokens = shard.documents, len(shard.tokens)
+    result.chunks = int(chunks.sum())
     result.lengths = np.trim_zeros(documents, "b").tolist()
     result.chunks_by_length = chunks[: len(result.lengths)].tolist()
     return result
