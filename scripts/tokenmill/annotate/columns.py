@@ -32,21 +32,15 @@ def _with_line_feeds(text: bytes) -> bytes:
 def _quality(batch: Batch) -> Columns:
     from tokenmill.annotate.quality import count
 
-    return dict(
-        zip(COUNTS, count([_with_line_feeds(text) for text in batch.encoded]).T, strict=True)
-    )
+    rows = count([_with_line_feeds(text) for text in batch.encoded])
+    return dict(zip(COUNTS, rows.T, strict=True))
 
 
 def _signature(batch: Batch) -> Columns:
     from tokenmill.annotate.minhash import signatures
 
-    return dict(
-        zip(
-            SIGNATURE_COLUMNS,
-            signatures(batch.known_by or batch.encoded).view("<u8").T,
-            strict=True,
-        )
-    )
+    rows = signatures(batch.known_by or batch.encoded).view("<u8")
+    return dict(zip(SIGNATURE_COLUMNS, rows.T, strict=True))
 
 
 @cache

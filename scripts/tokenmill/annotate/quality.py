@@ -24,8 +24,7 @@ def count(texts: list[bytes]) -> Array:
     """One row of uint32 for each UTF-8 text, with the columns that `COUNTS` names."""
     rows = np.zeros((len(texts), len(COUNTS)), np.uint32)
     scratch = scratch_for(max(map(len, texts), default=0))
+    kinds, stop_words = kind_table(), _stop_word_hashes()
     for chosen, codes, bounds in batches(texts):
-        count_batch(
-            codes, bounds, kind_table(), _stop_word_hashes(), SHORT_LINE, scratch, rows[chosen]
-        )
+        count_batch(codes, bounds, kinds, stop_words, SHORT_LINE, scratch, rows[chosen])
     return rows

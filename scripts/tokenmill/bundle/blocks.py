@@ -17,6 +17,9 @@ from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.masks import Mask
 from tokenmill.formats.shard import Array
 
+# How many samples there are, and a function that reads a range of them.
+Samples = tuple[int, Callable[[range], Iterator[Array]]]
+
 
 class Block(NamedTuple):
     """Some records, which are documents or rows."""
@@ -50,12 +53,7 @@ class Dataset:
     name: str  # Its split, or train-from-SAMPLE where an order changes its length.
     chunks: list[Chunk]
     width: int | None  # The tokens in each row. It is None for documents.
-    # For a length: how many samples of it there are, and a function that reads a range of them.
-    cut: Callable[[int], tuple[int, Callable[[range], Iterator[Array]]]]
-
-    @property
-    def records(self) -> int:
-        return sum(chunk.records for chunk in self.chunks)
+    cut: Callable[[int], Samples]  # It cuts the records into samples of a length.
 
     @property
     def tokens(self) -> int:
@@ -70,9 +68,7 @@ def part_blocks(folder: Path, part: Part) -> Iterator[Block]:
         yield Block(tokens, lengths, lengths, sources, np.zeros_like(lengths), scored)
 
 
-def _cut_documents(
-    folder: Path, parts: list[Part], length: int
-) -> tuple[int, Callable[[range], Iterator[Array]]]:
+def _cut_documents(folder: Path, parts: list[Part], length: int) -> Samples:
     """Each source's documents are joined and cut. What is left of each does not fill a sample."""
     sources = list(dict.fromkeys(part.source for part in parts))
     streams = streams_by_source(folder, parts, sources).values()
@@ -104,9 +100,7 @@ def _rows(stored: StoredRows, samples: range) -> Iterator[Block]:
     stored.unmap()
 
 
-def _cut_rows(
-    stored: StoredRows, own: range, length: int
-) -> tuple[int, Callable[[range], Iterator[Array]]]:
+def _cut_rows(stored: StoredRows, own: range, length: int) -> Samples:
     """Each row is one sample."""
 
     def read(samples: range) -> Iterator[Array]:
@@ -119,11 +113,9 @@ def _cut_rows(
 def row_datasets(folder: Path, order: Order) -> Iterator[Dataset]:
     """No reader takes rows of two lengths, so a dataset ends where the length changes."""
     stored = StoredRows(folder, order)
-    spans = [
-        (s.length + 1, range(*map(order.sample_of, (s.start, s.stop)))) for s in order.segments
-    ]
-    for width, group in groupby((pair for pair in spans if pair[1]), lambda pair: pair[0]):
-        ranges = [samples for _, samples in group]
+    served = (segment for segment in order.segments if order.samples_in(segment))
+    for width, segments in groupby(served, lambda segment: segment.length + 1):
+        ranges = [order.samples_in(segment) for segment in segments]
         chunks = [Chunk(len(r), len(r) * width, partial(_rows, stored, r)) for r in ranges]
         own = range(ranges[0].start, ranges[-1].stop)
         name = f"train-from-{own.start}" if own.start else "train"

@@ -146,9 +146,9 @@ def is_as_bundled(bundle: Path, path: Path, file: File) -> bool:
     if not path.is_file():
         return False
     status = path.stat()
-    return (
-        status.st_size == file.size and status.st_mtime_ns <= (bundle / MANIFEST).stat().st_mtime_ns
-    )
+    if status.st_size != file.size:
+        return False
+    return status.st_mtime_ns <= (bundle / MANIFEST).stat().st_mtime_ns
 
 
 def data_digest(files: list[File]) -> str:
@@ -169,10 +169,8 @@ def _missing_from(manifest: Manifest) -> Iterator[str]:
     for prepared in plain, *manifest.trainers.values():
         words = to_words(prepared.data_flags) + to_words(prepared.tokenizer_flags)
         for word in [*words, *(cache.prefix for cache in prepared.caches)]:
-            if (
-                word.startswith((f"{DATA}/", f"{CACHE}/"))
-                and prepared.data_prefix(word) not in known
-            ):
+            is_path = word.startswith((f"{DATA}/", f"{CACHE}/"))
+            if is_path and prepared.data_prefix(word) not in known:
                 yield word.partition("/")[2]
 
 
@@ -183,8 +181,9 @@ def read_manifest(bundle: Path) -> Manifest:
             "`prepare` target makes."
         )
     manifest = read_record(bundle / MANIFEST, Manifest)
-    files, paths = list(manifest.data), []
+    files, paths, beside = list(manifest.data), [], set[str]()
     for prepared in manifest.trainers.values():
+        beside |= {prefix + end for prefix in prepared.beside.values() for end in (".bin", ".idx")}
         paths += [*prepared.beside, *prepared.beside.values()]
         for entry in prepared.caches:
             files += entry.arrays.values()
@@ -198,13 +197,8 @@ def read_manifest(bundle: Path) -> Manifest:
             "was altered; build the bundle again."
         )
     listed = {file.path for file in manifest.data}
-    beside = [
-        prefix for prepared in manifest.trainers.values() for prefix in prepared.beside.values()
-    ]
     # Other data under a known digest would change a staged copy in place.
-    if manifest.data_digest != data_digest(manifest.data) or not listed.issuperset(
-        prefix + end for prefix in beside for end in (".bin", ".idx")
-    ):
+    if manifest.data_digest != data_digest(manifest.data) or not beside <= listed:
         raise TokenmillError(
             f"{bundle / MANIFEST} does not agree with its own list of files. It was altered; "
             "build the bundle again."

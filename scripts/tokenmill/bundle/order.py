@@ -59,9 +59,8 @@ class Segment(Struct):
     pieces: File | None = None
     catalogs: dict[str, File] = {}
     has_mask: bool | UnsetType = UNSET
-    groups: dict[str, str] | UnsetType = (
-        UNSET  # For each source that has some, a key of the order's.
-    )
+    # For each source that has groups, their key in the order's `groups`.
+    groups: dict[str, str] | UnsetType = UNSET
 
     @property
     def endings(self) -> tuple[str, ...]:
@@ -106,8 +105,8 @@ class Order(Record, kw_only=True):
                 samples += stop - start
         return samples
 
-    def samples_in(self, phase: Phase) -> range:
-        return range(self.sample_of(phase.start), self.sample_of(phase.stop))
+    def samples_in(self, rows: Phase | Segment) -> range:
+        return range(self.sample_of(rows.start), self.sample_of(rows.stop))
 
     def runs(self) -> Iterator[Run]:
         sample, drops = 0, iter(self.drop)

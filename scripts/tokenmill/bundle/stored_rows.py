@@ -69,9 +69,8 @@ class OpenSegment:
         """As `tokens`, but not mapped, since SLURM counts mapped pages as memory in use."""
         dtype = self.indexed.dtype
         offset = row * self.width * dtype.itemsize
-        return np.fromfile(self.indexed.bin, dtype, rows * self.width, offset=offset).reshape(
-            rows, -1
-        )
+        tokens = np.fromfile(self.indexed.bin, dtype, rows * self.width, offset=offset)
+        return tokens.reshape(rows, -1)
 
 
 class StoredRows:
@@ -91,9 +90,8 @@ class StoredRows:
     def origin(self, sample: int) -> tuple[str, str | None]:
         """A sample's source and group."""
         opened, row = self.locate(sample)
-        groups = self.order.groups_in(
-            opened.segment, source := opened.segment.sources[opened.sources[row]]
-        )
+        source = opened.segment.sources[opened.sources[row]]
+        groups = self.order.groups_in(opened.segment, source)
         return source, groups.names[opened.groups[row]] if groups else None
 
     def blocks(self, samples: range) -> Iterator[tuple[OpenSegment, int, int]]:

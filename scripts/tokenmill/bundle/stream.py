@@ -1,7 +1,6 @@
 """Read one source's exported tokens as a single stream, across the prefixes that hold them."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 
@@ -33,16 +32,13 @@ class Stream:
     def documents(self, at_least: int) -> tuple[Array, Array]:
         """The starts and lengths of the documents with this many tokens or more."""
         starts, lengths, base = [np.empty(0, np.int64)], [np.empty(0, np.int64)], 0
-        for block in self._lengths():
+        blocks = (block for data in self.prefixes for block in data.read_lengths(0, data.sequences))
+        for block in blocks:
             ends = base + np.cumsum(block, dtype=np.int64)
             starts.append((ends - block)[block >= at_least])
             lengths.append(block[block >= at_least])
             base = int(ends[-1])
         return np.concatenate(starts), np.concatenate(lengths)
-
-    def _lengths(self) -> Iterator[Array]:
-        for data in self.prefixes:
-            yield from data.read_lengths(0, data.sequences)
 
 
 def streams_by_source(folder: Path, parts: list[Part], sources: list[str]) -> dict[str, Stream]:

@@ -31,14 +31,12 @@ def convert_part(plan: Plan, instance: str) -> Step:
     step, data = f"convert_part/{instance}", training_set(plan)
     name, number = instance.split("-")
     jobs = len(parts_of_conversion(plan, name))
-    arguments = plan.config, data, data.folder / name, slice(int(number), None, jobs)
-    return reuse_or_build(
-        plan,
-        step,
-        Step,
-        _content(plan, step, data),
-        lambda: Step(files=list(_module(name).write(*arguments))),
-    )
+    share = slice(int(number), None, jobs)
+
+    def build() -> Step:
+        return Step(files=list(_module(name).write(plan.config, data, data.folder / name, share)))
+
+    return reuse_or_build(plan, step, Step, _content(plan, step, data), build)
 
 
 def convert(plan: Plan, name: str) -> Converted:

@@ -50,11 +50,8 @@ def write(config: Config, data: MixedSet, folder: Path, share: slice) -> Iterato
 
 
 def finish(config: Config, data: MixedSet, folder: Path, files: list[Stored]) -> Conversion:
-    ledger = {
-        split: {
-            "documents": sum(c.records for c in chunks),
-            "tokens": sum(c.tokens for c in chunks),
-        }
-        for split, chunks in _by_split(data).items()
-    }
+    ledger = {}
+    for split, chunks in _by_split(data).items():
+        documents, tokens = sum(c.records for c in chunks), sum(c.tokens for c in chunks)
+        ledger[split] = {"documents": documents, "tokens": tokens}
     return Conversion(folder=folder.name, files=files, ledger=ledger)

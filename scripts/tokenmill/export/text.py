@@ -27,6 +27,10 @@ GROUP_BYTES = 64 << 20
 OWN_COLUMNS = ("text", "source", "messages")
 
 
+def _column_name(field: str) -> str:
+    return f"field_{field}" if field in OWN_COLUMNS else field
+
+
 def _type_of(values: Values) -> str:
     stored = {type(value) for value in values.distinct[0]} - {type(None)}
     numbers = values.numbers[~np.isnan(values.numbers)]
@@ -54,11 +58,8 @@ def type_columns(plan: Plan, instance: str) -> TextColumns:
 def _cells(shard: StoredShard, name: str, kind: str) -> Iterator[Any]:
     if name not in (paths := shard.column_paths):
         return repeat(None)
-    cells = (
-        block[n]
-        for block in read_values(Path(paths[name]), name)
-        for n in range(len(block.numbers))
-    )
+    blocks = read_values(Path(paths[name]), name)
+    cells = (block[row] for block in blocks for row in range(len(block.numbers)))
     if kind != "string":
         return cells
     spelled = (c if isinstance(c, str | None) else json.dumps(c, ensure_ascii=False) for c in cells)
@@ -69,17 +70,16 @@ def _tables(
     shard: StoredShard, trained: Array, types: dict[str, str], schema: Any
 ) -> Iterator[Any]:
     require_inputs(shard.plan, shard.plan.shards[shard.name])
-    cells, done = {name: _cells(shard, name, kind) for name, kind in types.items()}, 0
+    cells = {_column_name(name): _cells(shard, name, kind) for name, kind in types.items()}
+    done = 0
     for found, _ in reread(shard.plan, shard.name):
         count = len(found.texts)
         chats = (json.dumps(chat["messages"], ensure_ascii=False) for chat in found.chats)
         own = found.texts, repeat(shard.source), chats if found.chats else repeat(None)
-        columns: dict[str, Any] = dict(zip(OWN_COLUMNS, own, strict=True))
-        columns |= {f"field_{n}" if n in OWN_COLUMNS else n: each for n, each in cells.items()}
+        columns: dict[str, Any] = dict(zip(OWN_COLUMNS, own, strict=True)) | cells
         chosen = trained[done : (done := done + count)].tolist()
-        yield pa.table(
-            {n: list(compress(islice(columns[n], count), chosen)) for n in schema.names}, schema
-        )
+        kept = {name: list(compress(islice(columns[name], count), chosen)) for name in schema.names}
+        yield pa.table(kept, schema)
 
 
 def write(plan: Plan, batch: str) -> TextPart:
@@ -90,9 +90,7 @@ def write(plan: Plan, batch: str) -> TextPart:
     trained = [(shard, own) for shard, own in trained if own.any()]
     has_chats = any(source.chat for source in plan.config.sources.values())
     names = dict.fromkeys(OWN_COLUMNS if has_chats else OWN_COLUMNS[:2], "string")
-    names |= {
-        f"field_{name}" if name in OWN_COLUMNS else name: kind for name, kind in types.items()
-    }
+    names |= {_column_name(name): kind for name, kind in types.items()}
     schema = pa.schema({name: pa.type_for_alias(kind) for name, kind in names.items()})
     path = plan.paths.text / f"train-{[*plan.batches].index(batch):05d}.parquet"
 
@@ -100,11 +98,8 @@ def write(plan: Plan, batch: str) -> TextPart:
         languages, pending = Counter[str](), list[Any]()
         with drafted(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as out:
             for table in chain.from_iterable(_tables(*each, types, schema) for each in trained):
-                languages.update(
-                    map(str, filter(None, table["language"].to_pylist()))
-                    if "language" in types
-                    else ()
-                )
+                if "language" in types:
+                    languages.update(map(str, filter(None, table["language"].to_pylist())))
                 pending.append(table)
                 if sum(each.nbytes for each in pending) >= GROUP_BYTES:
                     out.write_table(pa.concat_tables(pending))
@@ -119,6 +114,5 @@ def write(plan: Plan, batch: str) -> TextPart:
         [s.name, s.checked.sidecar_checksum, xxh3_128_hexdigest(own.data)] for s, own in trained
     ]
     stored += [[file.checksum for file in s.attributes.columns.values()] for s, _ in trained]
-    return reuse_or_build(
-        plan, f"text/{batch}", TextPart, (path.name, list(names.items()), stored), build
-    )
+    content = path.name, list(names.items()), stored
+    return reuse_or_build(plan, f"text/{batch}", TextPart, content, build)
