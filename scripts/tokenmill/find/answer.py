@@ -24,9 +24,8 @@ def require_column(tracer: Tracer, field: str) -> None:
     lacking = [name for name, columns in stored.items() if columns.isdisjoint(columns_for(field))]
     remedy = suggest(field, set().union(*stored.values())) if any(stored.values()) else ""
     column = columns_for(field)[0]
-    require(
-        len(lacking) < len(stored), f"no source stores {column!r}. Add it to `fields`. {remedy}"
-    )
+    if len(lacking) == len(stored):
+        raise UsageError(f"no source stores {column!r}. Add it to `fields`. {remedy}")
     if lacking:
         notice(f"these sources do not store {column!r}, and are not searched: {', '.join(lacking)}")
 
@@ -40,9 +39,8 @@ def _located(tracer: Tracer, query: Query, matches: Matches) -> Finder:
             document, code = corpus.locate(place), fates.read(place, 1)[0]
             codes = fate_codes(tracer.plan.config.sources[document.source].keep)
             fate = next(name for name, own in codes.items() if own == code)
-            found = Found(
-                document.source, document.file, document.unit, document.line, fate, texts[place]
-            )
+            found = Found(document.source, document.file, document.unit, document.line, fate)
+            found.texts = texts[place]
             text = int(next(corpus.columns_in(range(place, place + 1), "hash"))[1]["hash"][0])
             key = document.source, document.shard.checked.sidecar_checksum, document.number
             finder.by_text.setdefault(text, {})[key] = found
@@ -97,15 +95,12 @@ def answer(
     iteration_of = _iteration_of(tracer, checkpoint, batch_size)
     documents = [found for own in finder.by_text.values() for found in own.values()]
     for found in documents:
-        found.samples, found.samples_of_copies = (
-            sorted({*found.samples}),
-            sorted({*found.samples_of_copies}),
-        )
+        found.samples = sorted(set(found.samples))
+        found.samples_of_copies = sorted(set(found.samples_of_copies))
         found.texts = found.texts if query.texts else []
         if iteration_of:
             found.iterations = sorted(set(map(iteration_of, found.samples)))
         if progress:
-            found.seen = any(
-                sample < progress[1] for sample in found.samples + found.samples_of_copies
-            )
+            read = found.samples + found.samples_of_copies
+            found.seen = any(sample < progress[1] for sample in read)
     return sorted(documents, key=lambda found: (found.source, found.file, found.line))

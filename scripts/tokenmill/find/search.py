@@ -75,14 +75,12 @@ def search(shards: list[StoredShard], query: Query) -> Matches:
 
 
 def blocked(corpus: Corpus) -> Matches:
+    pairs = []
     with open_fates(corpus.plan.paths.fates) as fates:
-        blocks = (
-            (s.places, fates.read(s.places.start, len(s.places))) for s in corpus.shards.values()
-        )
-        found = (
-            places[n] for places, own in blocks for n in np.flatnonzero(own == CODE["blocked"])
-        )
-        return Matches(pairs=[(place, 0) for place in found])
+        for places in (shard.places for shard in corpus.shards.values()):
+            is_blocked = fates.read(places.start, len(places)) == CODE["blocked"]
+            pairs += [(places[number], 0) for number in np.flatnonzero(is_blocked)]
+    return Matches(pairs=pairs)
 
 
 def _job_threads() -> int:
@@ -101,21 +99,11 @@ def search_in_jobs(plan: Plan, query: Query, flags: list[str]) -> Matches:
         write_bytes(folder / "plan.json", to_json(plan), private=True)
         settings = {"folder": str(folder), "batches": list(plan.batches), "python": sys.executable}
         write_json(folder / "config.json", {**settings, "threads": _job_threads()})
-        workflow = (
-            "--snakefile",
-            bundled("workflow/find.smk"),
-            "--configfile",
-            folder / "config.json",
-        )
-        command = [
-            sys.executable,
-            "-m",
-            "snakemake",
-            *workflow,
-            "--nolock",
-            "--workflow-profile=none",
-        ]
-        if subprocess.run(list(map(str, [*command, *flags])), stdout=sys.stderr).returncode:
+        command = [sys.executable, "-m", "snakemake"]
+        command += ["--snakefile", str(bundled("workflow/find.smk"))]
+        command += ["--configfile", str(folder / "config.json")]
+        command += ["--nolock", "--workflow-profile=none", *flags]
+        if subprocess.run(command, stdout=sys.stderr).returncode:
             raise TokenmillError("the search failed. Snakemake's messages above have the cause.")
         parts = (read_record(folder / f"{batch}.found.json", Matches) for batch in plan.batches)
         return Matches(pairs=[pair for part in parts for pair in part.pairs])
@@ -126,6 +114,5 @@ if __name__ == "__main__":
         folder, batch = Path(sys.argv[1]), sys.argv[2]
         corpus = Corpus(read_record(folder / "plan.json", Plan))
         own = [corpus.shards[name] for name in corpus.plan.batches[batch]]
-        write_json(
-            folder / f"{batch}.found.json", search(own, read_record(folder / "query.json", Query))
-        )
+        query = read_record(folder / "query.json", Query)
+        write_json(folder / f"{batch}.found.json", search(own, query))

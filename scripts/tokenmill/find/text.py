@@ -9,7 +9,7 @@ from threading import Lock
 import numpy as np
 
 from tokenmill.base.errors import name_some, require
-from tokenmill.curate.overlap.decode import END
+from tokenmill.curate.overlap.decode import END, joined
 from tokenmill.curate.overlap.letters import END_CODE, GAP
 from tokenmill.curate.overlap.words import WordMatcher, count_words
 from tokenmill.find.kernel import RAW, SPREAD, mark_suspects
@@ -31,7 +31,7 @@ class TextSearch:
         )
         size = min(HEAD_LETTERS, matcher.head_sizes[0])
         factor, heads = 2 ** (64 // size) % 2**64, []
-        for text in "".join(t.replace(END, " ") + END for t in texts), matcher.as_stored(texts):
+        for text in joined(texts), matcher.as_stored(texts):
             letters, opens = matcher.words(text)
             starts = np.flatnonzero(opens[: max(0, len(opens) - size + 1)])
             heads.append(hashes := np.zeros(len(starts), np.uint64))
@@ -55,9 +55,8 @@ class TextSearch:
     def _by_token(self) -> tuple[Array, Array]:
         decoder = self.matcher.decoder
         pieces = [piece.tobytes() for piece in np.split(decoder.bytes, decoder.starts[1:])[:-1]]
-        edges, letters = self._letters(
-            texts := [piece.decode(errors="replace") for piece in pieces]
-        )
+        texts = [piece.decode(errors="replace") for piece in pieces]
+        edges, letters = self._letters(texts)
         own = np.split(letters, edges[1:-1])
         for id in (id for id, text in enumerate(texts) if "\ufffd" in text):
             own[id] = np.frombuffer(pieces[id], np.uint8) + np.uint32(RAW)
@@ -69,17 +68,11 @@ class TextSearch:
         mark_suspects(lengths.astype(np.int64), tokens, *self.tables, suspects)
         if len(numbers := np.flatnonzero(suspects)):
             with self.lock:
-                for documents, entries in self.matcher.search(
-                    lengths[suspects], tokens[np.repeat(suspects, lengths)]
-                ):
+                ids = tokens[np.repeat(suspects, lengths)]
+                for documents, entries in self.matcher.search(lengths[suspects], ids):
                     texts, counts = self.matcher.table.values_of(entries)
-                    pairs.update(
-                        zip(
-                            (first + numbers[documents]).repeat(counts).tolist(),
-                            texts.tolist(),
-                            strict=True,
-                        )
-                    )
+                    places = (first + numbers[documents]).repeat(counts)
+                    pairs.update(zip(places.tolist(), texts.tolist(), strict=True))
         return sorted(pairs)
 
     def search(self, blocks: Iterable[Block]) -> Iterator[tuple[int, int]]:

@@ -56,9 +56,8 @@ def _shown(text: str, start: int = 0) -> str:
 
 def _before_and_after(before: str, after: str) -> Iterator[str]:
     """Both are shown from a little before their first difference."""
-    same = next(
-        (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), len(after)
-    )
+    pairs = enumerate(zip(before, after, strict=False))
+    same = next((at for at, (old, new) in pairs if old != new), len(after))
     start = same - TEXT_SHOWN // 4 if same > TEXT_SHOWN // 2 else 0
     yield f"    before   {_shown(before, start)}"
     yield f"    after    {_shown(after, start)}"
@@ -67,16 +66,13 @@ def _before_and_after(before: str, after: str) -> Iterator[str]:
 class SourcePreview:
     def __init__(self, plan: Plan, tokenizer: DataTokenizer | None, name: str, count: int) -> None:
         self.plan, self.tokenizer, self.name, self.count = plan, tokenizer, name, count
-        self.source, self.planned, self.found = (
-            plan.config.sources[name],
-            plan.sources[name],
-            Found(),
-        )
+        self.source, self.planned = plan.config.sources[name], plan.sources[name]
+        self.found = Found()
         composition, attributes = self.planned.composition, self.planned.attributes
         self.fields = composition.fields + tuple(a.name for a in attributes if a.kind == "field")
-        self.marked = (
-            MarkedEncoder(tokenizer, composition) if tokenizer and composition.has_markers else None
-        )
+        self.marked = None
+        if tokenizer and composition.has_markers:
+            self.marked = MarkedEncoder(tokenizer, composition)
         self.options = structs.replace(self.planned.options, stored_fields=self.fields)
         self.reference = load_reference(tokenizer.vocabulary) if tokenizer else None
 
@@ -121,14 +117,11 @@ class SourcePreview:
         for first, lengths, ids in read_tokens(Piece(file.path), special.vocab_size, special.eos):
             importer.check_ids(file.path, first, lengths, ids)
             numbers = np.flatnonzero(lengths)[: self.count - len(found.texts)]
-            lengths, ids = importer.with_marks(
-                file.path, lengths[lengths > 0], ids.astype(np.int64)
-            )
-            ends = np.cumsum(lengths := lengths[: len(numbers)])
-            found.ids += np.split(ids, ends)[:-1]
-            found.texts += decode_documents(
-                self.reference, self.tokenizer.special, lengths, ids[: lengths.sum()]
-            )
+            lengths = lengths[lengths > 0]
+            lengths, ids = importer.with_marks(file.path, lengths, ids.astype(np.int64))
+            lengths = lengths[: len(numbers)]
+            found.ids += np.split(ids, np.cumsum(lengths))[:-1]
+            found.texts += decode_documents(self.reference, special, lengths, ids[: lengths.sum()])
             found.places += [f"{file.path}, document {first + number + 1}" for number in numbers]
             found.rows += [None] * len(numbers)
             if len(found.texts) == self.count:
@@ -139,11 +132,8 @@ class SourcePreview:
         """None without a tokenizer, and no ids for a chat that is dropped."""
         if not (self.tokenizer and self.reference):
             return None
-        settings, special, text = (
-            self.plan.config.tokenizer,
-            self.tokenizer.special,
-            made.texts[number],
-        )
+        settings, special = self.plan.config.tokenizer, self.tokenizer.special
+        text = made.texts[number]
         if self.marked and made.chats:
             one = Documents([text], [made.lines[number]], [], made.drops, [made.chats[number]])
             if not len(ids := self.marked.chats(one)[0][0]):
@@ -151,9 +141,8 @@ class SourcePreview:
         elif self.marked:
             ids = self.marked.texts([text], self.reference)[0][0]
         else:
-            parts = (
-                split_sentences(text, settings.language) if settings.unit == "sentence" else [text]
-            )
+            by_sentence = settings.unit == "sentence"
+            parts = split_sentences(text, settings.language) if by_sentence else [text]
             ids = np.concatenate([[], *self.reference.encode(parts)])
         bos, eos = ([] if mark is None else [mark] for mark in (special.bos, special.eos))
         return np.concatenate([bos, ids, eos]).astype(np.int64)
@@ -167,9 +156,8 @@ class SourcePreview:
             elif file.url and not is_fetched(Path(file.path), file.stamp):
                 with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
                     path = Path(folder, Path(file.path).name)
-                    self._read_text(
-                        file, str(path), is_whole := fetch_start(file, self.options, path)
-                    )
+                    is_whole = fetch_start(file, self.options, path)
+                    self._read_text(file, str(path), is_whole)
                 if not is_whole:
                     break
             else:
@@ -200,19 +188,16 @@ class SourcePreview:
                 failed.append(f"{criterion.setting} is {limit:g}, and it has {value:.3g}")
         for name, failed in failures.items():
             yield f"{name}: " + (f"drops it ({failed[0]})" if failed else "passes")
-        lengths, sample = (
-            np.array([len(ids) for ids in self.found.ids], float),
-            self.plan.config.sample,
-        )
+        lengths = np.array([len(ids) for ids in self.found.ids], float)
         known = columns | ({"tokens": Values(lengths)} if self.found.ids else {})
         for name in (name for name in self.source.keep if name in known):
             passed, lacking, _ = judge(self.source.keep[name], known[name])
             verdict = "passes" if passed[row] else "drops it"
             verdict += " (it has no value that can be compared with that)" if lacking[row] else ""
             yield f"keep {name} ({describe(self.source.keep[name])}): {verdict}"
-        if self.found.ids and not sample.min_tokens <= lengths[row] <= (
-            sample.max_tokens or np.inf
-        ):
+        sample = self.plan.config.sample
+        longest = sample.max_tokens or np.inf
+        if self.found.ids and not sample.min_tokens <= lengths[row] <= longest:
             yield "min_tokens and max_tokens: drop it"
 
     def _tokens(self, ids: Array) -> str:
@@ -238,9 +223,8 @@ class SourcePreview:
             if found.ids:
                 yield f"    tokens   {self._tokens(found.ids[row])}"
             yield from (f"    filter   {line}" for line in self._verdicts(row, columns, counts))
-        yield from (
-            f"  {count:,} records were dropped as {why}" for why, count in found.dropped.items()
-        )
+        for reason, count in found.dropped.items():
+            yield f"  {count:,} records were dropped as {reason}"
         yield from (f"  notice: {text}" for text in dict.fromkeys(found.notices))
         if not found.texts:
             yield "  notice: there is no document among its first records"

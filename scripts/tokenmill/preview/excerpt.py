@@ -1,5 +1,6 @@
 """Fetch just enough of a remote file to read its first records, into a file with holes."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def _read_range(url: str, start: int, size: int) -> bytes:
             return bytes(answer.raw.read(size))
 
 
-def _parquet_ranges(path: Path, options: ReadOptions) -> list[tuple[int, int]]:
+def _parquet_ranges(path: Path, options: ReadOptions) -> Iterator[tuple[int, int]]:
     """The start of each column that is read, in the first row group."""
     import pyarrow.parquet as pq
 
@@ -42,14 +43,10 @@ def _parquet_ranges(path: Path, options: ReadOptions) -> list[tuple[int, int]]:
     file = pq.ParquetFile(path)
     names = tuple(f"{name}." for name in columns_to_read(file.schema_arrow.names, options))
     group = file.metadata.row_group(0)
-    return [
-        (
-            part.dictionary_page_offset or part.data_page_offset,
-            min(part.total_compressed_size, COLUMN_BYTES),
-        )
-        for part in map(group.column, range(group.num_columns))
-        if f"{part.path_in_schema}.".startswith(names)
-    ]
+    for part in map(group.column, range(group.num_columns)):
+        if f"{part.path_in_schema}.".startswith(names):
+            start = part.dictionary_page_offset or part.data_page_offset
+            yield start, min(part.total_compressed_size, COLUMN_BYTES)
 
 
 def fetch_start(file: InputFile, options: ReadOptions, path: Path) -> bool:

@@ -25,18 +25,14 @@ def _as_text(value: object) -> str:
     """Numbers get commas. Whatever Markdown or HTML could read as more than text is escaped."""
     if isinstance(value, int):
         return f"{value:,}"
-    return re.sub(
-        r"[\\`*_{}\[\]<>|&~!#$]|:(?=//)", lambda m: f"&#{ord(m[0])};", printable(str(value))
-    )
+    special = r"[\\`*_{}\[\]<>|&~!#$]|:(?=//)"
+    return re.sub(special, lambda found: f"&#{ord(found[0])};", printable(str(value)))
 
 
 def _origin(source: Source) -> str:
     """The card is meant to be published, so it has no local path."""
-    remote = [
-        redact(entry)
-        for entry in (*listed(source.files), *listed(source.url_list))
-        if is_url(entry)
-    ]
+    entries = [*listed(source.files), *listed(source.url_list)]
+    remote = [redact(entry) for entry in entries if is_url(entry)]
     named = filter(None, [source.preset, source.hub, source.hub and source.config, *remote[:3]])
     return ", ".join(named) or "local files"
 

@@ -16,9 +16,8 @@ def confirm(plan: Plan, marker: str, *nodes: str) -> None:
         if result.node not in nodes:  # The config no longer names this node.
             plan.paths.node_result(result.node).unlink()
     results = [read_record(plan.paths.node_result(node), NodeResult) for node in nodes]
-    write_bytes(
-        plan.paths.report, with_nodes(plan.paths.report.read_bytes().decode(), plan).encode()
-    )
+    page = plan.paths.report.read_bytes().decode()
+    write_bytes(plan.paths.report, with_nodes(page, plan).encode())
     if failed := [result.node for result in results if result.error]:
         raise TokenmillError(
             f"{len(failed)} of {len(nodes)} nodes are not ready: {', '.join(failed)}. Run again "

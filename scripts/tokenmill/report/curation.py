@@ -20,47 +20,40 @@ class Chart:
     examples: dict[str, tuple[str, Shown]]  # For each side, a value and its document.
 
 
-def _side(effect: Effect, value: float, passed: bool) -> int:
-    """0 below the lower limit, 1 between the limits, and 2 above the upper one."""
-    if passed:
-        return 1
-    if len(effect.limits) > 1:
-        return 0 if value < effect.limits[0] else 2
-    return 0 if effect.setting.startswith("min") and value < effect.limits[0] else 2
+def _merged(values: list[tuple[float, list[int]]], step: int) -> Iterator[Bar]:
+    for start in range(0, len(values), step):
+        some = [counts for _, counts in values[start : start + step]]
+        left, others, failed = map(sum, zip(*some, strict=True))
+        yield Bar(f"{values[start][0]:,.6g}", left, others, failed)
 
 
-def _numeric_bars(effect: Effect) -> list[Bar]:
+def _numeric_bars(effect: Effect) -> Iterator[Bar]:
     """Neighbouring values share a bar, but no bar crosses a limit."""
-    sides: list[list[tuple[float, list[int]]]] = [[], [], []]
-    for label, (left, others, failed) in sorted(
-        effect.values.items(), key=lambda pair: float(pair[0])
-    ):
-        for counts, has_passed in ([left, others, 0], True), ([0, 0, failed], False):
-            if any(counts):
-                sides[_side(effect, float(label), has_passed)].append((float(label), counts))
-    step, bars = math.ceil(sum(map(len, sides)) / MOST_BARS) or 1, []
-    for side, values in enumerate(sides):
-        if side == 2 and (len(effect.limits) > 1 or not effect.setting.startswith("min")):
-            bars.append(Bar("", cut=f"max {effect.limits[-1]:g}"))
-        for start in range(0, len(values), step):
-            sums = map(
-                sum, zip(*(counts for _, counts in values[start : start + step]), strict=True)
-            )
-            left, others, failed = sums
-            bars.append(Bar(f"{values[start][0]:,.6g}", left, others, failed))
-        if side == 0 and effect.setting.startswith("min"):
-            bars.append(Bar("", cut=f"min {effect.limits[0]:g}"))
-    return bars
+    has_min = effect.setting.startswith("min")
+    below, between, above = [], [], []
+    for label in sorted(effect.values, key=float):
+        value, (left, others, failed) = float(label), effect.values[label]
+        if left or others:
+            between.append((value, [left, others, 0]))
+        if failed and has_min and value < effect.limits[0]:
+            below.append((value, [0, 0, failed]))
+        elif failed:
+            above.append((value, [0, 0, failed]))
+    step = math.ceil(len(below + between + above) / MOST_BARS) or 1
+    yield from _merged(below, step)
+    if has_min:
+        yield Bar("", cut=f"min {effect.limits[0]:g}")
+    yield from _merged(between, step)
+    if len(effect.limits) > 1 or not has_min:
+        yield Bar("", cut=f"max {effect.limits[-1]:g}")
+    yield from _merged(above, step)
 
 
 def bars_of(effect: Effect) -> list[Bar]:
     if effect.limits:
-        return _numeric_bars(effect)
-    commonest = sorted(effect.values.items(), key=lambda pair: -sum(pair[1]))
-    return [
-        Bar(label, left, others, failed)
-        for label, (left, others, failed) in commonest[:MOST_CATEGORIES]
-    ]
+        return list(_numeric_bars(effect))
+    commonest = sorted(effect.values.items(), key=lambda pair: -sum(pair[1]))[:MOST_CATEGORIES]
+    return [Bar(label, left, others, failed) for label, (left, others, failed) in commonest]
 
 
 def charts_by_source(viewer: Viewer) -> Iterator[tuple[str, list[Chart]]]:

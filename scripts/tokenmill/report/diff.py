@@ -60,20 +60,16 @@ def compare(bundles: list[Path], folder: Path) -> Diff:
     result: Diff = {"schema_version": 1, "bundles": [str(side.bundle) for side in sides]}
     for key in "settings", "tokens":
         result[key] = _differing([getattr(d, key) for d in described]) if all(described) else None
-    about = sum(
-        file.size // 20
-        for side in sides
-        for file in side.manifest.data
-        if file.path.endswith(".idx")
-    )
+    files = (file for side in sides for file in side.manifest.data)
+    about = sum(file.size // 20 for file in files if file.path.endswith(".idx"))
     orders = [side.rows.order for side in sides if side.rows]
     # Pieces name their texts. Parts have only ids, which cannot be compared with those names.
     trained = [_served(side) if side.rows else _by_ids(side, "train") for side in sides]
     result["documents"] = None if len(orders) == 1 else _count_shared(trained, about, folder)
-    result["samples"] = [order.samples for order in orders] if len(orders) == 2 else None
-    result["first_different_sample"] = (
-        first_difference(sides[0].bundle, sides[1].bundle) if result["samples"] else None
-    )
+    result["samples"] = result["first_different_sample"] = None
+    if len(orders) == 2:
+        result["samples"] = [order.samples for order in orders]
+        result["first_different_sample"] = first_difference(sides[0].bundle, sides[1].bundle)
     for split in "valid", "test":
         counts = _count_shared([_by_ids(side, split) for side in sides], about, folder)
         result[split] = counts | {"same": not (counts["only_a"] or counts["only_b"])}

@@ -50,9 +50,9 @@ class Size:
     def most(self) -> float:
         return self.counted + MOST_OVER_ESTIMATE * self.estimated if self.is_bounded else math.inf
 
-
-def _about(value: float) -> str:
-    return f"~{int(float(f'{value:.3g}')):,}"
+    @property
+    def shown(self) -> str:
+        return f"{self.counted:,}" if self.is_exact else f"~{int(float(f'{self.tokens:.3g}')):,}"
 
 
 def _size(plan: Plan, survey: Survey, name: str) -> Size:
@@ -95,8 +95,8 @@ class Forecast:
         if plan.order:
             epochs = estimated_epochs(plan.order, dict.fromkeys(trained, 1.0))
             self.taken = {name: max(phase.get(name, 0) for phase in epochs) for name in trained}
-            self.written, total = (sum(self.taken.values()),) * 2
-            shares = {name: tokens / max(1, total) for name, tokens in self.taken.items()}
+            self.written = sum(self.taken.values())
+            shares = {name: tokens / max(1, self.written) for name, tokens in self.taken.items()}
         self.shares = shares
 
     def shortfalls(self) -> tuple[list[str], list[str]]:
@@ -105,8 +105,7 @@ class Forecast:
         for name, taken in self.taken.items() if self.asks else ():
             size, limit = self.sizes[name], self.plan.config.max_epochs_of(name)
             if size.is_bounded and taken > limit * size.train + 1:
-                has = f"{size.counted:,}" if size.is_exact else _about(size.tokens)
-                fact = f"it has {has} tokens, training takes {taken:,.0f}, "
+                fact = f"it has {size.shown} tokens, training takes {taken:,.0f}, "
                 fact += f"and `max_epochs` is {limit:g}"
                 # The rows that `continue_from` keeps may come from files that are gone.
                 if taken > limit * size.most + 1 and not self.plan.continued:
@@ -116,27 +115,18 @@ class Forecast:
         return certain, likely
 
     def _sources(self) -> str:
-        rows: list[list[object]] = [
-            ["source", "files", "bytes", "shards", "tokens", "share", "epochs"]
-        ]
+        rows: list[list[object]] = []
         for name, source in self.plan.sources.items():
             size, shards = self.sizes[name], [self.plan.shards[id] for id in source.shards]
+            files = f"{source.files:,}"
+            if source.files < source.files_available:
+                files += f" of {source.files_available:,}"
             known = all(file.size is not None for shard in shards for file in shard.files)
-            some = (
-                f" of {source.files_available:,}" if source.files < source.files_available else ""
-            )
-            rows.append(
-                [
-                    name,
-                    f"{source.files:,}{some}",
-                    format_bytes(sum(shard.size for shard in shards)) if known else "unknown",
-                    len(shards),
-                    size.counted if size.is_exact else _about(size.tokens),
-                    f"{self.shares.get(name, 0):.1%}",
-                    f"~{self.taken.get(name, 0) / size.train:.2f}",
-                ]
-            )
-        return table(rows)
+            raw = format_bytes(sum(shard.size for shard in shards)) if known else "unknown"
+            share, epochs = self.shares.get(name, 0), self.taken.get(name, 0) / size.train
+            mix = f"{share:.1%}", f"~{epochs:.2f}"
+            rows.append([name, files, raw, len(shards), size.shown, *mix])
+        return table([["source", "files", "bytes", "shards", "tokens", "share", "epochs"], *rows])
 
     def _steps(self) -> str:
         kinds = (split_step(step)[0] for step in self.plan.steps)
@@ -155,14 +145,10 @@ class Forecast:
 
     def _bookkeeping(self, width: int) -> tuple[float, float]:
         """The bytes that describe documents and stay, and the most that scratch files take."""
-        plan, documents = (
-            self.plan,
-            sum(s.tokens for s in self.sizes.values()) / TOKENS_PER_DOCUMENT,
-        )
-        lasting, scratch = (
-            SIDECAR_BYTES * documents,
-            [PAIR_BYTES * documents if plan.config.sample.dedup else 0],
-        )
+        plan = self.plan
+        documents = sum(size.tokens for size in self.sizes.values()) / TOKENS_PER_DOCUMENT
+        lasting = SIDECAR_BYTES * documents
+        scratch = [PAIR_BYTES * documents if plan.config.sample.dedup else 0]
         if plan.least_similarity:
             lasting += SIGNATURE_BYTES * documents
             scratch.append(NEAR_BYTES * documents)
@@ -170,6 +156,15 @@ class Forecast:
             lasting += ORDER_BYTES * self.written / TOKENS_PER_DOCUMENT
             scratch.append(tokens_in(new_segments(plan)) * width)
         return lasting, max(scratch)
+
+    def _on_node(self, sample: float, caches: float) -> str:
+        publish = self.plan.config.publish
+        if publish and publish.data == "shared":
+            return f"~{format_bytes(caches)}"
+        if publish and publish.max_size and publish.max_size < caches + sample:
+            share = max(0, publish.max_size - caches) / sample
+            return f"~{format_bytes(max(caches, publish.max_size))}, with {share:.0%} of the data"
+        return f"~{format_bytes(caches + sample)}, or what fits; the rest is linked"
 
     def _totals(self) -> str:
         plan, config, sizes = self.plan, self.plan.config, self.sizes.values()
@@ -184,39 +179,24 @@ class Forecast:
         sample = stored * width * (1 + sum(EXPORTS[name].copies for name in config.exports))
         sample, caches = sample + sum(pair[0] for pair in extra), sum(pair[1] for pair in extra)
         own = {name.partition("/")[2]: shard.text_bytes for name, shard in plan.shards.items()}
-        unshared = sum(own.values()) / max(1, sum(s.text_bytes for s in plan.shards.values()))
-        shards = (
-            unshared * sum(s.tokens for s in sizes) * (4 if config.shards.dtype == "int32" else 8)
-        )
-        publish, (lasting, scratch) = config.publish, self._bookkeeping(width)
-        on_node = f"~{format_bytes(caches + sample)}, or what fits; the rest is linked"
-        if publish and publish.data == "shared":
-            on_node = f"~{format_bytes(caches)}"
-        elif publish and publish.max_size and publish.max_size < caches + sample:
-            share = max(0, publish.max_size - caches) / sample
-            on_node = (
-                f"~{format_bytes(max(caches, publish.max_size))}, with {share:.0%} of the data"
-            )
         text = sum(own.values())
-        fast, slow = (
-            text / speed / 3600
-            for speed in (estimates.FAST_BYTES_PER_SECOND, estimates.SLOW_BYTES_PER_SECOND)
-        )
-        disk = map(
-            format_bytes,
-            (raw + shards + sample + caches + lasting + scratch, shards, sample, scratch),
-        )
+        unshared = text / max(1, sum(s.text_bytes for s in plan.shards.values()))
+        shard_width = 4 if config.shards.dtype == "int32" else 8
+        shards = unshared * sum(size.tokens for size in sizes) * shard_width
+        lasting, scratch = self._bookkeeping(width)
+        peak = raw + shards + sample + caches + lasting + scratch
+        disk = map(format_bytes, (peak, shards, sample, scratch))
+        fast = text / estimates.FAST_BYTES_PER_SECOND / 3600
+        slow = text / estimates.SLOW_BYTES_PER_SECOND / 3600
+        more = f", and {unsized:,} files of unknown size" if unsized else ""
         totals = [
             ["Done", f"{sum(size.done for size in sizes):,} of {len(plan.shards):,} shards"],
             ["Steps", self._steps()],
             ["On a cluster", self._waits()],
-            [
-                "Download",
-                format_bytes(raw) + (f", and {unsized:,} files of unknown size" if unsized else ""),
-            ],
+            ["Download", format_bytes(raw) + more],
             ["Peak disk", "~{} (shards ~{}, sample ~{}, scratch ~{})".format(*disk)],
             ["CPU hours", f"~{fast:,.2f} with a fast engine, ~{slow:,.2f} with a reference one"],
-            ["Per node", on_node],
+            ["Per node", self._on_node(sample, caches)],
         ]
         return table(totals, left=2)
 

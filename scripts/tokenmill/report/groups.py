@@ -53,21 +53,17 @@ def _counted(
 
 def foreseen_groups(plan: Plan, survey: Survey) -> str:
     names = [name for name, source in plan.config.sources.items() if source.group_by]
-    is_selected, sources = survey.is_current("select") if names else False, {}
-    if names and survey.is_current("groups"):
+    if not names:
+        return ""
+    is_selected, sources = survey.is_current("select"), {}
+    if survey.is_current("groups"):
         sources = {name: own.groups for name, own in plan.read("groups", Grouped).sources.items()}
-    elif names and (is_selected or not uses_clusters(plan.config)):
-        is_ready = (
-            survey.is_current(f"tokenize/{s}") and not lacks_attributes(plan, s)
-            for s in plan.shards
-        )
-        sources = dict(_counted(plan, names, is_selected)) if all(is_ready) else {}
+    elif (is_selected or not uses_clusters(plan.config)) and all(
+        survey.is_current(f"tokenize/{s}") and not lacks_attributes(plan, s) for s in plan.shards
+    ):
+        sources = dict(_counted(plan, names, is_selected))
     if not sources:
-        return (
-            "The groups are shown once the target `sample` or `annotate` has counted them."
-            if names
-            else ""
-        )
+        return "The groups are shown once the target `sample` or `annotate` has counted them."
     phases = [replace(phase, groups={}) for phase in new_phases(plan)]
     for name, groups in sources.items():
         mix = GroupMix(plan.config, name, {group: own.tokens for group, own in groups.items()})
@@ -81,7 +77,6 @@ def foreseen_groups(plan: Plan, survey: Survey) -> str:
                 for group, count, epochs in zip(groups, counts.tolist(), read.tolist(), strict=True)
                 if count
             }
-    curates = plan.config.sample.dedup or any(
-        s.keep or s.filters for s in plan.config.sources.values()
-    )
+    has_filters = any(source.keep or source.filters for source in plan.config.sources.values())
+    curates = plan.config.sample.dedup or has_filters
     return group_table(phases, "~" if curates and not is_selected else "", None)

@@ -22,10 +22,8 @@ def _row(node: NodeResult, bundle: str) -> str:
 
 def with_nodes(page: str, plan: Plan) -> str:
     """Fill the page's marked places. Users' text is escaped there, so it cannot hold a mark."""
-    nodes, bundle = (
-        node_results(plan.paths),
-        plan.paths.bundle_of(plan.read("bundle", Bundled).folder).name,
-    )
+    nodes = node_results(plan.paths)
+    bundle = plan.paths.bundle_of(plan.read("bundle", Bundled).folder).name
     parts = {"figure": "", "table": '<p class="note">Nothing has been published.</p>'}
     if nodes:
         ready = sum(not node.error and node.bundle == bundle for node in nodes)

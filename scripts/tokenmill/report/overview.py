@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tokenmill.plan.mix import tokens_read
 from tokenmill.plan.model import Plan
 from tokenmill.report.summary import Summary
-from tokenmill.steps.records import Selection
+from tokenmill.steps.records import Selection, Tally
 
 HELD_OUT = ("valid", "test", "retrieval", "held_out_elsewhere", "held_out_earlier")
 # Any other fate is a filter's, an entry of `keep`, or a limit on length.
@@ -36,20 +36,20 @@ def trained_tokens(plan: Plan, summary: Summary) -> int:
 
 def funnel(plan: Plan, summary: Summary) -> list[Level]:
     """A step that removes nothing is left out."""
-    sources, names = summary["sources"].values(), dict.fromkeys([FILTERED, *STEPS.values()])
-    removed = {name: [0, 0] for name in names}
+    removed: dict[str, list[Tally]] = {name: [] for name in (FILTERED, *STEPS.values())}
     # The summary's own splits will not do, since a continued run's are those of an older bundle.
     for source in plan.read("select", Selection).sources.values():
         for fate, tally in source.fates.items():
-            if fate != "train":
-                removed[STEPS.get(fate, FILTERED)][0] += tally.documents
-                removed[STEPS.get(fate, FILTERED)][1] += tally.tokens
+            if fate != "train" and tally.documents:
+                removed[STEPS.get(fate, FILTERED)].append(tally)
+    sources = summary["sources"].values()
     records, documents, tokens = (
         sum(source[key] for source in sources) for key in ("records", "documents", "tokens")
     )
     levels = [Level("Records read", records, None), Level("Tokenized", documents, tokens)]
-    for name, (fewer_documents, fewer_tokens) in removed.items():
-        if fewer_documents:
-            documents, tokens = documents - fewer_documents, tokens - fewer_tokens
+    for name, tallies in removed.items():
+        if tallies:
+            documents -= sum(tally.documents for tally in tallies)
+            tokens -= sum(tally.tokens for tally in tallies)
             levels.append(Level(name, documents, tokens))
     return [*levels, Level("Trained on", None, trained_tokens(plan, summary))]

@@ -94,18 +94,13 @@ def _versions() -> Iterator[str]:
             continue
 
 
-def report(plan: Plan) -> Step:
-    """The job behind the rule write_report."""
-    write_report(plan)
-    return Step()
-
-
 def _most_epochs(summary: dict[str, Any], phases: list[Phase]) -> float:
     groups = [own.epochs for phase in phases for own in (phase.groups or {}).values()]
     return max(*groups, *(float(source["epochs"]) for source in summary["sources"].values()), 0.0)
 
 
-def write_report(plan: Plan) -> None:
+def report(plan: Plan) -> Step:
+    """The job behind the rule write_report."""
     summary, checked = build_summary(plan), plan.read("check", Checked)
     manifest = read_manifest(plan.paths.bundle)
     viewer, selection = Viewer(plan), plan.read("select", Selection)
@@ -114,6 +109,8 @@ def write_report(plan: Plan) -> None:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"n": "{:,}".format, "size": format_bytes, "short": format_count}
+    order = written_order(plan)
+    config = yaml.safe_dump(msgspec.to_builtins(plan.config), sort_keys=False, width=1000)
     page = environment.get_template("page.html").render(
         summary=summary,
         checked=checked,
@@ -122,7 +119,7 @@ def write_report(plan: Plan) -> None:
         lengths=list(_length_charts(plan, checked, selection)),
         trained_lengths=_trained_lengths(plan),
         examples=list(_examples(viewer, selection)),
-        timeline=timeline_rows(plan, order) if (order := written_order(plan)) else None,
+        timeline=timeline_rows(plan, order) if order else None,
         most_epochs=_most_epochs(summary, order.phases if order else []),
         groups=group_rows(order.phases) if order else [],
         has_card=plan.config.export.text,
@@ -132,8 +129,7 @@ def write_report(plan: Plan) -> None:
         shards_shown=SHARDS_SHOWN,
         tokenizer=load_stored(plan.tokenizer.path).digest,
         versions=list(_versions()),
-        config=redact(
-            yaml.safe_dump(msgspec.to_builtins(plan.config), sort_keys=False, width=1000)
-        ),
+        config=redact(config),
     )
     write_bytes(plan.paths.report, with_nodes(page, plan).encode())
+    return Step()

@@ -74,10 +74,9 @@ def _add_order(summary: Summary, plan: Plan, order: Order) -> None:
         entry["epochs"] = max(phase.epochs.get(name, 0.0) for phase in order.phases)
     for record in plan.read_all("groups", Grouped):
         for name, source in record.sources.items():
-            counts = {
+            summary["sources"][name]["groups"] = {
                 k: {"documents": g.documents, "tokens": g.tokens} for k, g in source.groups.items()
             }
-            summary["sources"][name]["groups"] = counts
     summary["order"] = {
         "samples": order.samples,
         "tokens": round(sum(given.values())),
@@ -120,7 +119,7 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
     given = {
         n: max(s.fates["train"].tokens, s.wanted_tokens or 0) for n, s in selection.sources.items()
     }
-    effects = {name: some for name, some in effects_of(plan).items() if some}
+    effects = effects_of(plan)
     blended = bool(plan.config.trainers) and selection.budget is None
     for name, source in selection.sources.items():
         drops = {f: t for f, t in source.fates.items() if t.documents and f not in SPLIT_FATES}
@@ -134,15 +133,14 @@ def _add_sample(summary: Summary, plan: Plan, survey: Survey) -> None:
             "sample_dropped": {fate: tally.documents for fate, tally in drops.items()},
             "sample_dropped_tokens": {fate: tally.tokens for fate, tally in drops.items()},
         }
-        if name in effects:
+        if effects.get(name):
             entry["thresholds"] = [
                 {key: getattr(effect, key) for key in THRESHOLD_KEYS} for effect in effects[name]
             ]
         written = [sources[name] for sources in summary["splits"].values() if name in sources]
         for unit, dropped in ("documents", "sample_dropped"), ("tokens", "sample_dropped_tokens"):
-            if (found := sum(w[unit] for w in written) + sum(entry[dropped].values())) != entry[
-                unit
-            ]:
+            found = sum(each[unit] for each in written) + sum(entry[dropped].values())
+            if found != entry[unit]:
                 raise TokenmillError(
                     f"sources.{name}: {entry[unit]:,} {unit} were checked, but {found:,} were "
                     f"exported or dropped. Delete {plan.paths.run} and run again; shards are kept."
@@ -205,14 +203,11 @@ def build_summary(plan: Plan) -> Summary:
         if source.edited:
             summary["sources"][name]["edited"] = source.edited
         if count := source.dropped.get("bad_record"):
-            see = plan.paths.bad_records
-            summary["notices"].append(
-                f"sources.{name}: {count} bad records were dropped; see {see}"
-            )
+            text = f"sources.{name}: {count} bad records were dropped; see {plan.paths.bad_records}"
+            summary["notices"].append(text)
     survey = Survey(plan, trusted="check")
-    if all(
-        map(survey.is_current, plan.named("export") + plan.named("order") + plan.named("cleared"))
-    ):
+    steps = plan.named("export") + plan.named("order") + plan.named("cleared")
+    if all(map(survey.is_current, steps)):
         _add_sample(summary, plan, survey)
     return summary
 
@@ -225,9 +220,8 @@ def describe(plan: Plan, summary: Summary) -> str:
     for name, source in summary["sources"].items():
         in_splits = [summary["splits"][split].get(name, {}).get("tokens", 0) for split in splits]
         mix = [f"{source['real_share']:.1%}", f"{source['epochs']:.2f}"] if splits else []
-        rows.append(
-            [name, source["documents"], source["tokens"], source["chunks"], *in_splits, *mix]
-        )
+        counts = [source["documents"], source["tokens"], source["chunks"]]
+        rows.append([name, *counts, *in_splits, *mix])
     lines = [*(f"notice: {printable(text)}" for text in summary["notices"]), table(rows), ""]
     if splits and (order := written_order(plan)):
         lines += [timeline(plan, order), ""]

@@ -11,11 +11,10 @@ def estimated_epochs(order: Order, tokens: dict[str, float]) -> list[dict[str, f
     """For each phase, how often its sources have been read by its end, if they have these sizes."""
     read, epochs = dict.fromkeys(tokens, 0.0), []
     for phase in order.phases:
-        for name in phase.mix.keys() & read.keys():
+        names = [name for name in phase.mix if name in tokens]
+        for name in names:
             read[name] += phase.mix[name] * (phase.stop - phase.start) * phase.length
-        epochs.append(
-            {name: read[name] / max(1, tokens[name]) for name in phase.mix if name in read}
-        )
+        epochs.append({name: read[name] / max(1, tokens[name]) for name in names})
     return epochs
 
 
@@ -54,17 +53,11 @@ def timeline(plan: Plan, order: Order, estimates: list[dict[str, float]] | None 
 
 
 def group_rows(phases: list[Phase], mark: str = "") -> list[list[str]]:
-    rows = [
-        [
-            phase.name,
-            name,
-            f"{mark}{own.tokens:,}",
-            f"{mark}{own.share:.2%}",
-            f"{mark}{own.epochs:.2f}",
-        ]
-        for phase in phases
-        for name, own in (phase.groups or {}).items()
-    ]
+    rows = []
+    for phase in phases:
+        for name, own in (phase.groups or {}).items():
+            figures = f"{own.tokens:,}", f"{own.share:.2%}", f"{own.epochs:.2f}"
+            rows.append([phase.name, name, *(mark + figure for figure in figures)])
     return [["phase", "group", "tokens", "share", "epochs"], *rows] if rows else []
 
 

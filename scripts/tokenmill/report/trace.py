@@ -9,10 +9,10 @@ from msgspec import UNSET, UnsetType
 
 from tokenmill.base.errors import TokenmillError, UsageError, require
 from tokenmill.base.files import digest, read_record
-from tokenmill.bundle.manifest import CONTENTS, Contents, File, Prepared, read_manifest
-from tokenmill.bundle.order import find_order
-from tokenmill.bundle.origins import Catalog
+from tokenmill.bundle.manifest import File, Prepared, read_manifest
+from tokenmill.bundle.origins import Catalog, CatalogShard
 from tokenmill.bundle.stored_rows import StoredRows
+from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.corpus.documents import Corpus, Document
 from tokenmill.formats.attributes import value_at
 from tokenmill.formats.fate_names import CODE
@@ -55,8 +55,9 @@ class BundleTracer:
     def __init__(self, bundle: Path, trainer: str | None) -> None:
         self.bundle, self.trainer = bundle.resolve(), trainer
         self.manifest, data = read_manifest(self.bundle), self.bundle / "data"
-        self.splits = read_record(data / CONTENTS, Contents).splits
-        self.rows = StoredRows(data, order) if (order := find_order(data)) else None
+        stored = TrainingSet.open(data)
+        self.splits = stored.splits
+        self.rows = StoredRows(data, stored.order) if stored.order else None
         has_tokenizer = (data / "tokenizer").is_dir()  # `index --bundle` stores none.
         self.tokenizer = load_reference(load_stored(data / "tokenizer")) if has_tokenizer else None
         self.caches = self.bundle  # The folder that holds the arrays of `prepared`.
@@ -113,9 +114,8 @@ class BundleTracer:
 
     def _from_prefix(self, split: str, span: Span) -> Excerpt:
         whole = Indexed(self.bundle / "data" / span.prefix).document(span.document)
-        source = next(
-            (p.source for p in self.splits[split] if p.prefix == span.prefix), span.prefix
-        )
+        sources = (part.source for part in self.splits[split] if part.prefix == span.prefix)
+        source = next(sources, span.prefix)
         return self._excerpt(source, whole[span.start : span.stop], span.start, len(whole))
 
     def whole(self, file: File | None) -> Path:
@@ -123,6 +123,12 @@ class BundleTracer:
         if not (file and path.is_file() and path.stat().st_size == file.size):
             raise TokenmillError(f"{path} is missing or altered. Use a whole copy of the bundle.")
         return path
+
+    def place_in(self, shard: CatalogShard, document: int) -> tuple[str, str, int]:
+        """A document's file, that file's unit, and its line or row there."""
+        number, line = file_and_line(self.whole(shard.sidecar), document)
+        file = shard.inputs[number]
+        return file.path, file.unit, file.base + line
 
     def _from_order(self, rows: StoredRows, sample: int) -> list[Excerpt]:
         total = rows.order.samples
@@ -132,18 +138,14 @@ class BundleTracer:
         (source, group), scored = rows.origin(sample), opened.scored(row)
         pieces = Table(self.whole(segment.pieces)).read(*opened.indexed.first_sequences[row:][:2])
         for piece in pieces[pieces["length"] > 0]:
-            start, size, length, document = (
-                int(piece[k]) for k in ("start", "size", "length", "document")
-            )
+            start, size, length, document = piece[["start", "size", "length", "document"]].item()
             found, tokens = self._excerpt(source, tokens[:size], start, length), tokens[size:]
             found.group = group or UNSET
             if scored is not None:
                 self._add_mask(found, scored[:size])
                 scored = scored[size:]
             shard = self.catalog(segment.catalogs[source]).shards[piece["shard"]]
-            number, line = file_and_line(self.whole(shard.sidecar), document)
-            file = shard.inputs[number]
-            found.file, found.unit, found.line = file.path, file.unit, file.base + line
+            found.file, found.unit, found.line = self.place_in(shard, document)
             found.fields = {
                 k: value_at(self.whole(f), k, document) for k, f in shard.columns.items()
             }
@@ -156,9 +158,9 @@ def _records_agree(plan: Plan, bundled: Bundled) -> bool:
     if bundled.format > 1:
         return Survey(plan, trusted="check").follows_from("bundle")
     checked, selection = (plan.find_at(plan.paths.marker(s), Step) for s in ("check", "select"))
-    return bool(
-        checked and selection and bundled.content == digest(checked.content, selection.content)
-    )
+    if checked is None or selection is None:
+        return False
+    return bundled.content == digest(checked.content, selection.content)
 
 
 class Tracer(BundleTracer):
