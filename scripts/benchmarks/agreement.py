@@ -12,7 +12,7 @@ from measure import heading, row
 from tokenmill.annotate.minhash import signatures
 from tokenmill.annotate.quality import count
 from tokenmill.config.filters import COUNTS, FILTERS
-from tokenmill.curate.near import least_equal
+from tokenmill.curate.near.search import least_equal
 
 GOLDEN = Path(__file__).parents[2] / "tests/annotate/curation-verdicts.json"
 

@@ -3,7 +3,8 @@
 The documents go through near-duplicates, an order and staging. `usual` has the default settings.
 `spread` divides `shards.job_size` and every buffer by one factor, so that 100 million documents are
 partitioned as 10 billion of 1,500 tokens would be. Both must give the same rows and fates. Then the
-order is extended by 0.25%, and continued from its middle. FOLDER needs 700 bytes a document.
+order is extended by 0.25%, and continued from its middle: with the same files, and with 1% more.
+FOLDER needs 700 bytes a document.
 """
 
 import json
@@ -104,6 +105,8 @@ def disk_use(folder: Path) -> tuple[int, int]:
 
 
 def run(config: dict, title: str, documents: int) -> None:
+    Path("config.yaml").write_text(json.dumps(config))
+    measure(TOKENMILL, "run", "annotate", "--configfile", "config.yaml")
     plan = plan_run(parse_config(config)).plan
     freeze(plan, frozen_path(plan))
     survey, left, peak = Survey(plan), defaultdict(list), 0
@@ -183,6 +186,17 @@ def outcome(name: str) -> tuple[str, ...]:
     )
 
 
+def continue_run(name: str, documents: int) -> None:
+    bundle = Path("results", name, "bundle").resolve()
+    past = {"bundle": str(bundle), "samples": find_order(bundle / "data").samples // 2}
+    run(config := config_of(name, documents, continue_from=past), f"{name}, continued", documents)
+    # Read backwards, these lines are new texts.
+    lines = Path("data/000.txt").read_text().split("\n")[: documents // 100]
+    Path("data/new.txt").write_text("\n".join(" ".join(line.split()[::-1]) for line in lines))
+    run(config, f"{name}, continued with a new file", documents)
+    Path("data/new.txt").unlink()
+
+
 def main() -> None:
     for kind in KINDS.values():  # A job's imports are not part of what grows.
         import_module(f"tokenmill.{kind.job.partition(':')[0]}")
@@ -191,18 +205,14 @@ def main() -> None:
         (folder := root / str(documents)).mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
         write_corpus(documents)
-        Path("config.yaml").write_text(json.dumps(config_of("usual", documents)))
-        measure(TOKENMILL, "run", "annotate", "--configfile", "config.yaml")
         outcomes = set()
         for name in "usual", "spread":
             run(config_of(name, documents), name, documents)
             outcomes.add(outcome(name))
             if name == "spread":
                 run(config_of(name, documents, 1.0025), "spread, extended by 0.25%", documents)
-            if name == "spread" and documents <= 10_000_000:
-                bundle = Path("results/spread/bundle").resolve()
-                past = {"bundle": str(bundle), "samples": find_order(bundle / "data").samples // 2}
-                run(config_of(name, documents, continue_from=past), "spread, continued", documents)
+            if name == "spread":
+                continue_run(name, documents)
             shutil.rmtree(f"results/{name}"), shutil.rmtree("scratch")
         assert len(outcomes) == 1, "the rows or the fates depend on the partitions"
         os.chdir(root)

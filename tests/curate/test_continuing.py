@@ -1,12 +1,15 @@
 """`continue_from` keeps what a fresh order promises: holdouts, near-copies, epochs, the ledger."""
 
+import functools
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import tokenmill as library
 from curating import write_records
 from ordering import EOS, SPAN, Mill, served
+from tokenmill.curate.near.past import PastSearch
 
 MASK = 3 * SPAN + 1  # No source has this word, nor any after it.
 HELD_OUT = {"holdout": {"valid": 0.2}}
@@ -66,6 +69,31 @@ def test_near_copies_of_held_out_and_read_texts_are_not_trained_on(mill, tmp_pat
         again = {(id - 1) // 60 for id, count in served(rows).items() if count > 1 and id != MASK}
         assert len(again) <= (change == "twice")
     require_whole_ledger(mill.summary)
+
+
+@pytest.mark.parametrize("dedup", [True, False])
+def test_only_buckets_that_have_changed_are_searched_for_the_past(
+    mill, tmp_path, monkeypatch, dedup
+):
+    write(tmp_path / "a/0.jsonl", TEXTS + TEXTS)
+    before = mill([(200, {"a": 1})], "a", sample={"dedup": "near"})
+    read = [ids for ids in TEXTS if ids[-1] in served(before[:100])][:2]
+    new = [range(start, start + 60) for start in range(SPAN + 1, SPAN + 300, 60)]
+    write(tmp_path / "d/0.jsonl", [[*ids, MASK] for ids in read] + new)
+    # Listed first, the copies displace the texts that were read. Outside dedup, they stay anyway.
+    sources = {"d": {"files": "d", "dedup": dedup}, "a": {"files": "a"}}
+    compared, buckets = set(), PastSearch.buckets
+
+    def noting(self, channel):
+        for rows in buckets(self, channel):
+            compared.update(np.bincount(rows[:, 1].astype(int) % self.texts).nonzero()[0])
+            yield rows
+
+    monkeypatch.setattr(PastSearch, "buckets", functools.wraps(buckets)(noting))
+    phases = [(100, {"a": 1}), (18, {"d": 1})]
+    rows = mill(phases, sources, continuing(mill, 100), {"dedup": "near"})
+    assert MASK not in served(rows) and max(served(rows).values()) == 1
+    assert 6 <= len(compared) < 120
 
 
 def test_a_new_source_never_validates_on_texts_that_were_read(mill, tmp_path):

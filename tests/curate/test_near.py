@@ -1,12 +1,17 @@
 """Near-duplicates: what is removed, what it matched, and that no number of jobs changes it."""
 
+import shutil
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from curating import edited, write_records
 from support import make_texts, write_jsonl
-from tokenmill.curate import exact, near
+from tokenmill.base.errors import TokenmillError
+from tokenmill.curate import exact
+from tokenmill.curate.near import search
 from tokenmill.formats import spills
 
 TEXTS = make_texts(80, words=(300, 400))
@@ -37,7 +42,7 @@ def test_no_number_of_jobs_shards_or_partitions_changes_the_result(curate, tmp_p
             before = curate(sample, a={"files": "a.jsonl"}).matches()
             patch.setattr(spills, "ROWS_IN_MEMORY", 16)
             patch.setattr(exact, "PLACES_PER_WINDOW", 50)
-            patch.setattr(near, "WINDOW", 70)
+            patch.setattr(search, "WINDOW", 70)
             more = {"shards": {"size": 100_000}}
             curate(sample | {"part_size": 90_000}, more, a={"files": "a.jsonl"})
         assert curate.matches() == before and len(before) > 90
@@ -79,9 +84,9 @@ def test_matching_equals_a_plain_loop(seed, count, least):
                 wanted.add((place, leader << 8 | equal))
                 break
         else:
-            leaders[bucket] = [*leaders[bucket], place][: near.LEADERS]
+            leaders[bucket] = [*leaders[bucket], place][: search.LEADERS]
     rows = np.column_stack([buckets, np.arange(count, dtype=np.uint64), signatures.view("<u8")])
-    kept, matches = near.match_leaders(rows, least)
+    kept, matches = search.match_leaders(rows, least)
     assert set(map(tuple, matches.tolist())) == wanted
     assert kept[:, 1].tolist() == sorted(place for some in leaders.values() for place in some)
 
@@ -101,3 +106,60 @@ def test_a_source_that_only_validates_wins_wherever_it_is_listed(curate, tmp_pat
     sample = NEAR | {"holdout": {"valid": {"tokens": 9000}}}
     curate(sample, a={"files": "a.jsonl"}, b={"files": "b.jsonl", "weight": 0})
     assert curate.kept(COPIES, "valid", "b") == [*range(5)] and curate.kept(TEXTS[:5]) == []
+
+
+@pytest.fixture
+def compared(monkeypatch):
+    """The places whose whole signatures have been compared."""
+    places, match_leaders = set(), search.match_leaders
+
+    def noting(rows, least):
+        places.update(rows[:, 1].tolist())
+        return match_leaders(rows, least)
+
+    monkeypatch.setattr(search, "match_leaders", noting)
+    return places
+
+
+@pytest.mark.parametrize("shards", [{}, {"job_size": 60_000}], ids=["one job", "spread"])
+def test_only_the_shards_from_a_change_on_are_sought_again(curate, tmp_path, compared, shards):
+    def records(texts):
+        return [{"text": text, "score": n % 3} for n, text in enumerate(texts)]
+
+    def run(first=0, second=0):
+        compared.clear()
+        sources = {"a": {"files": "a.jsonl", "keep": {"score": {"min": first}}}}
+        sources["b"] = {"files": "b", "keep": {"score": {"min": second}}}
+        matches = curate(NEAR, {"shards": shards}, **sources).matches()
+        return matches, len(compared & set(range(80, 110)))  # Those are the copies within `a`.
+
+    def afresh(**limits):
+        shutil.rmtree(tmp_path / "results/t")
+        return run(**limits)[0]
+
+    write_records(tmp_path / "a.jsonl", records(TEXTS + COPIES))
+    write_records(tmp_path / "b/0.jsonl", records(make_texts(30, 1) + TEXTS[40:43]))
+    assert run()[1] == 30
+    write_records(tmp_path / "b/1.jsonl", records([TEXTS[50].upper(), COPIES[0], "x y z"]))
+    matches, again = run()
+    assert [row[:2] for row in matches[-2:]] == [[143, 50], [144, 0]] and again < 20
+    matches, again = run(second=1)
+    assert matches == afresh(second=1) and again < 20
+    assert run(first=1, second=1)[0] == afresh(first=1, second=1) != matches
+
+
+def test_a_spread_search_stops_if_it_loses_the_earlier_matches(curate, tmp_path, monkeypatch):
+    def run():
+        return curate(NEAR, {"shards": {"job_size": 60_000}}, a={"files": "a"}).matches()
+
+    def losing(rows, least):
+        (tmp_path / "results/t/sample/near_duplicates.npy").unlink(missing_ok=True)
+        return match_leaders(rows, least)
+
+    write_records(tmp_path / "a/0.jsonl", [{"text": text} for text in TEXTS + COPIES])
+    before, match_leaders = run(), search.match_leaders
+    write_records(tmp_path / "a/1.jsonl", [{"text": TEXTS[50].upper()}])
+    with monkeypatch.context() as patch, pytest.raises(TokenmillError, match="Run again"):
+        patch.setattr(search, "match_leaders", losing)
+        run()
+    assert run() == [*before, [110, 50, 112]]

@@ -14,7 +14,7 @@ from curating import edited, write_records
 from ordering import Mill, require_no_replay_or_skip, served
 from support import make_texts, prepare, snakemake, tokenmill, write_config
 from tokenmill.base.errors import TokenmillError
-from tokenmill.curate import clusters
+from tokenmill.curate.near import clusters
 from tokenmill.formats.fates import new_fates
 from tokenmill.order import cursor, job
 from tokenmill.plan.groups import groups_of_rows, rows_by_group

@@ -9,7 +9,8 @@ import pytest
 from ordering import Mill, read_rows
 from support import snakemake, write_config
 from tokenmill.corpus import gather
-from tokenmill.curate import exact, near
+from tokenmill.curate import exact
+from tokenmill.curate.near import search, sieve
 from tokenmill.formats import spills
 from tokenmill.order import cursor
 from tokenmill.steps import spread
@@ -65,7 +66,7 @@ def test_no_number_of_jobs_changes_a_row_or_a_fate(tmp_path, monkeypatch):
     for module, name, value in [
         (spills, "ROWS_IN_MEMORY", 61),
         (exact, "PLACES_PER_WINDOW", 50),
-        (near, "WINDOW", 70),
+        (search, "WINDOW", 70),
         (cursor, "ROWS_AT_ONCE", 7),
         (gather, "GAP_BYTES", 100),
         (gather, "READ_TOKENS", 500),
@@ -73,7 +74,9 @@ def test_no_number_of_jobs_changes_a_row_or_a_fate(tmp_path, monkeypatch):
         (spread, "MOST_BYTES", 3000),
     ]:
         monkeypatch.setattr(module, name, value)
-    assert programme(tmp_path / "small-buffers", {}) == whole
+    with monkeypatch.context() as patch:
+        patch.setattr(sieve, "MOST_SEEDS", 0)  # Then no bucket is passed over.
+        assert programme(tmp_path / "small-buffers", {}) == whole
     assert programme(tmp_path / "spread", SPREAD) == whole
     run = tmp_path / "spread/results/t"
     assert {path.name for path in (run / "steps").iterdir()} >= KINDS

@@ -1,4 +1,4 @@
-# The rules that most runs do not use: a large run's passes, block lists and the export of text.
+# The rules that most runs do not use: a large run's passes, and those of a few settings.
 
 from itertools import chain
 

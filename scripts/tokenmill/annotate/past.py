@@ -69,7 +69,9 @@ def _uses(entries: Array, held: int) -> tuple[Array, Array]:
     is_held = of_text(np.maximum, entries["number"]) == held
     uses["place"] = entries["number"]
     uses["mark"] = np.where(is_held, HELD, last.clip(max=HELD - 1))
-    return uses, of_text(np.minimum, entries["number"])
+    lowest = of_text(np.minimum, entries["number"])
+    uses["is_copy"] = entries["number"] > lowest
+    return uses, lowest
 
 
 def _last_pieces(pieces: Array, unfinished: int) -> Array:

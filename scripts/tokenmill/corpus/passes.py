@@ -54,6 +54,7 @@ def run_of(records: Array, partitions: Array, count: int, channel: int = 0) -> R
 
 class Share(ABC):
     last: ClassVar[str]  # The kind of step that keeps the result.
+    prefix: ClassVar[str] = ""  # What the kinds of its passes have before their methods' names.
     record: ClassVar[type[Step]] = Step
 
     def __init__(self, plan: Plan, instance: str, folder: Path, source: str | None) -> None:
@@ -80,6 +81,10 @@ class Share(ABC):
         """The range that the keys of a pass's records lie in."""
         return EVERY_HASH
 
+    def sent(self, kind: str, files: list[Stored]) -> Step:
+        """The record of a pass."""
+        return Step(files=files)
+
     @cached_property
     def corpus(self) -> Corpus:
         return Corpus(self.plan)
@@ -87,11 +92,14 @@ class Share(ABC):
     def own(self, keys: range) -> range:
         return part_of(keys, self.number, self.count)
 
-    def received(self, make: Callable[[int], Iterable[Array]], channel: int = 0) -> Iterable[Array]:
-        """The records of a pass whose keys are this job's, in the order of their senders."""
+    def received(
+        self, make: Callable[[int], Iterable[Array]], channel: int = 0, as_job: int | None = None
+    ) -> Iterable[Array]:
+        """The records of a pass whose keys are this job's, or `as_job`'s, sender after sender."""
         if self.count == 1:
             return make(channel)
-        if (kind := make.__name__) not in self._inboxes:
+        number = self.number if as_job is None else as_job
+        if (kind := self.prefix + make.__name__) not in self._inboxes:
             sent = (
                 (Path(f.path).name.rpartition("-")[0], f) for f in passed_files(self.plan, kind)
             )
@@ -100,8 +108,8 @@ class Share(ABC):
                 raise TokenmillError(
                     f"a file of {self.last} went while this run was on. Run again."
                 )
-            self._inboxes[kind] = Inbox(files, range(self.number, self.number + 1))
-        return self._inboxes[kind].records(self.number, channel)
+            self._inboxes[kind] = Inbox(files, range(number, number + 1))
+        return self._inboxes[kind].records(number, channel)
 
     def spill(
         self,
@@ -137,7 +145,8 @@ class Share(ABC):
             if all(reusable(plan, step, cls.record, content) for step in steps):
                 return Step()
             path = plan.paths.passed(kind) / instance
-            return Step(files=send(path, share._runs(kind), share.count))
+            runs = share._runs(kind.removeprefix(cls.prefix))
+            return share.sent(kind, send(path, runs, share.count))
 
     @classmethod
     def keep(cls, plan: Plan, instance: str) -> Step:

@@ -25,7 +25,8 @@ USE = np.dtype(
         # the config may be one of today's by its former name, so those are counted apart.
         ("living", "<u2"),
         ("gone", "<u2"),
-        ("mark", "<u4"),
+        ("mark", "<u2"),
+        ("is_copy", "<u2"),  # Whether an earlier document has the same text.
     ]
 )
 USED = ".used.npy"  # A USE for each document whose text has a mark, as three uint64.

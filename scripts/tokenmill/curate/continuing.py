@@ -5,8 +5,8 @@ import numpy as np
 from tokenmill.base.files import Stored, checksum
 from tokenmill.corpus.documents import Corpus
 from tokenmill.corpus.past import HELD, History, KeptPieces
-from tokenmill.curate.near import earliest_matches, match_files
-from tokenmill.curate.signatures import tiers
+from tokenmill.curate.near.past import tiers
+from tokenmill.curate.near.search import earliest_matches, match_files
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import BLOCK, Fates, new_fates
 from tokenmill.steps.bands import searches
@@ -17,7 +17,7 @@ UNDROPPED = [CODE[fate] for fate in (*SPLIT_FATES, "held_out_elsewhere")]
 
 def _inherit(inherited: Fates, corpus: Corpus, history: History) -> None:
     """Give each document the highest mark among the past texts that it is a near-copy of."""
-    for search in searches(corpus.plan).keys() - {"band"}:
+    for search in searches(corpus.plan, "past"):
         marks = np.array(tiers(history, search), np.uint8)
         numbers = range(len(marks) * history.texts)
         for rows in earliest_matches(match_files(corpus.plan, search), numbers):

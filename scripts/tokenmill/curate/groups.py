@@ -13,9 +13,9 @@ from tokenmill.base.files import Record, digest, find_record, write_json
 from tokenmill.base.ranking import mix
 from tokenmill.config.groups import MOST_GROUPS, NO_VALUE, Grouping, too_many_values
 from tokenmill.corpus.documents import Corpus, StoredShard
-from tokenmill.curate.clusters import count_clusters
 from tokenmill.curate.conditions import NO_VALUE as EMPTY_CELLS
 from tokenmill.curate.conditions import column_of, within
+from tokenmill.curate.near.clusters import count_clusters
 from tokenmill.formats.attributes import Values
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import BLOCK, Fates, new_fates

@@ -35,6 +35,8 @@ class Paths(Struct):
     sample = _Place("sample")
     fates = _Place("sample/fates.npy")
     near_duplicates = _Place("sample/near_duplicates.npy")
+    # A key for each shard that those matches were sought in.
+    searched = _Place("sample/near/searched-v1.npy")
     # With `continue_from`, each document's mark from the past text that it is a copy of.
     inherited = _Place("sample/past/inherited.npy")
     bundle = _Place("bundle")

@@ -11,8 +11,8 @@ from tokenmill.corpus.documents import Corpus
 from tokenmill.curate import verdicts
 from tokenmill.curate.block import drop_blocked
 from tokenmill.curate.continuing import first_epochs_of, honour_past
-from tokenmill.curate.duplicates import drop_near
 from tokenmill.curate.exact import drop_exact
+from tokenmill.curate.near.drop import drop_near
 from tokenmill.curate.screen import first_drops
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates, new_fates
@@ -108,7 +108,7 @@ def choose(plan: Plan, pins: Pins) -> Selection:
             drop_exact(fates, corpus)
         if settings.near:
             matches, result.clusters = drop_near(fates, corpus)
-            result.files.append(matches)
+            result.files += matches
         else:
             plan.paths.near_duplicates.unlink(missing_ok=True)
         result.cuts = hold_out_tokens(fates, corpus, pins)

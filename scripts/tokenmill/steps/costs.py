@@ -85,6 +85,7 @@ RATES = {
     "history": Rate(0.3, 100),
     "hashes": Rate(0.18, 30),
     "repeats": Rate(0.2, 70),
+    "seeds": Rate(0.1, 14),
     "buckets": Rate(0.14, 33),
     "shared": Rate(0.2, 56),
     "candidates": Rate(0.1, 64),
@@ -134,16 +135,17 @@ def recalling(job: Job) -> Cost:
     return Cost(500 * MB + job.listing, 0) if job.plan.named("history") else _recalling(RECALL, job)
 
 
-def _searching(kinds: tuple[str, ...], job: Job) -> Cost:
-    bands = sum(SIGNATURE_BYTES // band_width(each) for each in searches(job.plan).values())
-    return _passes(job, kinds, bands * job.sizes.whole.documents, len(job.plan.named("near")))
+def _searching(step: str, kind: str, job: Job) -> Cost:
+    """One pass of the steps `near` or `past`, in case no bucket can be passed over."""
+    bands = sum(SIGNATURE_BYTES // band_width(each) for each in searches(job.plan, step).values())
+    return _passes(job, (kind,), bands * job.sizes.whole.documents, len(job.plan.named(step)))
 
 
-def searching_bands(job: Job) -> Cost:
-    if job.plan.named("matches"):
-        return _searching(("near",), job)
-    bands = len(bands_by_job(job.plan)[job.instance]) * len(searches(job.plan))
-    cost = _passes(job, NEAR, job.sizes.whole.documents)
+def searching_bands(step: str, job: Job) -> Cost:
+    if f"await/{step}" in job.plan.steps:
+        return _searching(step, "near", job)
+    bands = len(bands_by_job(job.plan, step)[job.instance]) * len(searches(job.plan, step))
+    cost = _passes(job, NEAR if step == "near" else ("seeds", *NEAR), job.sizes.whole.documents)
     return Cost(cost.memory, bands * cost.seconds)
 
 
@@ -301,7 +303,8 @@ def staging(job: Job) -> Cost:
 
 PASSES: dict[str, Callable[[Job], Cost]] = {
     **{kind: partial(_recalling, (kind,)) for kind in RECALL},
-    **{kind: partial(_searching, (kind,)) for kind in NEAR},
+    **{kind: partial(_searching, "near", kind) for kind in NEAR},
+    **{f"past_{kind}": partial(_searching, "past", kind) for kind in ("seeds", *NEAR)},
     **{kind: partial(_deduplicating, kind) for kind in ("hashes", "repeats")},
     **{kind: partial(_shuffling, kind) for kind in ("spans", "ranked", "sorted", "pack")},
     "requests": _requesting,

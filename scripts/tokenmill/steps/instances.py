@@ -14,7 +14,7 @@ from tokenmill.plan.mix import repeatable_sources, tokens_read, trained_sources,
 from tokenmill.plan.model import Plan
 from tokenmill.steps import spread
 from tokenmill.steps.attributes import lacks_attributes
-from tokenmill.steps.bands import bands_by_job
+from tokenmill.steps.bands import bands_by_job, searches
 
 TARGETS = ("check", "sample", "index")  # The targets that each end with a summary, in order.
 
@@ -67,10 +67,10 @@ def screens(plan: Plan) -> dict[str, object]:
     return dict.fromkeys(plan.batches, digest(asked, sample.min_tokens, sample.max_tokens))
 
 
-def near(plan: Plan) -> dict[str, object]:
-    settings = plan.config.sample.near, plan.config.outside_dedup
-    by_band = {job: (bands, settings) for job, bands in bands_by_job(plan).items()}
-    return spread.near(plan) or dict(by_band)
+def searching(kind: str, plan: Plan) -> dict[str, object]:
+    settings = searches(plan, kind), plan.config.outside_dedup
+    by_band = {job: (bands, settings) for job, bands in bands_by_job(plan, kind).items()}
+    return spread.searching(kind, plan) or dict(by_band)
 
 
 def overlaps(plan: Plan) -> dict[str, object]:

@@ -1,8 +1,10 @@
-"""The rows of the table of steps for `sample.block` and `export.text`."""
+"""The rows of the table of steps for `sample.block`, `export.text` and the past's near-copies."""
+
+from functools import partial
 
 from tokenmill.base.files import digest
 from tokenmill.plan.model import Plan
-from tokenmill.steps import costs
+from tokenmill.steps import costs, instances
 from tokenmill.steps.kinds import StepKind, every
 
 
@@ -16,6 +18,16 @@ def _text_needs(plan: Plan, batch: str) -> list[str]:
 
 
 _KINDS = [
+    StepKind(
+        "past",
+        "find_past_copies",
+        "curate.near.past:PastSearch.keep",
+        partial(instances.searching, "past"),
+        every("screen", "block", "recall", "near"),
+        "sample",
+        partial(costs.searching_bands, "past"),
+        follows="past_matches",
+    ),
     StepKind(
         "block",
         "find_blocked",

@@ -56,14 +56,25 @@ PASSES = {
         hashes="file_hashes",
     ),
     "near": _chain(
-        "curate.near:Search",
-        spread.near,
-        every("screen", "block", "recall"),
+        "curate.near.documents:DocumentSearch",
+        partial(spread.searching, "near"),
+        every("screen", "block"),
         None,
         buckets="file_buckets",
         shared="find_shared_buckets",
         candidates="file_candidates",
         matches="match_candidates",
+    ),
+    "past": _chain(
+        "curate.near.past:PastSearch",
+        partial(spread.searching, "past"),
+        every("screen", "block", "recall", "near"),
+        None,
+        past_seeds="file_past_seeds",
+        past_buckets="file_past_buckets",
+        past_shared="find_shared_past_buckets",
+        past_candidates="file_past_candidates",
+        past_matches="match_past_candidates",
     ),
     "queue": [
         *_chain(

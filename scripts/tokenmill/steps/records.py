@@ -111,6 +111,12 @@ class Recalled(Step, kw_only=True):
     marks: list[int]  # Those that occur, highest first.
 
 
+class Bucketed(Step, kw_only=True):
+    """A pass of the search for near-duplicates."""
+
+    first_sought: int = 0  # The documents before this place keep their earlier matches.
+
+
 class Cluster(msgspec.Struct):
     place: int  # Of the earliest document, in fates.npy.
     copies: int

@@ -99,11 +99,11 @@ def exact(plan: Plan) -> dict[str, object]:
     return _numbered(jobs, (sample.min_tokens, sample.max_tokens, plan.config.outside_dedup))
 
 
-def near(plan: Plan) -> dict[str, object]:
-    text = _text(plan, plan.shards)
-    is_spread = plan.least_similarity and _jobs(plan, text) > 1
-    settings = plan.config.sample.near, plan.least_similarity, plan.config.outside_dedup
-    return _numbered(_jobs(plan, text * len(searches(plan)), 1) if is_spread else 0, settings)
+def searching(kind: str, plan: Plan) -> dict[str, object]:
+    """The jobs of `near` or `past`. The second passes over most texts, so its jobs take on more."""
+    text, wanted = _text(plan, plan.shards), searches(plan, kind)
+    jobs = _jobs(plan, text * len(wanted), 1 if kind == "near" else SIDECAR_SIZES)
+    return _numbered(jobs if _jobs(plan, text) > 1 else 0, (wanted, plan.config.outside_dedup))
 
 
 def recall(plan: Plan) -> dict[str, object]:

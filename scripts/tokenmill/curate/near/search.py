@@ -1,4 +1,4 @@
-"""The job behind the rule find_near_duplicates: MinHash, a band at a time, in bounded memory.
+"""What the searches for near-duplicates share: MinHash, a band at a time, in bounded memory.
 
 Documents that agree in a whole band share a bucket. That alone would also join distinct pages made
 from one template, so each is then compared, by its whole signature, with earlier ones there.
@@ -6,6 +6,7 @@ A band's result depends on nothing but the signatures, and so not on the number 
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,13 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.base.files import Stored
 from tokenmill.base.ranking import mix
+from tokenmill.corpus.documents import Corpus
 from tokenmill.corpus.passes import Share
-from tokenmill.corpus.past import History
 from tokenmill.curate import exact
-from tokenmill.curate.signatures import Signed, past_signatures, screened_signatures, tiers
-from tokenmill.formats.attributes import SIGNATURE_COLUMNS
+from tokenmill.formats.attributes import SIGNATURE_COLUMNS, read_integers
 from tokenmill.formats.fates import new_fates
 from tokenmill.formats.matches import SortedFiles
 from tokenmill.formats.receipt import SIGNATURE_BYTES
@@ -33,6 +32,7 @@ LEADERS = 8  # A document is compared with at most this many distinct ones of it
 ROW = 2 + len(SIGNATURE_COLUMNS)  # A candidate's row is a bucket, a place and a signature.
 WINDOW = 1 << 22
 NO_MATCH = np.uint64(2**64 - 1)
+Signed = Iterator[tuple[Array, Array]]  # Blocks of numbers, each with columns of its signatures.
 
 
 class Band(NamedTuple):
@@ -47,6 +47,26 @@ class Band(NamedTuple):
     @property
     def start(self) -> int:
         return self.number * self.width
+
+    @property
+    def columns(self) -> list[str]:
+        """The stored columns that hold its bytes."""
+        return SIGNATURE_COLUMNS[self.start // 8 : (self.start + self.width - 1) // 8 + 1]
+
+    def buckets_in(self, columns: Array) -> Array:
+        return _buckets(columns, self.start % 8, self.width)
+
+
+def stored_signatures(
+    corpus: Corpus, places: range, names: list[str]
+) -> Iterator[tuple[int, Array]]:
+    """Blocks of signatures, each after its first place."""
+    for shard in corpus.shards_with(places):
+        path, own = Path(shard.attributes.stored("signature").path), shard.rows_among(places)
+        first = shard.places.start + own.start
+        for columns in read_integers(path, names, "<u8", own):
+            yield first, (rows := np.column_stack(list(columns.values())))
+            first += len(rows)
 
 
 def least_equal(similarity: float) -> int:
@@ -84,7 +104,8 @@ def match_leaders(rows: Array, least: int) -> tuple[Array, Array]:
 
 
 def match_files(plan: Plan, search: str) -> list[str]:
-    paths = (file.path for record in plan.read_all("near", Step) for file in record.files)
+    records = plan.read_all("near" if search == "band" else "past", Step)
+    paths = (file.path for record in records for file in record.files)
     return [path for path in paths if Path(path).name.startswith(search)]
 
 
@@ -103,20 +124,30 @@ def earliest_matches(paths: list[str], places: range) -> Iterator[Array]:
 class Search(Share):
     """A channel is a band of one search. A run that is not spread shares those among its jobs."""
 
-    last = "near"
+    @abstractmethod
+    def numbers(self, name: str) -> range:
+        """The range in which a search numbers its texts. A text matches only lower numbers."""
+
+    @abstractmethod
+    def signatures(self, name: str, numbers: range) -> Signed: ...
+
+    @abstractmethod
+    def buckets(self, channel: int) -> Iterator[Array]:
+        """Rows of a bucket and a text's number."""
+
+    @property
+    def texts(self) -> int:
+        return self.corpus.documents
 
     @cached_property
     def bands(self) -> list[Band]:
         def own(similarity: float) -> list[int]:
             if self.count == 1:
-                return bands_by_job(self.plan, similarity)[self.instance]
+                return bands_by_job(self.plan, self.last, similarity)[self.instance]
             return list(range(SIGNATURE_BYTES // band_width(similarity)))
 
-        return [Band(*each, n) for each in searches(self.plan).items() for n in own(each[1])]
-
-    @cached_property
-    def history(self) -> History:
-        return History(self.corpus)
+        wanted = searches(self.plan, self.last).items()
+        return [Band(name, similarity, n) for name, similarity in wanted for n in own(similarity)]
 
     @cached_property
     def _candidates(self) -> Callable[[str], Table]:
@@ -129,43 +160,20 @@ class Search(Share):
         plan = self.plan
         judged = (record for kind in ("screen", "block") for record in plan.read_all(kind, Step))
         screened = [record.file(".npy").checksum for record in judged]
-        past = [record.result for record in plan.read_all("recall", Step)]
         files = (file for record in plan.read_all("annotate", Step) for file in record.files)
         signed = [file.checksum for file in files if ".signature-" in Path(file.path).name]
-        return plan.steps[f"near/{self.instance}"], screened + past, signed
+        return plan.steps[f"{self.last}/{self.instance}"], screened, signed
 
     def channels(self) -> range:
         return range(len(self.bands))
 
-    def numbers(self, search: str) -> range:
-        if search == "band":
-            return range(self.corpus.documents)
-        return range(len(tiers(self.history, search)) * self.history.texts)
-
     def keys(self, kind: str, channel: int) -> range:
-        is_hashed = kind in ("buckets", "candidates")
+        is_hashed = kind in ("seeds", "buckets", "candidates")
         return EVERY_HASH if is_hashed else self.numbers(self.bands[channel].search)
-
-    def _texts(self, channel: int) -> int:
-        return self.corpus.documents if self.bands[channel].search == "band" else self.history.texts
-
-    def _signatures(self, search: str, names: list[str]) -> Signed:
-        numbers = self.own(self.numbers(search))
-        if search == "band":
-            return screened_signatures(self.corpus, numbers, names)
-        return past_signatures(self.corpus, self.history, search, numbers, names)
-
-    def buckets(self, channel: int) -> Iterator[Array]:
-        band = self.bands[channel]
-        names = SIGNATURE_COLUMNS[band.start // 8 : (band.start + band.width - 1) // 8 + 1]
-        for places, columns in self._signatures(band.search, names):
-            buckets = _buckets(columns, band.start % 8, band.width)
-            rows = np.column_stack([buckets, places.view(np.uint64)])
-            yield rows.compress(buckets != 0, axis=0)  # A short text has no signature.
 
     def shared(self, channel: int) -> Iterator[Array]:
         """The places that share their bucket. The others' whole signatures are never written."""
-        buckets = self.spill(self.buckets, self._texts(channel), channel)
+        buckets = self.spill(self.buckets, self.texts, channel)
         return exact.repeats(buckets, with_earliest=True)
 
     def _file_candidates(self, search: str) -> Table:
@@ -179,13 +187,15 @@ class Search(Share):
             table_writer(self.folder / f"{search}.npy", "<u8", ROW, sync=False) as table,
         ):
             shifts = {n: k * len(own) - own.start for k, n in enumerate(channels)}
+            start, stop = own.stop, own.start  # All that share a bucket lie between these.
             for channel, shift in shifts.items():
                 shared = self.received(self.shared, channel)
                 for some in in_windows(
                     self.folder / "shared", shared, own, exact.PLACES_PER_WINDOW
                 ):
                     marks.set(some.reshape(-1).view(np.int64) + shift, 1)
-            for places, columns in self._signatures(search, SIGNATURE_COLUMNS):
+                    start, stop = min(start, int(some.min())), max(stop, int(some.max()) + 1)
+            for places, columns in self.signatures(search, range(start, max(start, stop))):
                 bits = np.zeros(len(places), np.uint64)
                 for channel, shift in shifts.items():
                     bits |= (
@@ -206,7 +216,7 @@ class Search(Share):
 
     def matches(self, channel: int) -> Iterator[Array]:
         least = least_equal(self.bands[channel].similarity)
-        candidates = self.spill(self.candidates, self._texts(channel), channel, 8 * ROW)
+        candidates = self.spill(self.candidates, self.texts, channel, 8 * ROW)
         for number in range(candidates.count):
             # A million copies of one page all land in one partition, so it is read in pieces.
             leaders = np.empty((0, ROW), np.uint64)
@@ -214,17 +224,20 @@ class Search(Share):
                 leaders, matches = match_leaders(np.concatenate([leaders, rows]), least)
                 yield matches
 
-    def _merged(self, search: str) -> Stored:
-        """Write the earliest match of each place, in any of this job's bands."""
-        numbers, paths = self.numbers(search), []
-        for channel in self._channels_of(search):
+    def merged(self, name: str) -> Iterator[Array]:
+        """The earliest match of each place, in any of this job's bands."""
+        numbers, paths = self.numbers(name), []
+        for channel in self._channels_of(name):
             found = self.spill(self.matches, len(numbers), channel).in_order()
             with table_writer(self.folder / f"{channel}.npy", "<u8", 2, sync=False) as table:
                 for rows in found:
                     table.append(rows)
             paths.append(str(table.path))
-        path = self.plan.paths.sample / f"near/{search}-{self.instance}.npy"
-        return save_blocks(path, earliest_matches(paths, self.own(numbers)), "<u8", 2)
+        return earliest_matches(paths, self.own(numbers))
 
     def result(self) -> Step:
-        return Step(files=list(map(self._merged, searches(self.plan))))
+        record = Step()
+        for name in searches(self.plan, self.last):
+            path = self.plan.paths.sample / f"near/{name}-{self.instance}.npy"
+            record.files.append(save_blocks(path, self.merged(name), "<u8", 2))
+        return record

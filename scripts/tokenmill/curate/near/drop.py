@@ -1,4 +1,4 @@
-"""Drop the near-duplicates that curate/near.py has found, and tell the largest clusters."""
+"""Drop the near-duplicates that the search has found, and tell the largest clusters."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,19 +7,20 @@ import numpy as np
 
 from tokenmill.base.files import Stored
 from tokenmill.corpus.documents import Corpus
-from tokenmill.curate.near import earliest_matches, match_files
+from tokenmill.curate.near.documents import shard_keys
+from tokenmill.curate.near.search import earliest_matches, match_files
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
-from tokenmill.formats.tables import save_blocks
+from tokenmill.formats.tables import save_array, save_blocks
 from tokenmill.steps.records import Cluster
 
 CLUSTERS_SHOWN = 10
 CLUSTERS_FOLLOWED = 10_000  # Of each window, only this many of the largest are counted.
 
 
-def drop_near(fates: Fates, corpus: Corpus) -> tuple[Stored, list[Cluster]]:
-    """Returns the file of matches, and the documents that were matched most often."""
+def drop_near(fates: Fates, corpus: Corpus) -> tuple[list[Stored], list[Cluster]]:
+    """Returns the files of matches and of shards' keys, and the most often matched documents."""
     plan, copies, examples = corpus.plan, Counter[int](), dict[int, int]()
 
     def matches() -> Iterator[Array]:
@@ -36,5 +37,6 @@ def drop_near(fates: Fates, corpus: Corpus) -> tuple[Stored, list[Cluster]]:
                     del copies[place], examples[place]
             yield rows
 
-    stored = save_blocks(plan.paths.near_duplicates, matches(), "<u8", 3)
+    stored = [save_blocks(plan.paths.near_duplicates, matches(), "<u8", 3)]
+    stored.append(save_array(plan.paths.searched, shard_keys(corpus)))
     return stored, [Cluster(p, n, examples[p]) for p, n in copies.most_common(CLUSTERS_SHOWN)]
