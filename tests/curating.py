@@ -48,4 +48,5 @@ class Curator:
         return self.summary["sources"][source]["sample_dropped"]
 
     def matches(self):
-        return np.load(self.folder / "results/t/sample/near_duplicates.npy").tolist()
+        parts = sorted(self.folder.glob("results/t/sample/**/near_duplicates.npy"))
+        return [row for part in parts for row in np.load(part).tolist()]

@@ -42,6 +42,7 @@ SPREAD_STAGES = (
     *("kept", "texts", "served", "history", "recall", "hashes", "repeats", "await"),
     *("buckets", "shared", "candidates", "matches", "near", "select"),
     *("past_seeds", "past_buckets", "past_shared", "past_candidates", "past_matches", "past"),
+    "judge",
     *("spans", "ranked", "sorted", "pack", "queue", "requests", "scatter", "segment", "stage"),
 )
 CONFIGS = {"sample": STAGES, "order": ORDER_STAGES, "spread": SPREAD_STAGES}

@@ -22,7 +22,6 @@ import numpy as np
 import xxhash
 from measure import TOKENMILL, heading, measure, row
 
-from tokenmill.base.files import checksum
 from tokenmill.bundle.order import find_order
 from tokenmill.config.load import parse_config
 from tokenmill.plan.model import Step
@@ -117,9 +116,10 @@ def run(config: dict, title: str, documents: int) -> None:
             for need in needs_of(plan, step):
                 if survey.waits_for(step, need):
                     add(need)
-            left[step if step.startswith(("await", "pack")) else split_step(step)[0].name].append(
-                step
-            )
+            # Steps that are listed together run side by side.
+            kind = split_step(step)[0].name
+            together = {"await": step, "pack": step, "judge": step.partition("-")[0]}
+            left[together.get(kind, kind)].append(step)
 
     for step in steps_through(plan, "index"):
         add(step)
@@ -175,15 +175,14 @@ def run(config: dict, title: str, documents: int) -> None:
     print(f"\nThe run's folder held at most {peak / 1e9:.1f} GB between steps.", flush=True)
 
 
-def outcome(name: str) -> tuple[str, ...]:
+def outcome(name: str) -> str:
     sample, rows = Path("results", name, "sample"), xxhash.xxh3_128()
     for segment in find_order(sample).segments:
         rows.update(np.load(sample / f"{segment.prefix}.hashes.npy").data)
-    return (
-        rows.hexdigest(),
-        checksum(sample / "fates.npy"),
-        checksum(sample / "near_duplicates.npy"),
-    )
+    for name in "fates.npy", "near_duplicates.npy":
+        for part in sorted(sample.rglob(name)):
+            rows.update(np.load(part).data)
+    return rows.hexdigest()
 
 
 def continue_run(name: str, documents: int) -> None:

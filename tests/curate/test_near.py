@@ -13,6 +13,7 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.curate import exact
 from tokenmill.curate.near import search
 from tokenmill.formats import spills
+from tokenmill.steps import spread
 
 TEXTS = make_texts(80, words=(300, 400))
 COPIES = [edited(text, n, 0.003) for n, text in enumerate(TEXTS[:30])]
@@ -122,7 +123,11 @@ def compared(monkeypatch):
 
 
 @pytest.mark.parametrize("shards", [{}, {"job_size": 60_000}], ids=["one job", "spread"])
-def test_only_the_shards_from_a_change_on_are_sought_again(curate, tmp_path, compared, shards):
+def test_only_the_shards_from_a_change_on_are_sought_again(
+    curate, tmp_path, monkeypatch, compared, shards
+):
+    monkeypatch.setattr(spread, "JUDGED_SIZES", spread.SIDECAR_SIZES)
+
     def records(texts):
         return [{"text": text, "score": n % 3} for n, text in enumerate(texts)]
 

@@ -16,6 +16,7 @@ from support import make_texts, prepare, snakemake, tokenmill, write_config
 from tokenmill.base.errors import TokenmillError
 from tokenmill.curate.near import clusters
 from tokenmill.formats.fates import new_fates
+from tokenmill.formats.matches import SortedFiles
 from tokenmill.order import cursor, job
 from tokenmill.plan.groups import groups_of_rows, rows_by_group
 
@@ -180,7 +181,7 @@ def test_a_cluster_counts_every_document_that_leads_to_it(tmp_path_factory, monk
         wanted[matched] += wanted[removed]
     np.save(folder / "m.npy", np.array(pairs, np.uint64).reshape(-1, 3))
     with new_fates(folder / "sizes.npy", len(wanted), False, "<u4") as sizes:
-        clusters.count_clusters(folder / "m.npy", len(wanted), sizes, folder)
+        clusters.count_clusters(SortedFiles([folder / "m.npy"]), len(wanted), sizes, folder)
         found = sizes.read(0, len(wanted))
     left = sorted(set(range(len(wanted))) - {removed for removed, _, _ in pairs})
     assert found[left].tolist() == [wanted[n] for n in left]

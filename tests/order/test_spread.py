@@ -1,6 +1,7 @@
 """Work that is spread over many jobs gives the bytes that one job gives."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -31,9 +32,13 @@ def add_copies(mill, source, name, start):
     (mill.folder / source / f"{name}.jsonl").write_text("".join(lines))
 
 
+def joined(folder, name):
+    return [row for path in sorted(folder.rglob(name)) for row in np.load(path).tolist()]
+
+
 def outcome(mill, *arguments, **options):
     rows, sample = mill(*arguments, **options), mill.folder / "results/t/sample"
-    arrays = [np.load(sample / name).tolist() for name in ("fates.npy", "near_duplicates.npy")]
+    arrays = [joined(sample, name) for name in ("fates.npy", "near_duplicates.npy")]
     order = json.loads((sample / "order.json").read_text())
     return rows, arrays, order["phases"], order["held_out"]
 
@@ -54,7 +59,9 @@ def programme(folder, shards):
     later = [
         (n, {k.replace("b", "d"): w for k, w in mix.items()}, *more) for n, mix, *more in later
     ]
-    order = {"continue_from": {"bundle": str(mill.bundle), "samples": 520}}
+    # In a copy that has lost its files' times, every file must be verified.
+    os.utime(shutil.copytree(mill.bundle, folder / "copy") / "manifest.json", (0, 0))
+    order = {"continue_from": {"bundle": str(folder / "copy"), "samples": 520}}
     return first, outcome(mill, later, "acd", order, SAMPLE, shards=shards)
 
 
@@ -70,6 +77,7 @@ def test_no_number_of_jobs_changes_a_row_or_a_fate(tmp_path, monkeypatch):
         (cursor, "ROWS_AT_ONCE", 7),
         (gather, "GAP_BYTES", 100),
         (gather, "READ_TOKENS", 500),
+        (spread, "JUDGED_SIZES", 4),
         (spread, "LEAST_BYTES", 3000),
         (spread, "MOST_BYTES", 3000),
     ]:
@@ -81,7 +89,7 @@ def test_no_number_of_jobs_changes_a_row_or_a_fate(tmp_path, monkeypatch):
     run = tmp_path / "spread/results/t"
     assert {path.name for path in (run / "steps").iterdir()} >= KINDS
     assert not list((run / "sample/passes").iterdir())
-    assert len(whole[1][1][1]) > 5 and np.load(run / "sample/past/inherited.npy").any()
+    assert len(whole[1][1][1]) > 5 and any(joined(run, "inherited.npy"))
 
 
 def jobs_of(done):

@@ -4,7 +4,7 @@ A document's place is its number in the run, in input order. Fates, matches and 
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -71,11 +71,12 @@ class StoredShard:
         pairs = zip(receipt.inputs, self.checked.bases, strict=True)
         return [InputName(each.path, each.unit, base) for each, base in pairs]
 
-    def columns(self, *names: str) -> Rows:
+    def columns(self, *names: str, among: range | None = None) -> Rows:
         """Yield blocks of the sidecar, each after its first place. `rank` is computed."""
         stored = [c for name in names for c in (("file", "line") if name == "rank" else [name])]
-        first = self.places.start
-        for rows in read_sidecar(sidecar_path(self.path), stored):
+        own = self.rows_among(among or self.places)
+        first = self.places.start + own.start
+        for rows in read_sidecar(sidecar_path(self.path), stored, own):
             if "rank" in names:
                 rows["rank"] = self._ranks(rows["file"], rows["line"])
             yield first, rows
@@ -133,6 +134,23 @@ class Corpus:
                 )
                 self.documents, self.tokens = places.stop, self.tokens + found.tokens
         self._in_order = [shard for shards in self.sources.values() for shard in shards]
+        self.own = range(self.documents)  # A job that shares selection with others has a part.
+
+    def own_places(self, source: str) -> range:
+        places = self.places(source)
+        return places[overlap(self.own, places.start, len(places)) or slice(0)]
+
+    def own_among(self, places: Array) -> Array:
+        own: Array = places[(self.own.start <= places) & (places < self.own.stop)]
+        return own
+
+    def own_path(self, path: Path) -> Path:
+        """Where this job writes its part of a file of selection's."""
+        return path
+
+    def gather(self, own_part: Callable[[], list[Array]]) -> list[Array]:
+        """Each of these arrays, joined over all jobs that share the corpus, in their order."""
+        return own_part()
 
     @cached_property
     def shards(self) -> dict[str, StoredShard]:
@@ -153,8 +171,7 @@ class Corpus:
         return [shard for shard in some if shard.places and places]
 
     def columns(self, source: str, *names: str) -> Rows:
-        for shard in self.sources[source]:
-            yield from shard.columns(*names)
+        return self.columns_in(self.own_places(source), *names)
 
     def text_column(self, source: str) -> str:
         """The column that has the hashes of a source's texts as they are trained on."""
@@ -162,10 +179,7 @@ class Corpus:
 
     def columns_in(self, places: range, *names: str) -> Rows:
         for shard in self.shards_with(places):
-            first = shard.places.start + (own := shard.rows_among(places)).start
-            for rows in read_sidecar(sidecar_path(shard.path), names, own):
-                yield first, rows
-                first += len(rows[names[0]])
+            yield from shard.columns(*names, among=places)
 
     def locate(self, place: int) -> Document:
         shard = self._in_order[self._holder(place)]

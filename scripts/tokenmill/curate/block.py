@@ -1,5 +1,6 @@
 """The job behind the rule find_blocked, and how selection drops what it finds, with copies."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,15 +11,18 @@ from tokenmill.base.files import checksum, stamp
 from tokenmill.corpus.documents import Corpus
 from tokenmill.corpus.past import HELD, History
 from tokenmill.curate.lists import Listed, read_entries
+from tokenmill.curate.near.search import earliest_matches, match_files
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates
 from tokenmill.formats.shard import Array
 from tokenmill.formats.spills import among
-from tokenmill.formats.tables import Table, save_array
+from tokenmill.formats.tables import save_array
 from tokenmill.plan.blocking import columns_for
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import Blocked, ListEffect, Takedown
 from tokenmill.steps.reuse import reuse_or_build
+
+NONE = np.empty((0, 2), np.uint64)
 
 
 def _distinct(blocks: list[Array]) -> Array:
@@ -42,7 +46,7 @@ def find_blocked(plan: Plan, batch: str) -> Blocked:
             raise TokenmillError(f"{each.path} changed after this run began. Run again.")
 
     def build() -> Blocked:
-        record, rows = Blocked(), [np.empty((0, 2), np.uint64)]
+        record, rows = Blocked(), [NONE]
         for each in plan.block_lists:
             listed = Listed(each.field, read_entries(each.path, each.field))
             effect = ListEffect(each.field, Path(each.path).name, len(listed.hashes))
@@ -74,19 +78,22 @@ def _hashes(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
 
 def _texts_at(corpus: Corpus, places: Array, known: Array) -> Array:
     places = np.asfortranarray(places)  # Its first column is searched many times.
-    return _distinct([known, *(_following(own, places, hashes) for own, hashes in _hashes(corpus))])
+    found = (_following(own, places, hashes) for own, hashes in _hashes(corpus))
+    return _distinct([known, *corpus.gather(lambda: [np.concatenate([NONE, *found])])])
 
 
 def _places_of(corpus: Corpus, texts: Array) -> Array:
     texts = np.asfortranarray(texts)
-    return _distinct([_following(hashes, texts, own) for own, hashes in _hashes(corpus)])
+    return _distinct([NONE, *(_following(hashes, texts, own) for own, hashes in _hashes(corpus))])
 
 
 def _with_near_copies(corpus: Corpus, places: Array) -> Array:
     """The whole cluster goes, since any of it could be the one that is trained on."""
+    files = match_files(corpus.plan, "band")
     while True:
         places, linked = np.asfortranarray(places), []
-        for rows in Table(corpus.plan.paths.near_duplicates).blocks():
+        for rows in earliest_matches(files, range(corpus.documents)):
+            rows[:, 1] >>= 8
             linked += [_following(rows[:, side], places, rows[:, 1 - side]) for side in (0, 1)]
         if len(more := _distinct([places, *linked])) == len(places):
             return more
@@ -99,7 +106,7 @@ def _remembered(plan: Plan) -> Array:
     So the mirrors of a page stay blocked when the page itself is deleted from its file.
     """
     if not plan.paths.blocked.exists():
-        return np.empty((0, 2), np.uint64)
+        return NONE
     texts: Array = np.load(plan.paths.blocked, allow_pickle=False)
     lists = (Listed(each.field, read_entries(each.path, each.field)) for each in plan.block_lists)
     return texts.compress(np.any([among(texts[:, 1], each.hashes) for each in lists], 0), axis=0)
@@ -109,9 +116,13 @@ def _blocked_places(corpus: Corpus) -> Array:
     plan, batches = corpus.plan, corpus.batch_results("block")
     listed = [rows + np.array([shards[0].places.start, 0], np.uint64) for shards, rows in batches]
     texts = _texts_at(corpus, np.concatenate(listed), _remembered(plan))
+    is_first = corpus.own.start == 0  # One job does for all what cannot be shared.
     if plan.config.sample.near:
-        texts = _texts_at(corpus, _with_near_copies(corpus, _places_of(corpus, texts)), texts)
-    save_array(plan.paths.blocked, texts)
+        (exact,) = corpus.gather(lambda: [_places_of(corpus, texts)])
+        (near,) = corpus.gather(lambda: [_with_near_copies(corpus, exact) if is_first else NONE])
+        texts = _texts_at(corpus, near, texts)
+    if is_first:
+        save_array(plan.paths.blocked, texts)
     return _places_of(corpus, texts)[:, 0].astype(np.int64)
 
 
@@ -139,3 +150,11 @@ def drop_blocked(fates: Fates, corpus: Corpus) -> Takedown:
                 result.read += int(np.count_nonzero(uses["living"] | uses["gone"]))
                 result.held += own[uses["mark"] == HELD].tolist()
     return result
+
+
+def whole_takedown(parts: list[Takedown]) -> Takedown:
+    shards = Counter[str]()
+    for part in parts:
+        shards.update(part.shards)
+    held = [place for part in parts for place in part.held]
+    return Takedown(parts[0].lists, dict(shards), sum(part.read for part in parts), held)

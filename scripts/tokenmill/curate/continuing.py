@@ -9,6 +9,7 @@ from tokenmill.curate.near.past import tiers
 from tokenmill.curate.near.search import earliest_matches, match_files
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
 from tokenmill.formats.fates import BLOCK, Fates, new_fates
+from tokenmill.formats.shard import Array
 from tokenmill.steps.bands import searches
 from tokenmill.steps.records import GroupedSource
 
@@ -19,30 +20,37 @@ def _inherit(inherited: Fates, corpus: Corpus, history: History) -> None:
     """Give each document the highest mark among the past texts that it is a near-copy of."""
     for search in searches(corpus.plan, "past"):
         marks = np.array(tiers(history, search), np.uint8)
-        numbers = range(len(marks) * history.texts)
-        for rows in earliest_matches(match_files(corpus.plan, search), numbers):
-            tier, place = np.divmod(rows[:, 0].astype(np.int64), history.texts)
-            mark = marks[(rows[:, 1] >> 8) // history.texts]
-            gains = (place < corpus.documents) & (mark > marks[tier])
-            # Only the places of one tier lie close enough together to be read at once.
-            for number, value in set(zip(tier[gains].tolist(), mark[gains].tolist(), strict=True)):
-                chosen = place[gains & (tier == number) & (mark == value)]
-                inherited.set(chosen[inherited.get(chosen) < value], value)
+        files, own = match_files(corpus.plan, search), corpus.own
+        for tier, least in enumerate(marks):
+            first = tier * history.texts
+            for rows in earliest_matches(files, range(first + own.start, first + own.stop)):
+                places, mark = (
+                    rows[:, 0].astype(int) - first,
+                    marks[(rows[:, 1] >> 8) // history.texts],
+                )
+                for value in np.unique(mark[mark > least]).tolist():
+                    chosen = places[mark == value]
+                    inherited.set(chosen[inherited.get(chosen) < value], value)
 
 
 def _blocks(corpus: Corpus, source: str) -> list[tuple[int, int]]:
-    places = corpus.places(source)
+    places = corpus.own_places(source)
     return [(first, min(BLOCK, places.stop - first)) for first in places[::BLOCK]]
 
 
-def _splits_kept_for(source: str, fates: Fates, history: History, corpus: Corpus) -> list[int]:
-    """The splits in which the bundle has this source's set, by this name or by a former one."""
-    assert corpus.plan.continued is not None
-    wanted, held = np.zeros((2, 256), np.int64)
+def _count_fates(fates: Fates, history: History, corpus: Corpus, source: str) -> Array:
+    """A source's documents by their fates: all of them, and those that the bundle holds out."""
+    counts = np.zeros((2, 256), np.int64)
     for block in _blocks(corpus, source):
         found = fates.read(*block)
-        wanted += np.bincount(found, minlength=256)
-        held += np.bincount(found[history.marks(*block) == HELD], minlength=256)
+        counts[0] += np.bincount(found, minlength=256)
+        counts[1] += np.bincount(found[history.marks(*block) == HELD], minlength=256)
+    return counts
+
+
+def _splits_kept_for(source: str, corpus: Corpus, wanted: Array, held: Array) -> list[int]:
+    """The splits in which the bundle has this source's set, by this name or by a former one."""
+    assert corpus.plan.continued is not None
     return [
         CODE[split]
         for split, parts in corpus.plan.continued.splits.items()
@@ -56,11 +64,13 @@ def honour_past(fates: Fates, corpus: Corpus) -> Stored:
 
     Both hold for near-copies too. Returns the file of inherited marks, which the queues read.
     """
-    history, path = History(corpus), corpus.plan.paths.inherited
-    with new_fates(path, corpus.documents) as inherited:
+    history, path = History(corpus), corpus.own_path(corpus.plan.paths.inherited)
+    sources = corpus.plan.sources
+    counts = corpus.gather(lambda: [_count_fates(fates, history, corpus, s)[None] for s in sources])
+    with new_fates(path, len(corpus.own), first=corpus.own.start) as inherited:
         _inherit(inherited, corpus, history)
-        for source in corpus.plan.sources:
-            has_set = _splits_kept_for(source, fates, history, corpus)
+        for source, of_jobs in zip(sources, counts, strict=True):
+            has_set = _splits_kept_for(source, corpus, *of_jobs.sum(axis=0))
             for first, count in _blocks(corpus, source):
                 found, own = fates.read(first, count), history.marks(first, count)
                 mark = np.maximum(own, inherited.read(first, count)) * np.isin(found, UNDROPPED)

@@ -69,8 +69,8 @@ class Dedup(Share):
 
 def _repeated_places(corpus: Corpus) -> Iterator[Array]:
     """The places in blocks, each of which lies within one window."""
-    plan, places = corpus.plan, range(corpus.documents)
-    if not plan.named("repeats"):
+    plan, places = corpus.plan, corpus.own
+    if not plan.named("repeats"):  # Then selection is not shared either.
         with Dedup.opened(plan) as whole:
             yield from in_windows(
                 whole.folder / "repeats", whole.found(), places, PLACES_PER_WINDOW
@@ -78,7 +78,7 @@ def _repeated_places(corpus: Corpus) -> Iterator[Array]:
         return
     files = SortedFiles(record.file(".npy").path for record in plan.read_all("repeats", Step))
     for start in places[::PLACES_PER_WINDOW]:
-        if found := list(files.between(start, start + PLACES_PER_WINDOW)):
+        if found := list(files.between(start, min(start + PLACES_PER_WINDOW, places.stop))):
             yield np.concatenate(found)[:, 0]
 
 

@@ -13,12 +13,14 @@ from tokenmill.base.files import Record, digest, find_record, write_json
 from tokenmill.base.ranking import mix
 from tokenmill.config.groups import MOST_GROUPS, NO_VALUE, Grouping, too_many_values
 from tokenmill.corpus.documents import Corpus, StoredShard
+from tokenmill.corpus.rounds import selected
 from tokenmill.curate.conditions import NO_VALUE as EMPTY_CELLS
 from tokenmill.curate.conditions import column_of, within
 from tokenmill.curate.near.clusters import count_clusters
 from tokenmill.formats.attributes import Values
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import BLOCK, Fates, new_fates
+from tokenmill.formats.matches import SortedFiles
 from tokenmill.formats.shard import Array
 from tokenmill.plan.attributes import counts_clusters, uses_clusters
 from tokenmill.plan.model import Plan
@@ -54,7 +56,8 @@ def cluster_sizes(corpus: Corpus, folder: Path) -> Iterator[Fates | None]:
         yield None
         return
     with new_fates(folder / "sizes.npy", corpus.documents, sync=False, dtype="<u4") as sizes:
-        count_clusters(corpus.plan.paths.near_duplicates, corpus.documents, sizes, folder)
+        matches = SortedFiles(selected(corpus.plan, corpus.plan.paths.near_duplicates))
+        count_clusters(matches, corpus.documents, sizes, folder)
         yield sizes
 
 

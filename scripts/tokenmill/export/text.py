@@ -14,10 +14,10 @@ from xxhash import xxh3_128_hexdigest
 
 from tokenmill.base.files import Stored, checksum, drafted
 from tokenmill.corpus.documents import Corpus, StoredShard
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.edit.reread import reread
 from tokenmill.formats.attributes import Values, read_values
 from tokenmill.formats.fate_names import CODE
-from tokenmill.formats.fates import open_fates
 from tokenmill.formats.shard import Array
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import TextColumns, TextPart
@@ -84,7 +84,7 @@ def _tables(
 
 def write(plan: Plan, batch: str) -> TextPart:
     corpus, types = Corpus(plan), plan.read("text_columns/all", TextColumns).types
-    with open_fates(plan.paths.fates) as fates:
+    with selected_fates(plan) as fates:
         shards = [corpus.shards[name] for name in plan.batches[batch]]
         trained = [(s, fates.read(s.places.start, len(s.places)) == CODE["train"]) for s in shards]
     trained = [(shard, own) for shard, own in trained if own.any()]

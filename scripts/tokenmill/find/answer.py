@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tokenmill.base.errors import UsageError, notice, require, suggest
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.find.readings import Finder, Found
 from tokenmill.find.search import Matches, Query
 from tokenmill.formats.fate_names import fate_codes
-from tokenmill.formats.fates import open_fates
 from tokenmill.plan.blocking import columns_for
 from tokenmill.report.trace import BundleTracer, Tracer
 from tokenmill.report.training import follow_launches
@@ -34,7 +34,7 @@ def _located(tracer: Tracer, query: Query, matches: Matches) -> Finder:
     finder, corpus, texts = Finder(tracer.corpus, query), tracer.corpus, dict[int, list[int]]()
     for place, text in matches.pairs:
         texts.setdefault(place, []).append(text + 1)
-    with open_fates(tracer.plan.paths.fates) as fates:
+    with selected_fates(tracer.plan) as fates:
         for place in sorted(texts):
             document, code = corpus.locate(place), fates.read(place, 1)[0]
             codes = fate_codes(tracer.plan.config.sources[document.source].keep)

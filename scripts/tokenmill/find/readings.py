@@ -8,9 +8,9 @@ import numpy as np
 from tokenmill.bundle.origins import CatalogShard
 from tokenmill.bundle.stored_rows import OpenSegment
 from tokenmill.corpus.documents import Corpus
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.find.search import Query
 from tokenmill.formats.fate_names import CODE
-from tokenmill.formats.fates import open_fates
 from tokenmill.formats.shard import Array, document_blocks
 from tokenmill.formats.tables import Table
 from tokenmill.report.trace import BundleTracer, Tracer
@@ -60,7 +60,7 @@ def _holder(tracer: BundleTracer, sample: int, piece: np.void) -> tuple[Key, Cat
 
 class Finder:
     def __init__(self, corpus: Corpus, query: Query) -> None:
-        self.query, self.paths = query, corpus.plan.paths
+        self.query, self.plan = query, corpus.plan
         self.current = {(s.source, s.checked.sidecar_checksum) for s in corpus.shards.values()}
         self.by_text: dict[int, dict[Key, Found]] = {}  # By the hash of the text.
         self.places: dict[int, tuple[int, Found]] = {}  # With their texts' hashes.
@@ -120,7 +120,7 @@ class Finder:
         """Without an order, the trainer's caches say which sample has which document of a part."""
         backend = backend_of(tracer.prepared.trainer.kind)
         places = np.array(sorted(self.places), int)
-        with open_fates(self.paths.fates) as fates:
+        with selected_fates(self.plan) as fates:
             for export in (each for each in tracer.exports if "train" in each.prefixes):
                 is_train = fates.read(export.start, export.stop - export.start) == CODE["train"]
                 own = places[(export.start <= places) & (places < export.stop)]

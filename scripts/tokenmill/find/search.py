@@ -22,10 +22,10 @@ from tokenmill.base.files import (
 from tokenmill.base.progress import Advance, progress
 from tokenmill.config.load import bundled
 from tokenmill.corpus.documents import Corpus, StoredShard
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.curate.lists import Listed, normalized
 from tokenmill.find.text import Block, TextSearch
 from tokenmill.formats.fate_names import CODE
-from tokenmill.formats.fates import open_fates
 from tokenmill.formats.shard import Shard
 from tokenmill.plan.model import Plan
 from tokenmill.tokenizer.load import load_stored
@@ -76,7 +76,7 @@ def search(shards: list[StoredShard], query: Query) -> Matches:
 
 def blocked(corpus: Corpus) -> Matches:
     pairs = []
-    with open_fates(corpus.plan.paths.fates) as fates:
+    with selected_fates(corpus.plan) as fates:
         for places in (shard.places for shard in corpus.shards.values()):
             is_blocked = fates.read(places.start, len(places)) == CODE["blocked"]
             pairs += [(places[number], 0) for number in np.flatnonzero(is_blocked)]

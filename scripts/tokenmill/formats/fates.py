@@ -5,7 +5,7 @@ Other numbers that each document has, such as its group, are kept in the same wa
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,14 +14,16 @@ import numpy as np
 
 from tokenmill.base.files import drafted
 from tokenmill.formats.shard import Array
-from tokenmill.formats.tables import npy_header
+from tokenmill.formats.tables import Tables, npy_header
 
 BLOCK = 1 << 22
 
 
 class Fates:
-    def __init__(self, file: BinaryIO, dtype: Any) -> None:
-        self.descriptor, self.offset, self.dtype = file.fileno(), file.tell(), np.dtype(dtype)
+    def __init__(self, file: BinaryIO, dtype: Any, first: int = 0) -> None:
+        """The file's values begin with that of the place `first`."""
+        self.descriptor, self.dtype = file.fileno(), np.dtype(dtype)
+        self.offset = file.tell() - first * self.dtype.itemsize
 
     def read(self, start: int, count: int) -> Array:
         values = np.empty(count, self.dtype)
@@ -58,18 +60,35 @@ class Fates:
         raise IndexError(number)
 
 
+class _InParts(Fates):
+    """Several files that are read as one."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.tables = Tables(map(str, paths))
+        self.dtype = self.tables.tables[0].dtype
+
+    def read(self, start: int, count: int) -> Array:
+        blocks = self.tables.blocks(range(start, start + count))
+        return np.concatenate([np.empty(0, self.dtype), *blocks])
+
+
 @contextmanager
-def new_fates(path: Path, documents: int, sync: bool = True, dtype: str = "u1") -> Iterator[Fates]:
+def new_fates(
+    path: Path, documents: int, sync: bool = True, dtype: str = "u1", first: int = 0
+) -> Iterator[Fates]:
     with drafted(path) as draft, draft.open("w+b") as file:
         file.write(npy_header(dtype, (documents,)))
         file.truncate(file.tell() + documents * np.dtype(dtype).itemsize)
-        yield Fates(file, dtype)
+        yield Fates(file, dtype, first)
         if sync:
             os.fsync(file.fileno())
 
 
 @contextmanager
-def open_fates(path: Path) -> Iterator[Fates]:
+def open_fates(path: Path, *more: Path) -> Iterator[Fates]:
+    if more:
+        yield _InParts([path, *more])
+        return
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
         dtype = np.lib.format.read_array_header_1_0(file)[2]

@@ -14,7 +14,7 @@ from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import Table
 
 
-def rows_between(path: str | Path, start: int, stop: int) -> Array:
+def _rows_between(path: str | Path, start: int, stop: int) -> Array:
     """The rows whose place is in that range."""
     rows = np.load(path, mmap_mode="r", allow_pickle=False)
     # np.searchsorted would first copy the whole column.
@@ -25,7 +25,7 @@ def rows_between(path: str | Path, start: int, stop: int) -> Array:
 class SortedFiles:
     """Several arrays of rows, each of which is sorted by the place in its first column."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
+    def __init__(self, paths: Iterable[str | Path]) -> None:
         self.ends = {}
         for table in filter(len, map(Table, paths)):
             first, last = table.read(0, 1), table.read(len(table) - 1, len(table))
@@ -34,4 +34,4 @@ class SortedFiles:
     def between(self, start: int, stop: int) -> Iterator[Array]:
         for path, (first, last) in self.ends.items():
             if start <= last and first < stop:
-                yield rows_between(path, start, stop)
+                yield _rows_between(path, start, stop)

@@ -17,6 +17,7 @@ from tokenmill.base.ranking import mix, ranks
 from tokenmill.corpus.documents import StoredShard, overlap
 from tokenmill.corpus.passes import Share
 from tokenmill.corpus.past import History
+from tokenmill.corpus.rounds import selected
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates, open_fates
 from tokenmill.formats.shard import Array
@@ -151,10 +152,13 @@ class Shuffle(Share):
     def spans(self, channel: int) -> Iterator[Array]:
         """They are the same in every epoch, so only the first channel has them."""
         plan, places = self.plan, self.own(self.corpus.places(self.source))
-        paths = {"fates": plan.paths.fates, "groups": self.grouped}
-        paths["inherited"] = plan.paths.inherited if plan.continued else None
+        paths = {"fates": selected(plan, plan.paths.fates)}
+        if self.grouped:
+            paths["groups"] = [self.grouped]
+        if plan.continued:
+            paths["inherited"] = selected(plan, plan.paths.inherited)
         with ExitStack() as stack:
-            files = {name: stack.enter_context(open_fates(p)) for name, p in paths.items() if p}
+            files = {name: stack.enter_context(open_fates(*own)) for name, own in paths.items()}
             for shard in self.corpus.shards_with(places) if channel == 0 else ():
                 yield from self._spans_in(shard, places, files)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tokenmill.corpus.documents import Corpus, Document
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.formats.fate_names import CODE
-from tokenmill.formats.fates import open_fates
 from tokenmill.plan.model import Plan
 from tokenmill.tokenizer.load import load_stored
 from tokenmill.tokenizer.reference import load_reference
@@ -27,7 +27,7 @@ class Viewer:
 
     def at(self, place: int) -> Shown:
         tokens = (document := self.corpus.locate(place)).tokens()
-        with open_fates(self.plan.paths.fates) as fates:
+        with selected_fates(self.plan) as fates:
             if fates.read(place, 1)[0] == CODE["blocked"]:
                 return Shown(document, len(tokens), "(blocked)", {})
         text = self.tokenizer.decode(tokens[:SHOWN_TOKENS])

@@ -12,8 +12,9 @@ from tokenmill.base.errors import about
 from tokenmill.base.files import read_record
 from tokenmill.bundle.order import GroupShare
 from tokenmill.corpus.documents import Corpus
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.curate.groups import Grouper, cluster_sizes, read_cuts
-from tokenmill.formats.fates import new_fates, open_fates
+from tokenmill.formats.fates import new_fates
 from tokenmill.formats.receipt import Receipt, receipt_path
 from tokenmill.plan.attributes import uses_clusters
 from tokenmill.plan.groups import GroupMix, rows_by_group
@@ -43,7 +44,7 @@ def _counted(
         return
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenmill-")))
-        fates = stack.enter_context(open_fates(plan.paths.fates)) if is_selected else None
+        fates = stack.enter_context(selected_fates(plan)) if is_selected else None
         sizes = stack.enter_context(cluster_sizes(corpus, folder))
         for name in names:
             numbers = new_fates(folder / "groups.npy", len(corpus.places(name)), False, "<u2")

@@ -14,9 +14,9 @@ from tokenmill.bundle.origins import Catalog, CatalogShard
 from tokenmill.bundle.stored_rows import StoredRows
 from tokenmill.bundle.training_set import TrainingSet
 from tokenmill.corpus.documents import Corpus, Document
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.formats.attributes import value_at
 from tokenmill.formats.fate_names import CODE
-from tokenmill.formats.fates import open_fates
 from tokenmill.formats.indexed import Indexed
 from tokenmill.formats.shard import Array
 from tokenmill.formats.sidecar import file_and_line
@@ -197,5 +197,5 @@ class Tracer(BundleTracer):
             if document < export.tallies[split].documents:
                 break
             document -= export.tallies[split].documents
-        with open_fates(self.plan.paths.fates) as fates:
+        with selected_fates(self.plan) as fates:
             return self.corpus.locate(fates.find(CODE[split], document, export.start, export.stop))

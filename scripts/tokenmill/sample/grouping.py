@@ -3,9 +3,10 @@
 from tokenmill.base.errors import about
 from tokenmill.base.files import Stored, checksum, temporary_folder
 from tokenmill.corpus.documents import Corpus
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.curate.continuing import first_epochs_of
 from tokenmill.curate.groups import Cuts, Grouper, cluster_sizes, read_cuts, store_cuts
-from tokenmill.formats.fates import new_fates, open_fates
+from tokenmill.formats.fates import new_fates
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import Grouped, GroupedSource
 from tokenmill.steps.reuse import reuse_or_build
@@ -16,7 +17,7 @@ def _assign(plan: Plan, cuts: Cuts) -> Grouped:
     corpus, record = Corpus(plan), Grouped(cuts=cuts)
     with (
         temporary_folder(plan.paths.sample / "groups") as folder,
-        open_fates(plan.paths.fates) as fates,
+        selected_fates(plan) as fates,
         cluster_sizes(corpus, folder) as sizes,
     ):
         for name in (name for name, source in plan.config.sources.items() if source.group_by):

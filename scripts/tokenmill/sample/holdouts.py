@@ -1,8 +1,8 @@
 """Choose each document's split from the hash of its text, so that no text is in two splits."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from tokenmill.formats.spills import among
 from tokenmill.formats.tables import Table, save_blocks
 from tokenmill.plan.mix import trained_sources
 from tokenmill.plan.model import Plan
-from tokenmill.sample.budgets import last_rank, tally
+from tokenmill.sample.budgets import last_ranks, tally, whole_tallies
 from tokenmill.sources.lockfile import LockFile
-from tokenmill.steps.records import SelectedSource, Selection
+from tokenmill.steps.records import SelectedSource, Selection, Tally
 
 Pins = dict[str, tuple[int, int]]
 EVERY_HASH = 2**64 - 1
@@ -49,31 +49,41 @@ def _ranked(corpus: Corpus, source: str, split: str) -> Rows:
         yield first, rows | {"rank": rows["hash"] if split == "valid" else ~rows["hash"]}
 
 
-def _cut(fates: Fates, corpus: Corpus, source: str, split: str, pin: tuple[int, int] | None) -> int:
-    """Without its pin, more files would lower the cut and move held-out texts into training."""
-    config = corpus.plan.config
-    wanted = config.sample.holdout.tokens[split]
-    if pin and pin[0] == wanted:
-        return pin[1]
-    cut = last_rank(fates, partial(_ranked, corpus, source, split), wanted)
-    if cut is None and config.sources[source].weight != 0:
-        left = SelectedSource(0, tally(fates, corpus, source))
-        if not left.fates["train"].documents:
-            raise TokenmillError(no_document_left(source, left))
-        raise TokenmillError(
-            f"sources.{source} has fewer than the {wanted:,} tokens that `sample.holdout.{split}` "
-            f"takes from each source: its documents are {describe_fates(left.fates)}. Lower that, "
-            "or give the source `weight: 0`."
-        )
-    return max(EVERY_HASH if cut is None else cut, pin[1] if pin and pin[0] < wanted else 0)
+def _too_small(fates: Fates, corpus: Corpus, source: str, split: str) -> TokenmillError:
+    # No round is planned for this `gather`, but the error leaves the later ones unused.
+    tallies = whole_tallies(corpus, {source: tally(fates, corpus, source)})[source]
+    if not tallies["train"].documents:
+        return TokenmillError(no_document_left(source, SelectedSource(0, tallies)))
+    wanted = corpus.plan.config.sample.holdout.tokens[split]
+    return TokenmillError(
+        f"sources.{source} has fewer than the {wanted:,} tokens that `sample.holdout.{split}` "
+        f"takes from each source: its documents are {describe_fates(tallies)}. Lower that, "
+        "or give the source `weight: 0`."
+    )
 
 
-def _spare_near_copies(fates: Fates, corpus: Corpus, removed: Array) -> None:
-    """A new file may bring an earlier near-copy of a held-out text. It must not be trained on."""
-    for rows in Table(corpus.plan.paths.near_duplicates).blocks():
-        for place in np.unique(rows[np.isin(rows[:, 0].view(np.int64), removed), 1]).tolist():
-            if fates.read(place, 1)[0] == CODE["train"]:
-                fates.set(np.array([place]), CODE["held_out_elsewhere"])
+def _cuts(fates: Fates, corpus: Corpus, split: str, pinned: Pins) -> dict[str, int]:
+    """Without its pin, more files would lower a cut and move held-out texts into training."""
+    plan, wanted = corpus.plan, corpus.plan.config.sample.holdout.tokens[split]
+    pins = {name: pinned.get(_key(plan, name, split), (0, 0)) for name in plan.sources}
+    unpinned = {name: wanted for name, (tokens, _) in pins.items() if tokens != wanted}
+    found = last_ranks(fates, corpus, lambda name: _ranked(corpus, name, split), unpinned)
+    cuts = {name: cut for name, (_, cut) in pins.items()}
+    for name in unpinned:
+        if name not in found and plan.config.sources[name].weight != 0:
+            raise _too_small(fates, corpus, name, split)
+        least = cuts[name] if pins[name][0] < wanted else 0
+        cuts[name] = max(found.get(name, EVERY_HASH), least)
+    return cuts
+
+
+def _matched_by(corpus: Corpus, removed: Array) -> Array:
+    """The places of the documents that these were removed as near-copies of."""
+    matched = [np.empty(0, np.uint64)]
+    if corpus.plan.config.sample.near:
+        for rows in Table(corpus.own_path(corpus.plan.paths.near_duplicates)).blocks():
+            matched.append(rows[np.isin(rows[:, 0].view(np.int64), removed), 1])
+    return np.concatenate(matched)
 
 
 def _hold_out(fates: Fates, corpus: Corpus, split: str, cuts: dict[str, int]) -> None:
@@ -86,10 +96,15 @@ def _hold_out(fates: Fates, corpus: Corpus, split: str, cuts: dict[str, int]) ->
             # A document that this source's filters have dropped is free to be another source's.
             held.append(rows["rank"][below & np.isin(found, (*COPIES, CODE[split]))])
             removed.append(first + np.flatnonzero(below & np.isin(found, COPIES)))
-    if corpus.plan.config.sample.near:
-        _spare_near_copies(fates, corpus, np.concatenate(removed))
+    ranks, matched = corpus.gather(
+        lambda: [np.concatenate(held), _matched_by(corpus, np.concatenate(removed))]
+    )
+    # A new file may bring an earlier near-copy of a held-out text. It must not be trained on.
+    for place in np.unique(corpus.own_among(matched)).tolist():
+        if fates.read(place, 1)[0] == CODE["train"]:
+            fates.set(np.array([place]), CODE["held_out_elsewhere"])
     # Each source has a cut of its own, so another one may have the same text above its cut.
-    ranks = np.unique(np.concatenate(held))
+    ranks = np.unique(ranks)
     for source in cuts if len(cuts) > 1 and len(ranks) else ():
         for first, rows in _ranked(corpus, source, split):
             at = np.flatnonzero(rows["rank"] <= ranks[-1])
@@ -106,11 +121,8 @@ def hold_out_tokens(fates: Fates, corpus: Corpus, pinned: Pins) -> Pins:
     """Cut the holdouts that are sized in tokens. Returns the cuts, to be pinned."""
     plan, pins = corpus.plan, Pins()
     for split, wanted in plan.config.sample.holdout.tokens.items():
-        keys = {source: _key(plan, source, split) for source in plan.sources}
-        cuts = {
-            name: _cut(fates, corpus, name, split, pinned.get(key)) for name, key in keys.items()
-        }
-        pins |= {keys[name]: (wanted, cut) for name, cut in cuts.items()}
+        cuts = _cuts(fates, corpus, split, pinned)
+        pins |= {_key(plan, name, split): (wanted, cut) for name, cut in cuts.items()}
         _hold_out(fates, corpus, split, cuts)
     return pins
 
@@ -124,7 +136,8 @@ def read_pins(plan: Plan) -> Pins:
     stored = find_record(plan.paths.holdouts, Cuts) or Cuts(cuts=last.cuts if last else {})
     if stored.cuts:
         write_json(plan.paths.holdouts, stored)
-    return stored.cuts | LockFile().pins.holdouts
+    pins = stored.cuts | LockFile().pins.holdouts
+    return {key: pin for key, pin in pins.items() if key.startswith(f"{plan.config.name}/")}
 
 
 def store_pins(plan: Plan, cuts: Pins) -> None:
@@ -154,7 +167,7 @@ def spare_edited_copies(fates: Fates, corpus: Corpus, cuts: Pins) -> None:
             if history:
                 is_held |= history.marks(first, len(hashes)) == HELD
             held.append(rows[text][is_held])
-    texts = np.unique(np.concatenate(held))
+    texts = np.unique(corpus.gather(lambda: [np.concatenate(held)])[0])
     for name in plan.sources if len(texts) else ():
         text = corpus.text_column(name)
         for first, rows in corpus.columns(name, text):
@@ -163,15 +176,19 @@ def spare_edited_copies(fates: Fates, corpus: Corpus, cuts: Pins) -> None:
             fates.set(first + np.flatnonzero(is_copy & is_train), CODE["held_out_elsewhere"])
 
 
-def store_held_hashes(fates: Fates, corpus: Corpus, name: str, source: SelectedSource) -> Stored:
+def held_path(plan: Plan, source: str) -> Path:
+    return plan.paths.sample / f"queues/{source}.held.npy"
+
+
+def store_held_hashes(fates: Fates, corpus: Corpus, name: str, tallies: dict[str, Tally]) -> Stored:
     """The hashes of a source's valid and test texts, which a later order must not train on."""
     held = ("valid", "test", "held_out_earlier")
-    blocks = corpus.columns(name, "hash") if any(source.fates[f].documents for f in held) else ()
+    blocks = corpus.columns(name, "hash") if any(tallies[f].documents for f in held) else ()
     hashes = (
         rows["hash"][np.isin(fates.read(first, len(rows["hash"])), [CODE[f] for f in held])]
         for first, rows in blocks
     )
-    return save_blocks(corpus.plan.paths.sample / f"queues/{name}.held.npy", hashes, "<u8")
+    return save_blocks(corpus.own_path(held_path(corpus.plan, name)), hashes, "<u8")
 
 
 def _tokens_before_longest(fates: Fates, corpus: Corpus, name: str, split: str) -> tuple[int, int]:

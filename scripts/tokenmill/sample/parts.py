@@ -10,9 +10,10 @@ from xxhash import xxh3_128_hexdigest
 from tokenmill.base.errors import TokenmillError
 from tokenmill.corpus.documents import Corpus, StoredShard
 from tokenmill.corpus.gather import Gatherer
+from tokenmill.corpus.rounds import selected_fates
 from tokenmill.corpus.scored import Scored
 from tokenmill.formats.fate_names import CODE, SPLIT_FATES
-from tokenmill.formats.fates import Fates, open_fates
+from tokenmill.formats.fates import Fates
 from tokenmill.formats.indexed import IndexedWriter, indexed_writer
 from tokenmill.formats.masks import MaskWriter, mask_writer
 from tokenmill.formats.receipt import MASK, sidecar_path
@@ -136,7 +137,7 @@ def export(plan: Plan, part: str) -> Exported:
     corpus, (name, _, number) = Corpus(plan), part.rpartition("-")
     checked, places, parts = corpus.checked, corpus.places(name), plan.sources[name].parts
     span = places[len(places) * int(number) // parts : len(places) * (int(number) + 1) // parts]
-    with open_fates(plan.paths.fates) as fates:
+    with selected_fates(plan) as fates:
         shares = partial(_shares, corpus, span, fates)
         # Only this part's own shards and fates count, so a change elsewhere rewrites nothing.
         copied = [

@@ -1,152 +1,155 @@
-"""The job behind the rule select_documents: give every document a fate, from sidecars alone."""
+"""The jobs behind the rules select_documents and judge_documents.
+
+In a small run, the first judges every document. In a large one, it adds up what the jobs of the
+second have found. corpus/rounds.py says how those share the work.
+"""
 
 from collections.abc import Iterator
-from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from tokenmill.base.errors import Problems, TokenmillError
-from tokenmill.base.files import Stored, checksum
+from tokenmill.base.files import Stored, checksum, temporary_folder
 from tokenmill.corpus.documents import Corpus
-from tokenmill.curate import verdicts
-from tokenmill.curate.block import drop_blocked
-from tokenmill.curate.continuing import first_epochs_of, honour_past
-from tokenmill.curate.exact import drop_exact
-from tokenmill.curate.near.drop import drop_near
-from tokenmill.curate.screen import first_drops
-from tokenmill.formats.fate_names import CODE, SPLIT_FATES
+from tokenmill.corpus.rounds import CorpusShare, EndOfRound, remove_others, selected, selected_fates
+from tokenmill.curate.block import whole_takedown
+from tokenmill.curate.continuing import first_epochs_of
+from tokenmill.curate.near.documents import shard_keys
+from tokenmill.curate.near.drop import largest_clusters
+from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates, new_fates
+from tokenmill.formats.spills import part_of
+from tokenmill.formats.tables import Table, save_array, save_blocks
 from tokenmill.plan.model import Plan, Step
-from tokenmill.sample.budgets import apply_budget, tally
-from tokenmill.sample.holdouts import (
-    Pins,
-    drifted_holdouts,
-    hold_out_tokens,
-    oversized_holdouts,
-    read_pins,
-    spare_edited_copies,
-    split_by_text,
-    store_held_hashes,
-    store_pins,
-)
-from tokenmill.sample.shares import assign_shares, count_epochs, unrepeated
+from tokenmill.sample.holdouts import Pins, drifted_holdouts, held_path, read_pins, store_pins
+from tokenmill.sample.judge import judge
+from tokenmill.sample.shares import count_epochs, review, unrepeated
 from tokenmill.sample.twice import drawn_twice
-from tokenmill.steps.effects import effects_of
-from tokenmill.steps.records import SelectedSource, Selection, Tally
-from tokenmill.steps.reuse import reuse_or_build
+from tokenmill.steps.records import Judged, Selection, Tally
+from tokenmill.steps.reuse import doubt, reuse_or_build
+from tokenmill.steps.spread import jobs_of, last_judges
 from tokenmill.steps.staleness import Survey
 
-EXAMPLES, LENGTH_BITS = 2, 33
+EXAMPLES = 2
 FATES_SHOWN = ("train", "too_short", "too_long", "duplicate", "near_duplicate", "contaminated")
 
 
-def _first_fates(fates: Fates, corpus: Corpus) -> None:
-    settings = corpus.plan.config.sample
-    for name in corpus.plan.sources:
-        for first, rows in corpus.columns(name, "hash", "tokens"):
-            drops = first_drops(corpus, first, rows["tokens"])
-            splits = split_by_text(rows["hash"], settings.holdout)
-            fates.write(first, np.where(drops, drops, splits))
+def _added(tallies: list[dict[str, Tally]]) -> dict[str, Tally]:
+    return {
+        fate: Tally(sum(t[fate].documents for t in tallies), sum(t[fate].tokens for t in tallies))
+        for fate in tallies[0]
+    }
 
 
-def _drop_contaminated(fates: Fates, corpus: Corpus) -> None:
-    for shards, found in corpus.batch_results("overlap"):
-        if len(found := found + shards[0].places.start):
-            fates.set(found[fates.get(found) == CODE["train"]], CODE["contaminated"])
+def _examples(fates: Fates, corpus: Corpus, name: str, fate: str, parts: list[Judged]) -> list[int]:
+    """Some evenly spread places of a fate. Only the parts that hold them are read."""
+    counts = [part.sources[name].final_fates[fate].documents for part in parts]
+    total, ends, places = sum(counts), np.cumsum(counts), []
+    for number in sorted({total * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES)}):
+        part = int(np.searchsorted(ends, number, "right"))
+        own = part_of(corpus.own, part, len(parts))
+        start = max(own.start, corpus.places(name).start)
+        places.append(fates.find(CODE[fate], number - sum(counts[:part]), start, own.stop))
+    return places
 
 
-def _cut_to_budget(fates: Fates, corpus: Corpus, name: str, source: SelectedSource) -> None:
-    train = source.fates["train"]
-    if source.wanted_tokens is not None and source.wanted_tokens < train.tokens:
-        rows = partial(corpus.columns, name, "tokens", "rank")
-        over = source.fates["over_budget"] = apply_budget(fates, rows, source.wanted_tokens)
-        source.fates["train"] = Tally(train.documents - over.documents, train.tokens - over.tokens)
-
-
-def _examples(fates: Fates, places: range, source: SelectedSource) -> dict[str, list[int]]:
-    found = {}
-    for fate in FATES_SHOWN:
-        if count := source.fates[fate].documents:
-            numbers = sorted({count * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES)})
-            found[fate] = [fates.find(CODE[fate], n, places.start, places.stop) for n in numbers]
-    return found
-
-
-def _lengths(fates: Fates, corpus: Corpus, name: str) -> list[tuple[int, int]]:
-    sums = np.zeros(2 * LENGTH_BITS)
-    for first, rows in corpus.columns(name, "tokens"):
-        is_other = fates.read(first, len(tokens := rows["tokens"])).clip(max=1)
-        sums += np.bincount(2 * np.frexp(tokens)[1] + is_other, tokens, len(sums))
-    return [(int(train), int(other)) for train, other in sums.reshape(-1, 2)]
-
-
-def _empty_splits(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[str]:
-    settings, kept = plan.config.sample, plan.continued.splits if plan.continued else {}
-    total = sum(tally.documents for source in sources.values() for tally in source.fates.values())
-    for split in SPLIT_FATES:
-        if split == "train" or split in settings.holdout.splits - kept.keys():
-            empty = [name for name, source in sources.items() if not source.fates[split].documents]
-            if len(empty) == len(sources) and (share := settings.holdout.fractions.get(split)):
-                raise TokenmillError(
-                    f"the {split} split is empty: `sample.holdout.{split}` is {share:g} of only "
-                    f"{total:,} documents. Raise it to about {min(0.3, 10 / total):.2g}, or "
-                    "set it to 0."
-                )
-            for name in empty:
-                yield f"sources.{name} has no {split} document, and is left out of it"
-
-
-def choose(plan: Plan, pins: Pins) -> Selection:
-    settings, corpus, effects = plan.config.sample, Corpus(plan), effects_of(plan)
-    checked = corpus.checked
-    result = Selection(vocab_size=checked.vocab_size, budget=None, sources={})
-    refusals = *verdicts.misapplied(plan, effects), *verdicts.overfiltered(plan, effects, checked)
-    Problems(refusals).raise_any(TokenmillError)
-    with new_fates(plan.paths.fates, corpus.documents) as fates:
-        _first_fates(fates, corpus)
-        if settings.dedup:
-            drop_exact(fates, corpus)
-        if settings.near:
-            matches, result.clusters = drop_near(fates, corpus)
-            result.files += matches
-        else:
-            plan.paths.near_duplicates.unlink(missing_ok=True)
-        result.cuts = hold_out_tokens(fates, corpus, pins)
+def _conclude(fates: Fates, corpus: Corpus, parts: list[Judged]) -> Selection:
+    """Add up the parts' counts, and refuse a result that cannot have been meant."""
+    plan = corpus.plan
+    tallies = {name: _added([part.sources[name].fates for part in parts]) for name in plan.sources}
+    result = review(fates, corpus, tallies)
+    sources, result.cuts = result.sources, parts[0].cuts
+    result.notices += drifted_holdouts(plan, sources, parts[0].pins)
+    result.clusters = largest_clusters(chain.from_iterable(part.clusters for part in parts))
+    if takedowns := [part.takedown for part in parts if part.takedown]:
+        result.takedown = whole_takedown(takedowns)
+    for name, source in sources.items():
+        source.fates = _added([part.sources[name].final_fates for part in parts])
+        lengths = np.sum([part.sources[name].lengths for part in parts], axis=0)
+        source.lengths = list(map(tuple, lengths.tolist()))
+        shown = (fate for fate in FATES_SHOWN if source.fates[fate].documents)
+        source.examples = {fate: _examples(fates, corpus, name, fate, parts) for fate in shown}
         if plan.continued:
-            result.files.append(honour_past(fates, corpus))
-        spare_edited_copies(fates, corpus, result.cuts)
-        if plan.block_lists:
-            result.takedown = drop_blocked(fates, corpus)
-        _drop_contaminated(fates, corpus)
-        sources = result.sources = {
-            name: SelectedSource(corpus.places(name).start, tally(fates, corpus, name))
-            for name in plan.sources
-        }
-        problems = Problems(verdicts.emptied(effects, sources))
-        Problems([*problems, *oversized_holdouts(fates, corpus, sources)]).raise_any(TokenmillError)
-        result.notices += [*verdicts.notices(plan, effects, sources), *_empty_splits(plan, sources)]
-        result.notices += drifted_holdouts(plan, sources, pins)
-        result.budget = assign_shares(plan, sources)
-        for name, source in sources.items():
-            _cut_to_budget(fates, corpus, name, source)
-            source.lengths = _lengths(fates, corpus, name)
-            source.examples = _examples(fates, corpus.places(name), source)
-        if plan.order is None:
-            count_epochs(plan, sources)
-        else:
-            result.files += [store_held_hashes(fates, corpus, *each) for each in sources.items()]
-        for name, source in sources.items() if plan.continued else ():
             (source.first_epoch,) = first_epochs_of(fates, corpus, name, None, None)
-        Problems(drawn_twice(fates, corpus, sources)).raise_any(TokenmillError)
+    if plan.order is None:
+        count_epochs(plan, sources)
+    Problems(drawn_twice(fates, corpus, sources)).raise_any(TokenmillError)
     result.notices += unrepeated(plan, sources)
     result.notices += dict.fromkeys(t for s in plan.read_all("overlap", Step) for t in s.notices)
-    result.files.insert(0, Stored.of(plan.paths.fates, checksum(plan.paths.fates)))
+    result.files = [file for part in parts for file in part.files]
+    if plan.config.sample.near:
+        result.files.append(save_array(plan.paths.searched, shard_keys(corpus)))
     return result
 
 
-def select(plan: Plan) -> Selection:
+def _select_whole(plan: Plan, pins: Pins) -> Selection:
+    corpus, path = Corpus(plan), plan.paths.fates
+    with new_fates(path, corpus.documents) as fates:
+        result = _conclude(fates, corpus, [judge(fates, corpus, pins)])
+    result.files.insert(0, Stored.of(path, checksum(path)))
+    return result
+
+
+def _joined_holdouts(plan: Plan) -> Iterator[Stored]:
+    """These files go into the bundle, so they must not depend on the number of jobs."""
+    for path in (held_path(plan, name) for name in plan.sources if plan.order):
+        blocks = (block for part in selected(plan, path) for block in Table(part).blocks())
+        yield save_blocks(path, blocks, "<u8")
+
+
+def _select_from(plan: Plan, parts: list[Judged]) -> Selection:
+    with selected_fates(plan) as fates:
+        result = _conclude(fates, Corpus(plan), parts)
+    result.files[:0] = _joined_holdouts(plan)
+    return result
+
+
+def _agreed_pins(plan: Plan, earlier: list[Judged]) -> Pins:
+    """The pins that earlier rounds went by. Since then, only their own cuts may have been added."""
     pins = read_pins(plan)
+    if not earlier:
+        return pins
+    last = plan.find_at(plan.paths.spare_record("select"), Selection)
+    used, cuts = earlier[0].pins, earlier[0].cuts or (last.cuts if last else {})
+    if pins not in (used, used | cuts) or any(record.pins != used for record in earlier):
+        cause = "the pinned holdouts changed while the documents were judged"
+        for step in plan.named("judge"):
+            doubt(plan, step, cause)
+        raise TokenmillError(f"{cause}. Run again.")
+    return used
+
+
+def judge_share(plan: Plan, instance: str) -> Judged:
+    step, before = f"judge/{instance}", str(int(instance.partition("-")[0]) - 1)
+    pins = _agreed_pins(plan, [plan.read(each, Judged) for each in jobs_of(plan, "judge", before)])
+
+    def build() -> Judged:
+        with temporary_folder(plan.paths.sample / f"judge-{instance}") as scratch:
+            corpus = CorpusShare(plan, instance, scratch)
+            own, path = corpus.own, corpus.own_path(plan.paths.fates)
+            try:
+                with new_fates(path, len(own), first=own.start) as fates:
+                    result = judge(fates, corpus, pins)
+            except EndOfRound as end:
+                return Judged(pins=pins, files=[end.part])
+            assert corpus.is_last, "steps/spread.py has planned too many rounds"
+        result.files.insert(0, Stored.of(path, checksum(path)))
+        return result
+
+    content = plan.steps[step], Survey(plan).made_from(step), pins
+    return reuse_or_build(plan, step, Judged, content, build)
+
+
+def select(plan: Plan) -> Selection:
+    parts = [plan.read(step, Judged) for step in last_judges(plan)]
+    pins = _agreed_pins(plan, parts)
+
+    def build() -> Selection:
+        remove_others(plan)
+        return _select_from(plan, parts) if parts else _select_whole(plan, pins)
+
     content = plan.steps["select"], Survey(plan).made_from("select"), pins
-    result = reuse_or_build(plan, "select", Selection, content, lambda: choose(plan, pins))
+    result = reuse_or_build(plan, "select", Selection, content, build)
     store_pins(plan, result.cuts)
     return result

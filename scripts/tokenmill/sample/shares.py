@@ -1,11 +1,19 @@
 """Work out how much of each source the sample takes, and refuse a mix that the data cannot fill."""
 
-from tokenmill.base.errors import TokenmillError
+from collections.abc import Iterator
+
+from tokenmill.base.errors import Problems, TokenmillError
 from tokenmill.config.constraints import mixed_on_disk
-from tokenmill.curate.verdicts import no_document_left
+from tokenmill.corpus.documents import Corpus
+from tokenmill.curate import verdicts
+from tokenmill.formats.fate_names import SPLIT_FATES
+from tokenmill.formats.fates import Fates
 from tokenmill.plan.mix import tokens_read, tokens_wanted, trained_sources, weight_shares
 from tokenmill.plan.model import Plan
-from tokenmill.steps.records import SelectedSource
+from tokenmill.sample.budgets import Tallies
+from tokenmill.sample.holdouts import oversized_holdouts
+from tokenmill.steps.effects import effects_of
+from tokenmill.steps.records import SelectedSource, Selection
 
 ROUNDING = 1 + 1e-9
 
@@ -20,7 +28,7 @@ def _more_data(plan: Plan, name: str) -> str:
     )
 
 
-def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
+def _assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
     """Set each source's share and wanted tokens. Returns the budget."""
     config = plan.config
     available = {name: sources[name].fates["train"].tokens for name in trained_sources(config)}
@@ -28,7 +36,7 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
     weights = weight_shares(config)
     for name, tokens in available.items():
         if not tokens and (weights or not total):
-            raise TokenmillError(no_document_left(name, sources[name]))
+            raise TokenmillError(verdicts.no_document_left(name, sources[name]))
     shares = weights or {name: tokens / total for name, tokens in available.items() if tokens}
     wanted = tokens_wanted(config, plan.configured_trainers(), shares)
     for name, source in sources.items():
@@ -57,6 +65,35 @@ def assign_shares(plan: Plan, sources: dict[str, SelectedSource]) -> int | None:
             f"{_more_data(plan, name)}."
         )
     return sum(wanted.values())
+
+
+def _empty_splits(plan: Plan, sources: dict[str, SelectedSource]) -> Iterator[str]:
+    settings, kept = plan.config.sample, plan.continued.splits if plan.continued else {}
+    total = sum(tally.documents for source in sources.values() for tally in source.fates.values())
+    for split in SPLIT_FATES:
+        if split == "train" or split in settings.holdout.splits - kept.keys():
+            empty = [name for name, source in sources.items() if not source.fates[split].documents]
+            if len(empty) == len(sources) and (share := settings.holdout.fractions.get(split)):
+                raise TokenmillError(
+                    f"the {split} split is empty: `sample.holdout.{split}` is {share:g} of only "
+                    f"{total:,} documents. Raise it to about {min(0.3, 10 / total):.2g}, or "
+                    "set it to 0."
+                )
+            for name in empty:
+                yield f"sources.{name} has no {split} document, and is left out of it"
+
+
+def review(fates: Fates, corpus: Corpus, tallies: Tallies) -> Selection:
+    """Refuse sources and splits that are left too little, and share out the budget."""
+    plan, effects = corpus.plan, effects_of(corpus.plan)
+    sources = {name: SelectedSource(corpus.places(name).start, t) for name, t in tallies.items()}
+    problems = Problems(verdicts.emptied(effects, sources))
+    if len(corpus.own) == corpus.documents:  # Otherwise the job that adds up the parts sees to it.
+        problems += oversized_holdouts(fates, corpus, sources)
+    problems.raise_any(TokenmillError)
+    notices = [*verdicts.notices(plan, effects, sources), *_empty_splits(plan, sources)]
+    budget, vocab_size = _assign_shares(plan, sources), corpus.checked.vocab_size
+    return Selection(vocab_size=vocab_size, budget=budget, sources=sources, notices=notices)
 
 
 def count_epochs(plan: Plan, sources: dict[str, SelectedSource]) -> None:

@@ -8,15 +8,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from tokenmill.bundle.manifest import is_as_bundled
 from tokenmill.config.exports import EXPORTS
 from tokenmill.formats.receipt import SIGNATURE_BYTES
 from tokenmill.sources.estimates import BYTES_PER_TOKEN, SLOW_BYTES_PER_SECOND
 from tokenmill.steps import spread
 from tokenmill.steps.bands import band_width, bands_by_job, searches
-from tokenmill.steps.instances import parts_of_conversion
+from tokenmill.steps.instances import parts_of_conversion, shares_files
 from tokenmill.steps.records import Selection
 from tokenmill.steps.sizes import Amount, Cost, Job
 
@@ -91,7 +89,10 @@ RATES = {
     "candidates": Rate(0.1, 64),
     "matches": Rate(0.1, 52),
     "near": Rate(0.04, 5),
-    "select": Rate(0.06, 12),
+    "sidecars": Rate(0.03, 12),
+    "judge": Rate(0.08, 35),
+    "examples": Rate(0.005, 6),
+    "clusters": Rate(0.03, 8),
     "groups": Rate(0.2, 25),
     "spans": Rate(0.3, 60),
     "ranked": Rate(0.5, 290),
@@ -112,10 +113,9 @@ def _passes(job: Job, kinds: tuple[str, ...], documents: float, jobs: int = 1) -
 
 
 def keeping(job: Job) -> Cost:
-    """Only a file that may have changed since it was bundled is read, as in a fresh copy."""
-    assert job.plan.continued is not None
-    bundle, files = Path(job.plan.continued.bundle), job.plan.continued.files.values()
-    doubted = sum(f.size for f in files if not is_as_bundled(bundle, bundle / "data" / f.path, f))
+    """Only files that may have changed are read, and by other jobs if there are many."""
+    jobs = len(job.plan.named("verified"))
+    doubted = 0 if jobs and not job.instance else spread.doubted_bytes(job.plan) / max(1, jobs)
     return Cost(500 * MB + job.listing, job.opening_all + 1.2 * doubted / COPY_BYTES_PER_SECOND)
 
 
@@ -172,11 +172,37 @@ def _deduplicating(kind: str, job: Job) -> Cost:
     return _passes(job, (kind,), job.sizes.whole.documents, len(job.plan.named(kind)))
 
 
+def reading_sidecars(job: Job) -> Cost:
+    return _passes(job, ("sidecars",), job.sizes.whole.documents)
+
+
+def judging(job: Job) -> Cost:
+    """Each round of selection goes through the sidecars about once more than the one before."""
+    plan, documents = job.plan, job.sizes.whole.documents
+    jobs, rounds = len(spread.last_judges(plan)) or 1, spread.selection_rounds(plan)
+    kinds = ("judge", *("sidecars",) * (rounds - 1), *(("history",) if plan.continued else ()))
+    if plan.config.sample.dedup and not plan.named("repeats"):
+        kinds += ("hashes", "repeats")
+    cost = _passes(job, kinds, documents, jobs)
+    # The first job alone follows the clusters of blocked documents.
+    follows = plan.block_lists and plan.config.sample.near and job.instance[-3:] in ("", "000")
+    seconds = cost.seconds + (RATES["clusters"].seconds(documents) if follows else 0)
+    return Cost(cost.memory + 0.1 * documents / jobs, seconds)
+
+
 def selecting(job: Job) -> Cost:
-    documents, plan = job.sizes.whole.documents, job.plan
-    own = ("hashes", "repeats") if plan.config.sample.dedup and not plan.named("repeats") else ()
-    cost = _passes(job, ("select", *own), documents)
-    return Cost(cost.memory + 0.1 * documents, cost.seconds)
+    """Adding up the rounds reads only sources that share files, or are new to a continued order."""
+    plan, sizes = job.plan, job.sizes
+    if not (jobs := len(spread.last_judges(plan))):
+        return judging(job)
+    seconds = RATES["sidecars"].seconds(sizes.whole.documents) if shares_files(plan) else 0.0
+    segments = plan.order.segments if plan.order else []
+    known = {name for segment in segments if segment.checksum for name in segment.sources}
+    for name, source in sizes.sources.items():
+        seconds += RATES["examples"].seconds(min(source.documents, sizes.whole.documents / jobs))
+        if plan.continued and name not in known:
+            seconds += RATES["judge"].seconds(source.documents)
+    return Cost(2000 * MB + job.listing, seconds)
 
 
 def grouping(job: Job) -> Cost:
@@ -254,7 +280,7 @@ def exporting(job: Job) -> Cost:
     if job.plan.order:
         tokens = part.tokens * sum(holdout.fractions.values()) + sum(holdout.tokens.values())
         held = job.sizes.of_tokens(tokens)
-        seconds = RATES["select"].seconds(part.documents) + _picking_seconds(held, part.tokens)
+        seconds = RATES["sidecars"].seconds(part.documents) + _picking_seconds(held, part.tokens)
         memory = 1500 * MB + job.listing + 6 * held.documents
         return Cost(memory, seconds + job.sizes.width * tokens / COPY_BYTES_PER_SECOND)
     memory = 1500 * MB + job.listing + 6 * job.sizes.sequences(part)

@@ -3,7 +3,6 @@
 Most functions give each instance with the settings that decide its result.
 """
 
-from collections import Counter
 from pathlib import Path
 
 from tokenmill.base.files import digest
@@ -15,8 +14,12 @@ from tokenmill.plan.model import Plan
 from tokenmill.steps import spread
 from tokenmill.steps.attributes import lacks_attributes
 from tokenmill.steps.bands import bands_by_job, searches
+from tokenmill.steps.kinds import every
 
 TARGETS = ("check", "sample", "index")  # The targets that each end with a summary, in order.
+JUDGED_FROM = every(
+    "check", "attributes", "screen", "block", "recall", "repeats", "near", "past", "overlap"
+)
 
 
 def downloads(plan: Plan) -> dict[str, object]:
@@ -78,6 +81,12 @@ def overlaps(plan: Plan) -> dict[str, object]:
     return dict.fromkeys(plan.batches, digest(settings, plan.evaluation_files)) if settings else {}
 
 
+def shares_files(plan: Plan) -> bool:
+    """Whether several sources read one file."""
+    paths = [file.path for shard in plan.shards.values() if not shard.start for file in shard.files]
+    return len(set(paths)) < len(paths)
+
+
 def select(plan: Plan) -> dict[str, object]:
     config, trainers = plan.config, plan.configured_trainers()
     names = [[file.name for file in shard.files] for shard in plan.shards.values()]
@@ -85,13 +94,27 @@ def select(plan: Plan) -> dict[str, object]:
     demands = tokens_read(trainers), mixed_on_disk(config, trainers), budget_from
     mix = weight_shares(config), trained_sources(config), [*map(config.max_epochs_of, plan.sources)]
     # With an order, the phases matter only to sources that could draw the same documents.
-    paths = Counter(
-        file.path for shard in plan.shards.values() if not shard.start for file in shard.files
-    )
-    phases = plan.order and max(paths.values()) > 1 and plan.order.phases
+    phases = plan.order and shares_files(plan) and plan.order.phases
     return {
         "": (names, config.sample, mix, phases if plan.order else demands, config.outside_dedup)
     }
+
+
+def judges(plan: Plan) -> dict[str, object]:
+    if (count := spread.judges(plan)) <= 1:
+        return {}
+    rounds = spread.selection_rounds(plan)
+    names = (f"{round}-{number:03d}" for round in range(rounds) for number in range(count))
+    return dict.fromkeys(names, digest(count, rounds, select(plan)))
+
+
+def judge_needs(plan: Plan, instance: str) -> list[str]:
+    before = int(instance.partition("-")[0]) - 1
+    return spread.jobs_of(plan, "judge", str(before)) or JUDGED_FROM(plan, instance)
+
+
+def select_needs(plan: Plan, instance: str) -> list[str]:
+    return spread.last_judges(plan) or JUDGED_FROM(plan, instance)
 
 
 def parts(plan: Plan) -> dict[str, object]:

@@ -53,7 +53,7 @@ _KINDS = [
         lambda plan: _if(plan.config.export.text),
         every("check", "attributes"),
         "sample",
-        costs.selecting,
+        costs.reading_sidecars,
     ),
     StepKind(
         "text",

@@ -40,6 +40,17 @@ _REQUESTS = _pass(
 )
 _SCATTER = _pass("scatter", "scatter_pieces", "order.segments:scatter", spread.scatters, every())
 PASSES = {
+    "kept": [
+        StepKind(
+            "verified",
+            "verify_past",
+            "order.past:verify",
+            lambda plan: spread.verifying(plan, instances.kept(plan)),
+            target="sample",
+            cost=costs.keeping,
+            reads=no_shards,
+        )
+    ],
     "recall": _chain(
         "annotate.past:Recall",
         spread.recall,
@@ -76,6 +87,18 @@ PASSES = {
         past_candidates="file_past_candidates",
         past_matches="match_past_candidates",
     ),
+    "select": [
+        StepKind(
+            "judge",
+            "judge_documents",
+            "sample.select:judge_share",
+            instances.judges,
+            instances.judge_needs,
+            "sample",
+            costs.judging,
+            inspect=inspections.selection,
+        )
+    ],
     "queue": [
         *_chain(
             "order.queue:Shuffle",

@@ -166,6 +166,28 @@ class Cleared(Step, kw_only=True):
     splits: dict[str, list[Part]]
 
 
+class JudgedSource(msgspec.Struct):
+    fates: dict[str, Tally]  # These are from before the budget is applied.
+    over_budget: Tally = msgspec.field(default_factory=Tally)
+    lengths: list[tuple[int, int]] = []
+
+    @property
+    def final_fates(self) -> dict[str, Tally]:
+        train, over = self.fates["train"], self.over_budget
+        left = Tally(train.documents - over.documents, train.tokens - over.tokens)
+        return self.fates | {"train": left, "over_budget": over}
+
+
+class Judged(Step, kw_only=True):
+    """What became of one job's documents. Before the last round, it has only `pins` and a file."""
+
+    pins: dict[str, tuple[int, int]] = {}  # The pinned holdouts that it went by.
+    cuts: dict[str, tuple[int, int]] = {}
+    sources: dict[str, JudgedSource] = {}
+    takedown: Takedown | None = None
+    clusters: list[Cluster] = []
+
+
 class Selection(Step, kw_only=True):
     vocab_size: int = 0
     budget: int | None

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tokenmill.base.files import digest
+from tokenmill.bundle.manifest import is_as_bundled
 from tokenmill.bundle.order import Phase, Segment
 from tokenmill.plan.model import Plan
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
@@ -18,6 +19,7 @@ from tokenmill.steps.bands import searches
 MOST_JOBS = 1000
 # A job that reads only sidecars takes on this many times `shards.job_size`.
 SIDECAR_SIZES = 3
+JUDGED_SIZES = 3 * SIDECAR_SIZES  # Selection writes next to nothing, so its jobs take on more.
 # Segments are written from one read of the shards once they are this share of `shards.job_size`.
 SCATTERED_FROM = 1 / 4
 # The jobs that move tokens hold this much in memory. More makes their reads and writes larger.
@@ -104,6 +106,44 @@ def searching(kind: str, plan: Plan) -> dict[str, object]:
     text, wanted = _text(plan, plan.shards), searches(plan, kind)
     jobs = _jobs(plan, text * len(wanted), 1 if kind == "near" else SIDECAR_SIZES)
     return _numbered(jobs if _jobs(plan, text) > 1 else 0, (wanted, plan.config.outside_dedup))
+
+
+def doubted_bytes(plan: Plan) -> int:
+    """How much of a continued bundle's data is newer than its manifest, as in a fresh copy."""
+    if not plan.continued:
+        return 0
+    bundle, files = Path(plan.continued.bundle), plan.continued.files.values()
+    return sum(f.size for f in files if not is_as_bundled(bundle, bundle / "data" / f.path, f))
+
+
+def verifying(plan: Plan, settings: object) -> dict[str, object]:
+    return _numbered(_jobs(plan, doubted_bytes(plan), 1), settings)
+
+
+def judges(plan: Plan) -> int:
+    """How many jobs share each round of selection. corpus/rounds.py explains those."""
+    return _jobs(plan, _text(plan, plan.shards), JUDGED_SIZES)
+
+
+def selection_rounds(plan: Plan) -> int:
+    """One more than the times that sample/judge.py gathers something from all jobs."""
+    config = plan.config
+    gathers = 3 * len(config.sample.holdout.tokens)
+    if plan.continued:
+        gathers += 1
+    if any(source.composition.edits for source in plan.sources.values()):
+        gathers += 1
+    if plan.block_lists:
+        gathers += 4 if config.sample.near else 1
+    if config.sample.tokens is not None and not config.order:
+        gathers += 3
+    return gathers + 1
+
+
+def last_judges(plan: Plan) -> list[str]:
+    """The steps of selection's last round, which keep the fates. A small run has none."""
+    steps = plan.named("judge")
+    return steps and jobs_of(plan, "judge", steps[-1].partition("/")[2].partition("-")[0])
 
 
 def recall(plan: Plan) -> dict[str, object]:

@@ -161,12 +161,14 @@ _TABLE = [
         reads=_batch,
         cost=costs.screening,
     ),
+    *PASSES["kept"],
     StepKind(
         "kept",
         "keep_past",
         "order.past:keep",
         instances.kept,
-        target="sample",
+        every("verified"),
+        "sample",
         reads=no_shards,
         cost=costs.keeping,
     ),
@@ -207,14 +209,13 @@ _TABLE = [
         reads=_batch,
         cost=costs.searching_overlap,
     ),
+    *PASSES["select"],
     StepKind(
         "select",
         "select_documents",
         "sample.select:select",
         instances.select,
-        every(
-            "check", "attributes", "screen", "block", "recall", "repeats", "near", "past", "overlap"
-        ),
+        instances.select_needs,
         "sample",
         version=3,
         inspect=inspections.selection,

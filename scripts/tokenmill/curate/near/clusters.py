@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.formats.fates import Fates
-from tokenmill.formats.matches import rows_between
+from tokenmill.formats.matches import SortedFiles
 
 WINDOW = 1 << 24
 
 
-def count_clusters(matches: Path, documents: int, sizes: Fates, folder: Path) -> None:
+def count_clusters(matches: SortedFiles, documents: int, sizes: Fates, folder: Path) -> None:
     """A removed document may have matched one that was removed too, so sizes flow to the earliest.
 
     Windows are taken from the last to the first. What each owes to an earlier one waits in a file.
@@ -20,7 +20,10 @@ def count_clusters(matches: Path, documents: int, sizes: Fates, folder: Path) ->
         if (owed := folder / str(start)).exists():
             places, counts = np.fromfile(owed, np.int64).reshape(-1, 2).T
             np.add.at(own, places - start, counts)
-        removed, matched = rows_between(matches, start, start + WINDOW)[:, :2].astype(np.int64).T
+        rows = np.concatenate(
+            [np.empty((0, 3), np.uint64), *matches.between(start, start + WINDOW)]
+        )
+        removed, matched = rows[:, :2].astype(np.int64).T
         targets = np.arange(start, start + len(own))
         targets[removed - start] = matched
         while True:

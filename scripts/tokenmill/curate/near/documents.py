@@ -18,7 +18,7 @@ from tokenmill.corpus.documents import Corpus
 from tokenmill.curate.near import search, sieve
 from tokenmill.curate.near.search import Band, Search, Signed, stored_signatures
 from tokenmill.formats.attributes import SIGNATURE_COLUMNS
-from tokenmill.formats.matches import rows_between
+from tokenmill.formats.matches import SortedFiles
 from tokenmill.formats.shard import Array
 from tokenmill.plan.model import Step
 from tokenmill.steps.records import Bucketed
@@ -58,21 +58,22 @@ def shard_keys(corpus: Corpus) -> Array:
 
 class Settled(NamedTuple):
     documents: int = 0
-    matches: str = ""  # The last selection's near_duplicates.npy.
+    matches: tuple[Path, ...] = ()  # The last selection's near_duplicates.npy, or its parts.
 
 
 def _settled(corpus: Corpus) -> Settled:
     paths = corpus.plan.paths
     last = corpus.plan.find_at(paths.spare_record("select"), Step) or Step()
-    whole = {Path(file.path) for file in last.files if file.untouched()}
-    if not whole >= {paths.searched, paths.near_duplicates}:
+    files = {Path(file.path): file for file in last.files}
+    matches = tuple(path for path in files if path.name == paths.near_duplicates.name)
+    if not all(path in files and files[path].untouched() for path in (paths.searched, *matches)):
         return Settled()
     documents, before = 0, np.load(paths.searched, allow_pickle=False)
     for shard, key, old in zip(corpus.shards.values(), shard_keys(corpus), before, strict=False):
         if key != old:
             break
         documents = shard.places.stop
-    return Settled(documents, str(paths.near_duplicates))
+    return Settled(documents, matches)
 
 
 class DocumentSearch(Search):
@@ -124,19 +125,16 @@ class DocumentSearch(Search):
         first = max((record.first_sought for record in records), default=self.first_sought)
         if first > self.settled.documents:
             remove(self.plan.paths.passed("matches"))
-            raise TokenmillError(
-                f"{self.plan.paths.near_duplicates} went while this search was on. Run again."
-            )
+            raise TokenmillError("the last selection's matches went during this search. Run again.")
         return first
 
     def merged(self, name: str) -> Iterator[Array]:
         own, first = self.own(self.numbers(name)), self._first_found()
         # Jobs that share the bands all have every place, so only one of them copies.
         copied = range(own.start, min(own.stop, first)) if self.bands[0].number == 0 else range(0)
+        earlier = SortedFiles(self.settled.matches if copied else ())
         for start in copied[:: search.WINDOW]:
-            rows = rows_between(
-                self.settled.matches, start, min(start + search.WINDOW, copied.stop)
-            )
-            yield np.column_stack([rows[:, 0], rows[:, 1] << 8 | rows[:, 2]])
+            for rows in earlier.between(start, min(start + search.WINDOW, copied.stop)):
+                yield np.column_stack([rows[:, 0], rows[:, 1] << 8 | rows[:, 2]])
         for rows in super().merged(name):
             yield rows.compress(rows[:, 0] >= first, axis=0)

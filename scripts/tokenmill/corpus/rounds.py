@@ -1,0 +1,74 @@
+"""One job's share of the documents in a large run's selection, which goes in rounds.
+
+All jobs run the same code, each on its own documents. Where that code needs to know something of
+all documents, it calls `gather`. A job stores its part at the first `gather` that no earlier round
+has answered, and ends. So each round gets one `gather` further, and the last has none left.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.base.files import Stored, remove, write_bytes
+from tokenmill.corpus.documents import Corpus
+from tokenmill.formats.fates import Fates, open_fates
+from tokenmill.formats.shard import Array
+from tokenmill.formats.spills import part_of
+from tokenmill.plan.model import Plan, Step
+from tokenmill.steps.spread import jobs_of, last_judges
+
+
+class EndOfRound(Exception):
+    def __init__(self, part: Stored) -> None:
+        self.part = part
+
+
+def _folder(plan: Plan, step: str) -> Path:
+    return plan.paths.sample / "selected" / step.rpartition("-")[2]
+
+
+def selected(plan: Plan, path: Path) -> list[Path]:
+    """A file that selection writes for all documents, or in a large run its parts, in order."""
+    return [_folder(plan, step) / path.name for step in last_judges(plan)] or [path]
+
+
+def selected_fates(plan: Plan) -> AbstractContextManager[Fates]:
+    return open_fates(*selected(plan, plan.paths.fates))
+
+
+def remove_others(plan: Plan) -> None:
+    """Remove what an earlier selection with another number of jobs wrote, and its matches."""
+    steps, paths = last_judges(plan), plan.paths
+    folders = {*paths.sample.glob("selected/[0-9][0-9][0-9]")} - {_folder(plan, s) for s in steps}
+    for path in *folders, paths.near_duplicates, *([paths.fates] if steps else []):
+        remove(path)
+
+
+class CorpusShare(Corpus):
+    def __init__(self, plan: Plan, instance: str, scratch: Path) -> None:
+        super().__init__(plan)
+        self.step, self.answered = f"judge/{instance}", 0
+        self.round, number = map(int, instance.split("-"))
+        self.own = part_of(self.own, number, len(last_judges(plan)))
+        self.is_last = self.step in last_judges(plan)
+        self.folder = _folder(plan, self.step) if self.is_last else scratch
+
+    def own_path(self, path: Path) -> Path:
+        return self.folder / path.name
+
+    def gather(self, own_part: Callable[[], list[Array]]) -> list[Array]:
+        plan = self.plan
+        if self.answered == self.round:
+            assert not self.is_last, "steps/spread.py has planned too few rounds"
+            np.savez(part := BytesIO(), *own_part())
+            path = _folder(plan, self.step) / f"round-{self.round}.npz"
+            raise EndOfRound(write_bytes(path, part.getvalue()))
+        parts = []
+        for step in jobs_of(plan, "judge", str(self.answered)):
+            with np.load(plan.read(step, Step).file(".npz").path, allow_pickle=False) as arrays:
+                parts.append(list(arrays.values()))
+        self.answered += 1
+        return list(map(np.concatenate, zip(*parts, strict=True)))
