@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
+from curating import write_records
 from ordering import Mill, read_rows
 from support import snakemake, write_config
 from tokenmill.corpus import gather
@@ -50,8 +51,8 @@ def programme(folder, shards):
     add_copies(mill, "b", "copies", 0)
     first = outcome(mill, PHASES, sample=SAMPLE, shards=shards)
     records = map(json.loads, (folder / "a/0.jsonl").read_text().splitlines())
-    texts = [r["text"] + (" w7" if n % 3 == 0 else "") for n, r in enumerate(records)]
-    (folder / "a/0.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
+    edited = [r | {"text": r["text"] + " w7"} if n % 3 == 0 else r for n, r in enumerate(records)]
+    write_records(folder / "a/0.jsonl", edited)
     add_copies(mill, "c", "copies", 3)
     mill.add_file("a", "new", 2000)
     shutil.move(folder / "b", folder / "d")
@@ -62,7 +63,9 @@ def programme(folder, shards):
     # In a copy that has lost its files' times, every file must be verified.
     os.utime(shutil.copytree(mill.bundle, folder / "copy") / "manifest.json", (0, 0))
     order = {"continue_from": {"bundle": str(folder / "copy"), "samples": 520}}
-    return first, outcome(mill, later, "acd", order, SAMPLE, shards=shards)
+    sources = {name: {"files": name} for name in "acd"}
+    sources["a"]["group_by"] = {"score": {"edges": [4]}, "tokens": {"quantiles": 2}}
+    return first, outcome(mill, later, sources, order, SAMPLE, shards=shards)
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 A document's place is its number in the run, in input order. Fates, matches and marks all go by it.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -134,7 +134,13 @@ class Corpus:
                 )
                 self.documents, self.tokens = places.stop, self.tokens + found.tokens
         self._in_order = [shard for shards in self.sources.values() for shard in shards]
-        self.own = range(self.documents)  # A job that shares selection with others has a part.
+        self.own = range(self.documents)  # A job that shares the corpus with others has a part.
+
+    def part(self, number: int, count: int) -> range:
+        """The places of one of `count` runs of whole shards, which are about even."""
+        edges = (self.documents * n // count for n in (number, number + 1))
+        starts = [*(shard.places.start for shard in self._in_order), self.documents]
+        return range(*(starts[bisect_left(starts, edge)] for edge in edges))
 
     def own_places(self, source: str) -> range:
         places = self.places(source)
@@ -145,7 +151,7 @@ class Corpus:
         return own
 
     def own_path(self, path: Path) -> Path:
-        """Where this job writes its part of a file of selection's."""
+        """Where this job writes its part of a file that has all documents."""
         return path
 
     def gather(self, own_part: Callable[[], list[Array]]) -> list[Array]:

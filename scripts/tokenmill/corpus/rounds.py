@@ -1,4 +1,4 @@
-"""One job's share of the documents in a large run's selection, which goes in rounds.
+"""One job's share of the documents in a large run's selection or grouping, which go in rounds.
 
 All jobs run the same code, each on its own documents. Where that code needs to know something of
 all documents, it calls `gather`. A job stores its part at the first `gather` that no earlier round
@@ -11,28 +11,32 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
-from tokenmill.base.files import Stored, remove, write_bytes
+from tokenmill.base.files import Stored, remove, temporary_folder, write_bytes
 from tokenmill.corpus.documents import Corpus
 from tokenmill.formats.fates import Fates, open_fates
 from tokenmill.formats.shard import Array
-from tokenmill.formats.spills import part_of
-from tokenmill.plan.model import Plan, Step
-from tokenmill.steps.spread import jobs_of, last_judges
+from tokenmill.plan.model import Plan, S, Step
+from tokenmill.steps.reuse import reuse_or_build
+from tokenmill.steps.spread import jobs_of, last_round
+from tokenmill.steps.staleness import Survey
+
+FOLDERS = {"judge": "selected", "group": "grouped"}  # Each kind's, under the sample's folder.
 
 
-class EndOfRound(Exception):
+class _EndOfRound(Exception):
     def __init__(self, part: Stored) -> None:
         self.part = part
 
 
 def _folder(plan: Plan, step: str) -> Path:
-    return plan.paths.sample / "selected" / step.rpartition("-")[2]
+    return plan.paths.sample / FOLDERS[step.partition("/")[0]] / step.rpartition("-")[2]
 
 
 def selected(plan: Plan, path: Path) -> list[Path]:
     """A file that selection writes for all documents, or in a large run its parts, in order."""
-    return [_folder(plan, step) / path.name for step in last_judges(plan)] or [path]
+    return [_folder(plan, step) / path.name for step in last_round(plan, "judge")] or [path]
 
 
 def selected_fates(plan: Plan) -> AbstractContextManager[Fates]:
@@ -41,20 +45,20 @@ def selected_fates(plan: Plan) -> AbstractContextManager[Fates]:
 
 def remove_others(plan: Plan) -> None:
     """Remove what an earlier selection with another number of jobs wrote, and its matches."""
-    steps, paths = last_judges(plan), plan.paths
+    steps, paths = last_round(plan, "judge"), plan.paths
     folders = {*paths.sample.glob("selected/[0-9][0-9][0-9]")} - {_folder(plan, s) for s in steps}
     for path in *folders, paths.near_duplicates, *([paths.fates] if steps else []):
         remove(path)
 
 
 class CorpusShare(Corpus):
-    def __init__(self, plan: Plan, instance: str, scratch: Path) -> None:
+    def __init__(self, plan: Plan, step: str, scratch: Path) -> None:
         super().__init__(plan)
-        self.step, self.answered = f"judge/{instance}", 0
+        self.step, (self.kind, _, instance) = step, step.partition("/")
         self.round, number = map(int, instance.split("-"))
-        self.own = part_of(self.own, number, len(last_judges(plan)))
-        self.is_last = self.step in last_judges(plan)
-        self.folder = _folder(plan, self.step) if self.is_last else scratch
+        self.own = self.part(number, len(last_round(plan, self.kind)))
+        self.is_last, self.answered = step in last_round(plan, self.kind), 0
+        self.folder = _folder(plan, step) if self.is_last else scratch
 
     def own_path(self, path: Path) -> Path:
         return self.folder / path.name
@@ -65,10 +69,26 @@ class CorpusShare(Corpus):
             assert not self.is_last, "steps/spread.py has planned too few rounds"
             np.savez(part := BytesIO(), *own_part())
             path = _folder(plan, self.step) / f"round-{self.round}.npz"
-            raise EndOfRound(write_bytes(path, part.getvalue()))
+            raise _EndOfRound(write_bytes(path, part.getvalue()))
         parts = []
-        for step in jobs_of(plan, "judge", str(self.answered)):
+        for step in jobs_of(plan, self.kind, str(self.answered)):
             with np.load(plan.read(step, Step).file(".npz").path, allow_pickle=False) as arrays:
                 parts.append(list(arrays.values()))
         self.answered += 1
         return list(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def do_round(plan: Plan, step: str, work: Callable[[Corpus], S], unfinished: S) -> S:
+    """The job of one round. Before the last, its record is `unfinished`, with the job's part."""
+
+    def build() -> S:
+        with temporary_folder(plan.paths.sample / step.replace("/", "-")) as scratch:
+            try:
+                record = work(corpus := CorpusShare(plan, step, scratch))
+            except _EndOfRound as end:
+                return replace(unfinished, files=[end.part])
+        assert corpus.is_last, "steps/spread.py has planned too many rounds"
+        return record
+
+    content = plan.steps[step], Survey(plan).made_from(step), unfinished
+    return reuse_or_build(plan, step, type(unfinished), content, build)

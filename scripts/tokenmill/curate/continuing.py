@@ -116,6 +116,8 @@ def first_epochs_of(
         groups = numbers.read(first - places.start, count)[chosen] if numbers else 0 * chosen
         np.minimum.at(least, groups, reads := np.maximum(uses["living"], uses["gone"]).astype(int))
         np.maximum.at(most, groups, reads)
+    of_jobs = corpus.gather(lambda: [least[None], most[None]])
+    least, most = of_jobs[0].min(axis=0), of_jobs[1].max(axis=0)
     were_read = {name for name, reads in zip(names, most, strict=True) if reads}
     reached = pieces.last_epochs(source, grouped.key if grouped else "", were_read)
     # The last epoch that all of them have begun may hold one that is not finished.

@@ -1,9 +1,11 @@
 """Put a source's training documents in groups, by one column of `group_by` after another."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +101,7 @@ class Grouper:
     def _blocks(self, column: str) -> Iterator[tuple[int, Array, Values, dict[str, Array]]]:
         """Yield a first place in the source, the training documents from it on, and their data."""
         start = self.corpus.places(self.source).start
-        for shard in (each for each in self.corpus.sources[self.source] if each.places):
+        for shard in self.corpus.shards_with(self.corpus.own_places(self.source)):
             blocks = [rows for _, rows in shard.columns("hash", "tokens")]
             sidecar, at = {name: np.concatenate([b[name] for b in blocks]) for name in blocks[0]}, 0
             for values in self._values(shard, column):
@@ -116,18 +118,29 @@ class Grouper:
             return iter([Values(sizes.astype(np.float64))])
         return column_of(column, shard.attributes)
 
-    def _cut(self, column: str, count: int, sizes: Array) -> None:
-        """Find the quantiles of each group that has none pinned."""
-        cuts, found = self.cuts.setdefault(self.key, {}), [np.empty((3, 0))]
-        if cuts.keys() >= set(self.names):
-            return
-        limits = (SAMPLED / len(sizes) / sizes.clip(1)).clip(max=1) * 2.0**64
-        for first, chosen, values, rows in self._blocks(column):
+    def _sample(self, column: str, sizes: Array) -> list[Array]:
+        """Rows of a group, a value and tokens, unless all cuts are pinned. Also those pins."""
+        pinned, found = self.cuts.get(self.key, {}), [np.empty((0, 3))]
+        limits = (SAMPLED / max(1, len(sizes)) / sizes.clip(1)).clip(max=1) * 2.0**64
+        for first, chosen, values, rows in (
+            self._blocks(column) if {*self.names} - {*pinned} else ()
+        ):
             groups = self.numbers.read(first, len(values.numbers))[chosen]
             numbers = _numbers_in(values, chosen, column)
             is_taken = (mix(rows["hash"]) <= limits[groups]) & np.isfinite(numbers)
-            found.append(np.stack([groups, numbers, rows["tokens"]])[:, is_taken])
-        sample = np.concatenate(found, axis=1)
+            found.append(np.column_stack([groups, numbers, rows["tokens"]])[is_taken])
+        return [np.concatenate(found), np.array([json.dumps(pinned)])]
+
+    def _cut(self, column: str, count: int, sizes: Array) -> None:
+        """Find the quantiles of each group that has none pinned."""
+        rows, pins = self.corpus.gather(lambda: self._sample(column, sizes))
+        if len(set(pins)) > 1:
+            raise TokenmillError(
+                "the pinned quantiles changed during the run. Run again with "
+                "`--forcerun group_share`."
+            )
+        cuts = self.cuts[self.key] = json.loads(pins[0])
+        sample = rows.T
         sample = sample[:, np.lexsort(sample[1::-1])]
         parts = np.split(sample, np.searchsorted(sample[0], range(1, len(self.names))), axis=1)
         for name, (_, numbers, tokens) in zip(self.names, parts, strict=True):
@@ -173,8 +186,24 @@ class Grouper:
             self.numbers.write(first, block)
             totals[0] += np.bincount(groups, minlength=MOST_GROUPS)
             totals[1] += np.bincount(groups, rows["tokens"], MOST_GROUPS).astype(np.int64)
-        self.names = list(found)
-        return totals[:, : len(found)]
+        return self._renumber(list(found), totals[:, : len(found)], column)
+
+    def _renumber(self, found: list[str], totals: Array, column: str) -> Array:
+        """Number the groups by their names. Other jobs may have met other groups."""
+        names, counts = self.corpus.gather(lambda: [np.array(found, str), totals.T])
+        self.names = sorted(set(names.tolist()), key=_naturally)
+        if len(self.names) > MOST_GROUPS:
+            raise TokenmillError(too_many_values(column))
+        numbers = {name: number for number, name in enumerate(self.names)}
+        new = np.array([numbers[name] for name in found] or [0])
+        own, start = self.corpus.own_places(self.source), self.corpus.places(self.source).start
+        for first in own[::BLOCK]:
+            block = self.numbers.read(first - start, min(BLOCK, own.stop - first))
+            # A document that is not trained on may have any number.
+            self.numbers.write(first - start, new.take(block, mode="clip"))
+        whole = np.zeros((len(self.names), 2), np.int64)
+        np.add.at(whole, np.array([numbers[name] for name in names.tolist()], int), counts)
+        return whole.T
 
     def assign(self) -> dict[str, Group]:
         """The groups, in the order of their numbers. No order of the files changes that."""
@@ -189,9 +218,4 @@ class Grouper:
             if grouping.quantiles:
                 self._cut(column, grouping.quantiles, totals[0])
             totals = self._split(column, grouping)
-        order = sorted(range(len(self.names)), key=lambda n: _naturally(self.names[n]))
-        renumbered = np.append(np.argsort(order), 0)
-        for first in range(0, len(places), BLOCK):
-            block = self.numbers.read(first, min(BLOCK, len(places) - first))
-            self.numbers.write(first, renumbered[block.clip(max=len(order))])
-        return {self.names[n]: Group(*totals[:, n].tolist()) for n in order}
+        return dict(zip(self.names, starmap(Group, totals.T.tolist()), strict=True))

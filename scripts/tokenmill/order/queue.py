@@ -84,13 +84,13 @@ class Shuffle(Share):
         self.groups = {self.source: Group(train.documents, train.tokens, own.first_epoch)}
         # This is all that decides the spans of every epoch.
         self.origin = [selection.result, self.source, plan.config.sample.seed]
-        self.grouped: Path | None = None
+        self.grouped: list[Path] = []  # The parts of the file of groups' numbers.
         if plan.config.sources[self.source].group_by and train.documents:
             grouped = plan.read("groups", Grouped)
             self.groups = grouped.sources[self.source].groups
-            file = grouped.file(f"/{self.source}.grouped.npy")
-            self.grouped = Path(file.path)
-            self.origin += [file.checksum, digest(list(self.groups.items()))]
+            files = [f for f in grouped.files if f.path.endswith(f"/{self.source}.grouped.npy")]
+            self.grouped = [Path(file.path) for file in files]
+            self.origin += [*(file.checksum for file in files), digest(list(self.groups.items()))]
         self.documents, self.tokens = train.documents, train.tokens
         self.max_epochs = min(plan.config.max_epochs_of(self.source), MOST_EPOCHS)
         self.first_epochs = np.array([group.first_epoch for group in self.groups.values()])
@@ -154,7 +154,7 @@ class Shuffle(Share):
         plan, places = self.plan, self.own(self.corpus.places(self.source))
         paths = {"fates": selected(plan, plan.paths.fates)}
         if self.grouped:
-            paths["groups"] = [self.grouped]
+            paths["groups"] = self.grouped
         if plan.continued:
             paths["inherited"] = selected(plan, plan.paths.inherited)
         with ExitStack() as stack:

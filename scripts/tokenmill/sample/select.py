@@ -4,31 +4,30 @@ In a small run, the first judges every document. In a large one, it adds up what
 second have found. corpus/rounds.py says how those share the work.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 import numpy as np
 
 from tokenmill.base.errors import Problems, TokenmillError
-from tokenmill.base.files import Stored, checksum, temporary_folder
+from tokenmill.base.files import Stored, checksum
 from tokenmill.corpus.documents import Corpus
-from tokenmill.corpus.rounds import CorpusShare, EndOfRound, remove_others, selected, selected_fates
+from tokenmill.corpus.rounds import do_round, remove_others, selected, selected_fates
 from tokenmill.curate.block import whole_takedown
 from tokenmill.curate.continuing import first_epochs_of
 from tokenmill.curate.near.documents import shard_keys
 from tokenmill.curate.near.drop import largest_clusters
 from tokenmill.formats.fate_names import CODE
 from tokenmill.formats.fates import Fates, new_fates
-from tokenmill.formats.spills import part_of
 from tokenmill.formats.tables import Table, save_array, save_blocks
-from tokenmill.plan.model import Plan, Step
+from tokenmill.plan.model import Plan, S, Step
 from tokenmill.sample.holdouts import Pins, drifted_holdouts, held_path, read_pins, store_pins
 from tokenmill.sample.judge import judge
 from tokenmill.sample.shares import count_epochs, review, unrepeated
 from tokenmill.sample.twice import drawn_twice
 from tokenmill.steps.records import Judged, Selection, Tally
 from tokenmill.steps.reuse import doubt, reuse_or_build
-from tokenmill.steps.spread import jobs_of, last_judges
+from tokenmill.steps.spread import jobs_of, last_round
 from tokenmill.steps.staleness import Survey
 
 EXAMPLES = 2
@@ -48,7 +47,7 @@ def _examples(fates: Fates, corpus: Corpus, name: str, fate: str, parts: list[Ju
     total, ends, places = sum(counts), np.cumsum(counts), []
     for number in sorted({total * (2 * n + 1) // (2 * EXAMPLES) for n in range(EXAMPLES)}):
         part = int(np.searchsorted(ends, number, "right"))
-        own = part_of(corpus.own, part, len(parts))
+        own = corpus.part(part, len(parts))
         start = max(own.start, corpus.places(name).start)
         places.append(fates.find(CODE[fate], number - sum(counts[:part]), start, own.stop))
     return places
@@ -83,12 +82,16 @@ def _conclude(fates: Fates, corpus: Corpus, parts: list[Judged]) -> Selection:
     return result
 
 
-def _select_whole(plan: Plan, pins: Pins) -> Selection:
-    corpus, path = Corpus(plan), plan.paths.fates
-    with new_fates(path, corpus.documents) as fates:
-        result = _conclude(fates, corpus, [judge(fates, corpus, pins)])
-    result.files.insert(0, Stored.of(path, checksum(path)))
-    return result
+def _with_new_fates(corpus: Corpus, work: Callable[[Fates], S]) -> S:
+    path = corpus.own_path(corpus.plan.paths.fates)
+    with new_fates(path, len(corpus.own), first=corpus.own.start) as fates:
+        record = work(fates)
+    record.files.insert(0, Stored.of(path, checksum(path)))
+    return record
+
+
+def _select_whole(corpus: Corpus, pins: Pins) -> Selection:
+    return _with_new_fates(corpus, lambda f: _conclude(f, corpus, [judge(f, corpus, pins)]))
 
 
 def _joined_holdouts(plan: Plan) -> Iterator[Stored]:
@@ -124,30 +127,19 @@ def judge_share(plan: Plan, instance: str) -> Judged:
     step, before = f"judge/{instance}", str(int(instance.partition("-")[0]) - 1)
     pins = _agreed_pins(plan, [plan.read(each, Judged) for each in jobs_of(plan, "judge", before)])
 
-    def build() -> Judged:
-        with temporary_folder(plan.paths.sample / f"judge-{instance}") as scratch:
-            corpus = CorpusShare(plan, instance, scratch)
-            own, path = corpus.own, corpus.own_path(plan.paths.fates)
-            try:
-                with new_fates(path, len(own), first=own.start) as fates:
-                    result = judge(fates, corpus, pins)
-            except EndOfRound as end:
-                return Judged(pins=pins, files=[end.part])
-            assert corpus.is_last, "steps/spread.py has planned too many rounds"
-        result.files.insert(0, Stored.of(path, checksum(path)))
-        return result
+    def work(corpus: Corpus) -> Judged:
+        return _with_new_fates(corpus, lambda fates: judge(fates, corpus, pins))
 
-    content = plan.steps[step], Survey(plan).made_from(step), pins
-    return reuse_or_build(plan, step, Judged, content, build)
+    return do_round(plan, step, work, Judged(pins=pins))
 
 
 def select(plan: Plan) -> Selection:
-    parts = [plan.read(step, Judged) for step in last_judges(plan)]
+    parts = [plan.read(step, Judged) for step in last_round(plan, "judge")]
     pins = _agreed_pins(plan, parts)
 
     def build() -> Selection:
         remove_others(plan)
-        return _select_from(plan, parts) if parts else _select_whole(plan, pins)
+        return _select_from(plan, parts) if parts else _select_whole(Corpus(plan), pins)
 
     content = plan.steps["select"], Survey(plan).made_from("select"), pins
     result = reuse_or_build(plan, "select", Selection, content, build)

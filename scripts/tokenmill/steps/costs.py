@@ -179,7 +179,7 @@ def reading_sidecars(job: Job) -> Cost:
 def judging(job: Job) -> Cost:
     """Each round of selection goes through the sidecars about once more than the one before."""
     plan, documents = job.plan, job.sizes.whole.documents
-    jobs, rounds = len(spread.last_judges(plan)) or 1, spread.selection_rounds(plan)
+    jobs, rounds = len(spread.last_round(plan, "judge")) or 1, spread.selection_rounds(plan)
     kinds = ("judge", *("sidecars",) * (rounds - 1), *(("history",) if plan.continued else ()))
     if plan.config.sample.dedup and not plan.named("repeats"):
         kinds += ("hashes", "repeats")
@@ -193,7 +193,7 @@ def judging(job: Job) -> Cost:
 def selecting(job: Job) -> Cost:
     """Adding up the rounds reads only sources that share files, or are new to a continued order."""
     plan, sizes = job.plan, job.sizes
-    if not (jobs := len(spread.last_judges(plan))):
+    if not (jobs := len(spread.last_round(plan, "judge"))):
         return judging(job)
     seconds = RATES["sidecars"].seconds(sizes.whole.documents) if shares_files(plan) else 0.0
     segments = plan.order.segments if plan.order else []
@@ -208,7 +208,9 @@ def selecting(job: Job) -> Cost:
 def grouping(job: Job) -> Cost:
     sources = job.plan.config.sources.items()
     values = sum(job.sizes.sources[name].documents * len(s.group_by) for name, s in sources)
-    return _passes(job, ("groups",), values)
+    jobs = len(spread.last_round(job.plan, "group"))
+    kinds = ("groups", "history") if job.plan.continued else ("groups",)
+    return _passes(job, () if jobs and not job.instance else kinds, values, jobs or 1)
 
 
 def _queueing(kinds: tuple[str, ...], source: str, job: Job, jobs: int) -> Cost:

@@ -17,9 +17,12 @@ from tokenmill.steps.bands import bands_by_job, searches
 from tokenmill.steps.kinds import every
 
 TARGETS = ("check", "sample", "index")  # The targets that each end with a summary, in order.
-JUDGED_FROM = every(
-    "check", "attributes", "screen", "block", "recall", "repeats", "near", "past", "overlap"
-)
+ROUNDS_START_FROM = {
+    "judge": every(
+        "check", "attributes", "screen", "block", "recall", "repeats", "near", "past", "overlap"
+    ),
+    "group": every("attributes", "select"),
+}
 
 
 def downloads(plan: Plan) -> dict[str, object]:
@@ -101,20 +104,20 @@ def select(plan: Plan) -> dict[str, object]:
 
 
 def judges(plan: Plan) -> dict[str, object]:
-    if (count := spread.judges(plan)) <= 1:
-        return {}
-    rounds = spread.selection_rounds(plan)
-    names = (f"{round}-{number:03d}" for round in range(rounds) for number in range(count))
-    return dict.fromkeys(names, digest(count, rounds, select(plan)))
+    return spread.in_rounds(plan, spread.selection_rounds(plan), lambda: select(plan))
 
 
-def judge_needs(plan: Plan, instance: str) -> list[str]:
-    before = int(instance.partition("-")[0]) - 1
-    return spread.jobs_of(plan, "judge", str(before)) or JUDGED_FROM(plan, instance)
+def groupers(plan: Plan) -> dict[str, object]:
+    return spread.in_rounds(plan, spread.grouping_rounds(plan), lambda: groups(plan))
 
 
-def select_needs(plan: Plan, instance: str) -> list[str]:
-    return spread.last_judges(plan) or JUDGED_FROM(plan, instance)
+def round_needs(kind: str, plan: Plan, instance: str) -> list[str]:
+    """A round needs the one before it, and the step that adds them up needs the last."""
+    if instance:
+        earlier = spread.jobs_of(plan, kind, str(int(instance.partition("-")[0]) - 1))
+    else:
+        earlier = spread.last_round(plan, kind)
+    return earlier or ROUNDS_START_FROM[kind](plan, instance)
 
 
 def parts(plan: Plan) -> dict[str, object]:

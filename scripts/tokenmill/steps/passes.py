@@ -93,10 +93,21 @@ PASSES = {
             "judge_documents",
             "sample.select:judge_share",
             instances.judges,
-            instances.judge_needs,
+            partial(instances.round_needs, "judge"),
             "sample",
             costs.judging,
             inspect=inspections.selection,
+        )
+    ],
+    "groups": [
+        StepKind(
+            "group",
+            "group_share",
+            "sample.grouping:group_share",
+            instances.groupers,
+            partial(instances.round_needs, "group"),
+            "sample",
+            costs.grouping,
         )
     ],
     "queue": [

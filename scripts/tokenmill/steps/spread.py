@@ -6,12 +6,14 @@ spread has no passes: the job that needs the result does them all, one inside th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 from pathlib import Path
 
 from tokenmill.base.files import digest
 from tokenmill.bundle.manifest import is_as_bundled
 from tokenmill.bundle.order import Phase, Segment
+from tokenmill.plan.attributes import uses_clusters
 from tokenmill.plan.model import Plan
 from tokenmill.sources.estimates import BYTES_PER_TOKEN
 from tokenmill.steps.bands import searches
@@ -120,9 +122,21 @@ def verifying(plan: Plan, settings: object) -> dict[str, object]:
     return _numbered(_jobs(plan, doubted_bytes(plan), 1), settings)
 
 
-def judges(plan: Plan) -> int:
-    """How many jobs share each round of selection. corpus/rounds.py explains those."""
-    return _jobs(plan, _text(plan, plan.shards), JUDGED_SIZES)
+def in_rounds(plan: Plan, rounds: int, settings: Callable[[], object]) -> dict[str, object]:
+    """The steps ROUND-NUMBER of work that is shared by place. corpus/rounds.py explains those."""
+    if (count := _jobs(plan, _text(plan, plan.shards), JUDGED_SIZES)) <= 1 or not rounds:
+        return {}
+    names = (f"{round}-{number:03d}" for round in range(rounds) for number in range(count))
+    return dict.fromkeys(names, digest(count, rounds, settings()))
+
+
+def grouping_rounds(plan: Plan) -> int:
+    """Zero if clusters are counted, since a job would have to go through all matches anyway."""
+    gathers = 0
+    for source in filter(attrgetter("group_by"), plan.config.sources.values()):
+        gathers += sum(2 if each.quantiles else 1 for each in source.group_by.values())
+        gathers += 1 if plan.continued else 0
+    return gathers + 1 if gathers and not uses_clusters(plan.config) else 0
 
 
 def selection_rounds(plan: Plan) -> int:
@@ -140,10 +154,10 @@ def selection_rounds(plan: Plan) -> int:
     return gathers + 1
 
 
-def last_judges(plan: Plan) -> list[str]:
-    """The steps of selection's last round, which keep the fates. A small run has none."""
-    steps = plan.named("judge")
-    return steps and jobs_of(plan, "judge", steps[-1].partition("/")[2].partition("-")[0])
+def last_round(plan: Plan, kind: str) -> list[str]:
+    """The steps that keep the result of work that goes in rounds. A small run has none."""
+    steps = plan.named(kind)
+    return steps and jobs_of(plan, kind, steps[-1].partition("/")[2].partition("-")[0])
 
 
 def recall(plan: Plan) -> dict[str, object]:
