@@ -70,7 +70,8 @@ bench: .venv-default/ready .venv-oracle/ready .venv-peers/ready .bench/corpus/MA
 chaos: .venv/ready
 	$(BIN)/python scripts/benchmarks/chaos.py
 	$(BIN)/python scripts/benchmarks/chaos.py --config order
-	$(BIN)/python scripts/benchmarks/chaos.py --config spread --faults 300
+	$(BIN)/python scripts/benchmarks/chaos.py --config spread --faults 240
+	$(BIN)/python scripts/benchmarks/chaos.py --config rounds --faults 60
 
 schema: .venv/ready
 	$(BIN)/python -c 'from tokenmill.config.load import config_schema as s; print(s(), end="")' \

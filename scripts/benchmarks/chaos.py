@@ -42,10 +42,10 @@ SPREAD_STAGES = (
     *("kept", "texts", "served", "history", "recall", "hashes", "repeats", "await"),
     *("buckets", "shared", "candidates", "matches", "near", "select"),
     *("past_seeds", "past_buckets", "past_shared", "past_candidates", "past_matches", "past"),
-    "judge",
     *("spans", "ranked", "sorted", "pack", "queue", "requests", "scatter", "segment", "stage"),
 )
-CONFIGS = {"sample": STAGES, "order": ORDER_STAGES, "spread": SPREAD_STAGES}
+ROUND_STAGES = "verified", "kept", "judge", "select", "group", "groups"
+CONFIGS = dict(sample=STAGES, order=ORDER_STAGES, spread=SPREAD_STAGES, rounds=ROUND_STAGES)
 KINDS = KILL_JOB, KILL_HEAD, KILL_ALL, FULL_DISK = "kill job", "kill head", "kill all", "full disk"
 KIND_WEIGHTS = 4, 1, 1, 4  # a new head takes seconds, a new job much less
 FAULTS_PER_ROUND = 34
@@ -136,12 +136,15 @@ def write_inputs(folder, kind):
         last = {"tokens": 112_000, "mix": {"web": 0.2, "local": 0.8}}
         config["order"] = {"length": 64, "phases": [{"tokens": 400_000}, last]}
         config["export"]["parquet"] = True
-    if kind == "spread":
-        continue_spread(folder, config)
+    if kind == "rounds":
+        config["sample"]["dedup"] = False
+        config["sources"]["web"]["group_by"] = {"tokens": {"quantiles": 2}}
+    if kind in ("spread", "rounds"):
+        continue_spread(folder, config, kind)
     (folder / "config.yaml").write_text(json.dumps(config))
 
 
-def continue_spread(folder, config):
+def continue_spread(folder, config, kind):
     """Have the config go on from another run's bundle, with all its work shared among jobs."""
     del config["export"]
     (folder / "first.yaml").write_text(json.dumps(config))
@@ -150,8 +153,11 @@ def continue_spread(folder, config):
     subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
     bundle = (folder / "first/results/chaos/bundle").resolve()
     config["order"]["continue_from"] = {"bundle": str(bundle), "samples": 5000}
-    config["order"]["phases"].append({"tokens": 1_600_000, "mix": {"web": 1}})
-    config["shards"]["job_size"] = 2_000_000
+    if kind == "rounds":
+        os.utime(bundle / "manifest.json", (0, 0))  # As after a copy, its files must be verified.
+    else:
+        config["order"]["phases"].append({"tokens": 1_600_000, "mix": {"web": 1}})
+    config["shards"]["job_size"] = 800_000 if kind == "rounds" else 2_000_000
     config["sample"] |= {"part_size": 4_000_000, "max_epochs": 2}
     config["publish"]["max_size"] = 4_000_000
 
