@@ -45,7 +45,7 @@ SPREAD_STAGES = (
     *("spans", "ranked", "sorted", "pack", "queue", "requests", "scatter", "segment", "stage"),
 )
 ROUND_STAGES = "verified", "kept", "judge", "select", "group", "groups"
-CONFIGS = dict(sample=STAGES, order=ORDER_STAGES, spread=SPREAD_STAGES, rounds=ROUND_STAGES)
+CONFIGS = {"sample": STAGES, "order": ORDER_STAGES, "spread": SPREAD_STAGES, "rounds": ROUND_STAGES}
 KINDS = KILL_JOB, KILL_HEAD, KILL_ALL, FULL_DISK = "kill job", "kill head", "kill all", "full disk"
 KIND_WEIGHTS = 4, 1, 1, 4  # a new head takes seconds, a new job much less
 FAULTS_PER_ROUND = 34
