@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenmill.bundle.order import Segment
 from tokenmill.bundle.stored_rows import OpenSegment
 from tokenmill.corpus.documents import Corpus, overlap
 from tokenmill.formats.matches import SortedFiles
@@ -13,6 +12,7 @@ from tokenmill.formats.shard import Array
 from tokenmill.formats.tables import Table, Tables
 from tokenmill.plan.model import Plan
 from tokenmill.steps.records import Recalled
+from tokenmill.steps.spread import kept_segments
 
 # A text's mark says what the past did with it. It is 0 for a text that it never used, HELD for one
 # that it holds out, and otherwise one more than the last epoch in which the text was read.
@@ -31,10 +31,6 @@ USE = np.dtype(
 )
 USED = ".used.npy"  # A USE for each document whose text has a mark, as three uint64.
 GONE = ".gone.npy"  # A mark and a signature for each used text that is in no file any more.
-
-
-def kept_segments(plan: Plan) -> list[Segment]:
-    return [segment for segment in plan.order.segments if segment.checksum] if plan.order else []
 
 
 class KeptPieces:

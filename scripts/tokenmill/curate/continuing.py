@@ -24,10 +24,8 @@ def _inherit(inherited: Fates, corpus: Corpus, history: History) -> None:
         for tier, least in enumerate(marks):
             first = tier * history.texts
             for rows in earliest_matches(files, range(first + own.start, first + own.stop)):
-                places, mark = (
-                    rows[:, 0].astype(int) - first,
-                    marks[(rows[:, 1] >> 8) // history.texts],
-                )
+                places = rows[:, 0].astype(int) - first
+                mark = marks[(rows[:, 1] >> 8) // history.texts]
                 for value in np.unique(mark[mark > least]).tolist():
                     chosen = places[mark == value]
                     inherited.set(chosen[inherited.get(chosen) < value], value)

@@ -5,10 +5,10 @@ from pathlib import Path
 from tokenmill.base.files import Stored, link
 from tokenmill.bundle.manifest import File, is_as_bundled
 from tokenmill.bundle.origins import files_in_catalog, verified
-from tokenmill.corpus.past import kept_segments
 from tokenmill.corpus.training import kept_path
 from tokenmill.plan.model import Plan, Step
 from tokenmill.steps.reuse import reuse_or_build
+from tokenmill.steps.spread import kept_segments
 
 
 def _link_files(plan: Plan, step: str, number: int, count: int) -> Step:

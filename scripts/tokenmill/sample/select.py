@@ -27,7 +27,7 @@ from tokenmill.sample.shares import count_epochs, review, unrepeated
 from tokenmill.sample.twice import drawn_twice
 from tokenmill.steps.records import Judged, Selection, Tally
 from tokenmill.steps.reuse import doubt, reuse_or_build
-from tokenmill.steps.spread import jobs_of, last_round
+from tokenmill.steps.spread import last_round, round_before
 from tokenmill.steps.staleness import Survey
 
 EXAMPLES = 2
@@ -124,13 +124,13 @@ def _agreed_pins(plan: Plan, earlier: list[Judged]) -> Pins:
 
 
 def judge_share(plan: Plan, instance: str) -> Judged:
-    step, before = f"judge/{instance}", str(int(instance.partition("-")[0]) - 1)
-    pins = _agreed_pins(plan, [plan.read(each, Judged) for each in jobs_of(plan, "judge", before)])
+    earlier = [plan.read(step, Judged) for step in round_before(plan, "judge", instance)]
+    pins = _agreed_pins(plan, earlier)
 
     def work(corpus: Corpus) -> Judged:
         return _with_new_fates(corpus, lambda fates: judge(fates, corpus, pins))
 
-    return do_round(plan, step, work, Judged(pins=pins))
+    return do_round(plan, f"judge/{instance}", work, Judged(pins=pins))
 
 
 def select(plan: Plan) -> Selection:

@@ -196,8 +196,7 @@ def selecting(job: Job) -> Cost:
     if not (jobs := len(spread.last_round(plan, "judge"))):
         return judging(job)
     seconds = RATES["sidecars"].seconds(sizes.whole.documents) if shares_files(plan) else 0.0
-    segments = plan.order.segments if plan.order else []
-    known = {name for segment in segments if segment.checksum for name in segment.sources}
+    known = {name for segment in spread.kept_segments(plan) for name in segment.sources}
     for name, source in sizes.sources.items():
         seconds += RATES["examples"].seconds(min(source.documents, sizes.whole.documents / jobs))
         if plan.continued and name not in known:

@@ -114,7 +114,7 @@ def groupers(plan: Plan) -> dict[str, object]:
 def round_needs(kind: str, plan: Plan, instance: str) -> list[str]:
     """A round needs the one before it, and the step that adds them up needs the last."""
     if instance:
-        earlier = spread.jobs_of(plan, kind, str(int(instance.partition("-")[0]) - 1))
+        earlier = spread.round_before(plan, kind, instance)
     else:
         earlier = spread.last_round(plan, kind)
     return earlier or ROUNDS_START_FROM[kind](plan, instance)
@@ -128,7 +128,7 @@ def parts(plan: Plan) -> dict[str, object]:
 def kept(plan: Plan) -> dict[str, object]:
     if not (plan.order and plan.continued):
         return {}
-    old = [segment for segment in plan.order.segments if segment.checksum]
+    old = spread.kept_segments(plan)
     return {"": (plan.continued.files, plan.continued.splits, old, plan.order.held_out)}
 
 

@@ -47,6 +47,10 @@ def jobs_of(plan: Plan, kind: str, source: str = "") -> list[str]:
     return [s for s in plan.named(kind) if s.partition("/")[2].rpartition("-")[0] == source]
 
 
+def kept_segments(plan: Plan) -> list[Segment]:
+    return [each for each in plan.order.segments if each.checksum] if plan.order else []
+
+
 def new_segments(plan: Plan) -> list[Segment]:
     return [each for each in plan.order.segments if not each.checksum] if plan.order else []
 
@@ -56,7 +60,7 @@ def tokens_in(segments: Iterable[Segment]) -> int:
 
 
 def kept_tokens(plan: Plan) -> int:
-    return tokens_in(plan.order.segments) - tokens_in(new_segments(plan)) if plan.order else 0
+    return tokens_in(kept_segments(plan))
 
 
 def new_phases(plan: Plan) -> list[Phase]:
@@ -152,6 +156,10 @@ def selection_rounds(plan: Plan) -> int:
     if config.sample.tokens is not None and not config.order:
         gathers += 3
     return gathers + 1
+
+
+def round_before(plan: Plan, kind: str, instance: str) -> list[str]:
+    return jobs_of(plan, kind, str(int(instance.partition("-")[0]) - 1))
 
 
 def last_round(plan: Plan, kind: str) -> list[str]:

@@ -23,8 +23,9 @@ def check_flags(trainer: Trainer, order: Order) -> None:
     )
     for name, cause in BREAKING.items():
         require(not trainer.has(name), f"{name} {cause}.")
+    loader = trainer.text("--dataloader-type")
     require(
-        (loader := trainer.text("--dataloader-type")) in (None, "single"),
+        trainer.reads_in_order,
         f"--dataloader-type {loader} does not read samples in order. Use --dataloader-type single.",
     )
     lengths = dict.fromkeys(phase.length for phase in order.phases)

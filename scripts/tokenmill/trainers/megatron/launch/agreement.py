@@ -38,7 +38,7 @@ WRITTEN_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 def _epochs(trainer: Trainer, data: Path) -> object:
     """Megatron shuffles all of a part's epochs together, so their number decides every sample."""
     samples = count_samples(trainer).train
-    is_cyclic = trainer.text("--dataloader-type") not in (None, "single")
+    is_cyclic = not trainer.reads_in_order
     if trainer.kind in MASKED or is_cyclic or trainer.has("--renormalize-blend-weights"):
         return samples, trainer.text("--short-seq-prob"), trainer.has("--bert-no-binary-head")
     parts = TrainingSet.open(data).splits.get("train", [])
